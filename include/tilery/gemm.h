@@ -1,0 +1,88 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "tilery/tensor.h"
+
+namespace tilery {
+
+/// Scratch memory on the operands' GPU, at any alignment. Its contents never affect a result.
+struct Workspace {
+  void* data = nullptr;
+  std::size_t bytes = 0;
+};
+
+/// What a run binds: d = activation(alpha * a @ b + beta * c + bias). None of it needs another kernel.
+struct GemmOptions {
+  std::optional<TensorView> c{};  // Broadcasts to d, and may be d itself. Not read when beta is 0.
+  double alpha = 1.0;
+  std::optional<double> beta{};      // 1 if `c` is given.
+  std::optional<TensorView> bias{};  // One value for each column of d.
+  Activation activation = Activation::none;
+  Stream stream = nullptr;
+  Workspace workspace{};  // If absent, `gemm` takes what it needs from the stream's memory pool.
+};
+
+struct TileShape {
+  int m = 0;
+  int n = 0;
+  int k = 0;  // 0 stands for the kernel's own.
+  bool operator==(const TileShape&) const = default;
+};
+
+/// How many neighbouring tiles, along M and along N, share their loads.
+struct ClusterShape {
+  int m = 1;
+  int n = 1;
+  bool operator==(const ClusterShape&) const = default;
+};
+
+/// What shapes a plan. The planner picks whatever is left unset.
+struct GemmChoices {
+  std::optional<std::string> kernel{};  // "sm90_single", "sm90_cooperative" or "sm90_pingpong".
+  std::optional<TileShape> tile{};
+  std::optional<ClusterShape> cluster{};
+  std::optional<int> stages{};
+  std::optional<Raster> raster{};
+  std::optional<int> swizzle{};   // 1, 2, 4 or 8 clusters across a band of tiles.
+  std::optional<int> sm_limit{};  // The most SMs that the GEMM kernel may occupy.
+  bool operator==(const GemmChoices&) const = default;
+};
+
+/// Multiplies a (..., M, K) by b (..., K, N) into d, by the rules of numpy.matmul. CPU tensors are done on return;
+/// on a GPU the work is queued on `options.stream`.
+void gemm(const TensorView& a, const TensorView& b, const TensorView& d, const GemmOptions& options = {},
+          const GemmChoices& choices = {});
+
+/// The shape that d must have. Throws InvalidArgument if a and b cannot be multiplied.
+Dims gemm_result_shape(const TensorView& a, const TensorView& b);
+
+/// A GEMM whose kernels are chosen, compiled and loaded. It is cheap to copy and safe to share among threads.
+class GemmPlan {
+ public:
+  /// Never compiles, allocates or synchronises on a GPU. The views must have the planned types, shapes and strides,
+  /// and an a or b that was planned at a 16-byte boundary must lie on one.
+  void run(const TensorView& a, const TensorView& b, const TensorView& d, const GemmOptions& options = {}) const;
+
+  /// What `run` needs in `options.workspace`: 0 unless a or b has to be repacked.
+  [[nodiscard]] std::size_t workspace_bytes() const;
+  /// The choices as they were settled. All are unset for CPU tensors.
+  [[nodiscard]] GemmChoices choices() const;
+  /// The kernel and its choices on one line, such as "sm90_cooperative 128x256x64, cluster 2x1, 4 stages, ...".
+  [[nodiscard]] std::string describe() const;
+
+ private:
+  struct State;
+  explicit GemmPlan(std::shared_ptr<const State> state);
+  friend GemmPlan plan_gemm(const TensorView&, const TensorView&, const TensorView&, const GemmChoices&);
+
+  std::shared_ptr<const State> state_;
+};
+
+/// Reads the views' descriptions and the alignment of their addresses, never their contents.
+GemmPlan plan_gemm(const TensorView& a, const TensorView& b, const TensorView& d, const GemmChoices& choices = {});
+
+}  // namespace tilery

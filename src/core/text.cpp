@@ -1,0 +1,68 @@
+#include "core/text.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <span>
+
+namespace tilery {
+namespace {
+
+using Names = std::span<const std::string_view>;
+
+constexpr std::array<std::string_view, 4> dtype_names{"bf16", "fp16", "fp32", "fp64"};
+constexpr std::array<std::string_view, 4> activation_names{"none", "relu", "gelu", "silu"};
+constexpr std::array<std::string_view, 2> raster_names{"along_m", "along_n"};
+
+template <class Enum>
+std::ostream& print(std::ostream& out, Enum value, Names names) {
+  const auto index = static_cast<std::size_t>(value);
+  return index < names.size() ? out << names[index] : out << index;
+}
+
+template <class Enum>
+Enum parse(std::string_view name, std::string_view argument, Names names) {
+  const auto found = std::ranges::find(names, name);
+  if (found == names.end()) refuse("`", argument, "` is \"", name, "\", but must be ", alternatives(names), ".");
+  return static_cast<Enum>(found - names.begin());
+}
+
+}  // namespace
+
+std::ostream& operator<<(std::ostream& out, DType dtype) { return print(out, dtype, dtype_names); }
+std::ostream& operator<<(std::ostream& out, Activation activation) { return print(out, activation, activation_names); }
+std::ostream& operator<<(std::ostream& out, Raster raster) { return print(out, raster, raster_names); }
+
+std::ostream& operator<<(std::ostream& out, Device device) {
+  return device.kind == Device::Kind::cpu ? out << "cpu" : out << "cuda:" << device.index;
+}
+
+std::ostream& operator<<(std::ostream& out, const Dims& dims) {
+  out << '[';
+  for (int axis = 0; axis < dims.size(); ++axis) out << (axis > 0 ? ", " : "") << dims[axis];
+  return out << ']';
+}
+
+std::ostream& operator<<(std::ostream& out, const TensorView& view) { return out << view.dtype << ' ' << view.shape; }
+
+std::ostream& operator<<(std::ostream& out, TileShape tile) {
+  out << tile.m << 'x' << tile.n;
+  return tile.k != 0 ? out << 'x' << tile.k : out;
+}
+
+std::ostream& operator<<(std::ostream& out, ClusterShape cluster) { return out << cluster.m << 'x' << cluster.n; }
+
+std::ostream& operator<<(std::ostream& out, Bytes bytes) {
+  constexpr std::array units{"bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+  std::size_t unit = 0;
+  for (; bytes.count >= 1024 && unit + 1 < units.size(); ++unit) bytes.count /= 1024;
+  return out << std::round(bytes.count * 10) / 10 << ' ' << units[unit];
+}
+
+DType parse_dtype(std::string_view name, std::string_view argument) {
+  return parse<DType>(name, argument, dtype_names);
+}
+Activation parse_activation(std::string_view name) { return parse<Activation>(name, "activation", activation_names); }
+Raster parse_raster(std::string_view name) { return parse<Raster>(name, "raster", raster_names); }
+
+}  // namespace tilery

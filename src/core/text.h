@@ -1,0 +1,58 @@
+// How values are spelled in messages, and read back from what users type.
+#pragma once
+
+#include <ostream>
+#include <sstream>
+#include <string>
+#include <string_view>
+
+#include "tilery/gemm.h"
+
+namespace tilery {
+
+std::ostream& operator<<(std::ostream& out, DType dtype);             // bf16
+std::ostream& operator<<(std::ostream& out, Activation activation);   // gelu
+std::ostream& operator<<(std::ostream& out, Raster raster);           // along_m
+std::ostream& operator<<(std::ostream& out, Device device);           // cuda:0
+std::ostream& operator<<(std::ostream& out, const Dims& dims);        // [4096, 1001]
+std::ostream& operator<<(std::ostream& out, const TensorView& view);  // bf16 [4096, 1001]
+std::ostream& operator<<(std::ostream& out, TileShape tile);          // 128x256x64
+std::ostream& operator<<(std::ostream& out, ClusterShape cluster);    // 2x1
+
+/// A byte count that prints as "1.5 GiB".
+struct Bytes {
+  double count;
+};
+std::ostream& operator<<(std::ostream& out, Bytes bytes);
+
+/// Each throws InvalidArgument with the valid names. `argument` is what the message calls the value.
+DType parse_dtype(std::string_view name, std::string_view argument);
+Activation parse_activation(std::string_view name);
+Raster parse_raster(std::string_view name);
+
+template <class... Parts>
+std::string concat(const Parts&... parts) {
+  std::ostringstream out;
+  out.imbue(std::locale::classic());  // Kernel source is built here too, and must not gain digit separators.
+  (out << ... << parts);
+  return out.str();
+}
+
+/// "a, b or c".
+template <class Range>
+std::string alternatives(const Range& values) {
+  std::string text;
+  std::size_t left = std::size(values);
+  for (const auto& value : values) {
+    --left;
+    text += concat(value, left > 1 ? ", " : left == 1 ? " or " : "");
+  }
+  return text;
+}
+
+template <class... Parts>
+[[noreturn, gnu::cold, gnu::noinline]] void refuse(const Parts&... parts) {
+  throw InvalidArgument(concat(parts...));
+}
+
+}  // namespace tilery

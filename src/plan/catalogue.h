@@ -1,0 +1,33 @@
+// Everything that can be compiled.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/gpu.h"
+#include "tilery/gemm.h"
+
+namespace tilery {
+
+/// A GEMM kernel as a caller can ask for it: by the `kernel` and `tile` choices, and by the operands' types and
+/// layouts.
+struct GemmVariant {
+  std::string kernel;
+  TileShape tile;
+  DType input;
+  DType output;
+  bool a_k_major;  // The elements of a row of a are adjacent.
+  bool b_k_major;  // The elements of a column of b are adjacent, as in the transpose of a row-major weight.
+};
+
+enum class Coverage : unsigned char {
+  pairwise,  // Every pair of values of two properties occurs at least once.
+  whole,
+};
+
+std::vector<GemmVariant> gemm_variants(Coverage coverage);
+
+/// The sources of those variants and of the helper kernels.
+std::vector<KernelSource> catalogue(Coverage coverage);
+
+}  // namespace tilery

@@ -1,0 +1,33 @@
+// NVRTC, opened on first use.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "core/gpu.h"
+
+namespace tilery {
+
+struct CompiledKernel {
+  std::string cubin;
+  std::string ptx;
+  std::string log;  // Holds ptxas's report of registers, spills and stack.
+};
+
+/// Always runs NVRTC. Throws Unavailable if there is none, and Error with the log if the source is wrong.
+CompiledKernel compile(const KernelSource& source);
+
+struct NvrtcInfo {
+  std::string path;
+  int major = 0;
+  int minor = 0;
+};
+
+/// Throws Unavailable, naming what was tried and how to install it.
+NvrtcInfo nvrtc_info();
+
+/// Where to look when TILERY_NVRTC is unset, ahead of the system's search path. `finder` is called on first use, with
+/// no lock held, and returns a path, or "" if it knows none.
+void set_nvrtc_finder(std::function<std::string()> finder);
+
+}  // namespace tilery

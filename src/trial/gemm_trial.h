@@ -1,0 +1,70 @@
+// Runs one GEMM on made-up inputs, checks it and times it: what `tilery gemm` and `tilery selftest` do.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tilery/gemm.h"
+
+namespace tilery {
+
+/// How a made-up tensor lies in its buffer.
+struct Storage {
+  bool column_major = false;
+};
+
+enum class Fill : unsigned char {
+  integers,  // Small signed integers with varied power-of-two scales: the result must be exact.
+  normal,
+};
+
+struct GemmCase {
+  std::string name;
+  std::int64_t m = 0;
+  std::int64_t n = 0;
+  std::int64_t k = 0;
+  Dims a_batch;
+  Dims b_batch;
+  DType a_type = bf16;
+  DType b_type = bf16;
+  DType d_type = bf16;
+  Storage a;
+  Storage b{.column_major = true};
+  Storage d;
+  double alpha = 1;
+  std::optional<double> beta;  // If set, there is a C.
+  bool bias = false;
+  Activation activation = Activation::none;
+  GemmChoices choices;
+  Fill fill = Fill::normal;
+  std::uint64_t seed = 0;
+};
+
+struct Mismatch {
+  Dims index;
+  double got = 0;
+  double expected = 0;
+  double tolerance = 0;
+};
+
+struct TrialReport {
+  std::string device;  // "cpu", or "cuda:0 (NVIDIA H100 80GB HBM3)"
+  std::string kernel;  // GemmPlan::describe()
+  bool passed = false;
+  double max_error = 0;              // The largest absolute difference among the checked elements.
+  std::int64_t checked = 0;          // Elements compared with the reference.
+  std::int64_t wrong = 0;            // Of those, and of the ones that were never written.
+  std::int64_t stray_writes = 0;     // Elements around the output that changed.
+  std::vector<Mismatch> mismatches;  // The first ten.
+  std::uint64_t output_hash = 0;     // Of the result's bits, in index order.
+  std::optional<double> time_us;     // Only if it was asked for and the result is right.
+};
+
+TrialReport run_trial(const GemmCase& test, Device device, bool timed);
+
+/// The one list of cases behind `tilery selftest`. Names are unique. On the CPU, choices are left out.
+std::vector<GemmCase> selftest_cases(Device device);
+
+}  // namespace tilery
