@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "reference/check.h"
 #include "tilery/gemm.h"
 
 namespace tilery {
@@ -40,13 +41,6 @@ struct GemmCase {
   GemmChoices choices;
   Fill fill = Fill::normal;
   std::uint64_t seed = 0;
-};
-
-struct Mismatch {
-  Dims index;
-  double got = 0;
-  double expected = 0;
-  double tolerance = 0;
 };
 
 struct TrialReport {

@@ -1,0 +1,48 @@
+// Judges a result element by element. docs/checking.md derives the bound.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "core/gemm_operands.h"
+
+namespace tilery {
+
+struct Mismatch {
+  Dims index;
+  double got = 0;
+  double expected = 0;  // The float64 result, rounded once to the output type.
+  double tolerance = 0;
+};
+
+struct CheckReport {
+  static constexpr std::size_t max_mismatches = 10;
+
+  [[nodiscard]] bool passed() const { return wrong == 0; }
+
+  double max_error = 0;              // The largest absolute difference among the checked elements that are not NaN.
+  std::int64_t checked = 0;          // Elements compared with the reference.
+  std::int64_t wrong = 0;            // Of those, and every NaN anywhere in the result.
+  std::vector<Mismatch> mismatches;  // The first few, in index order.
+};
+
+enum class CheckMode : unsigned char {
+  exact,    // Equal to the float64 result rounded once.
+  bounded,  // Within what the arithmetic may lose.
+};
+
+/// How the result was computed, which sets the bound.
+enum class Arithmetic : unsigned char {
+  tensor_core,  // Truncating fp32 sums of 16 products a step, then an fp32 epilogue.
+  float64,
+};
+
+namespace reference {
+
+/// All views are in host memory: `d` holds the result to be judged and `c` the C that went into it. Inputs must be
+/// finite, for a NaN in `d` counts as an element that was never written. Large results are compared on a sample.
+CheckReport check_gemm(const GemmOperands& operands, CheckMode mode, Arithmetic arithmetic = Arithmetic::tensor_core);
+
+}  // namespace reference
+}  // namespace tilery
