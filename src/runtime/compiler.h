@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "core/gpu.h"
 
@@ -15,7 +16,11 @@ struct CompiledKernel {
 };
 
 /// Always runs NVRTC. Throws Unavailable if there is none, and Error with the log if the source is wrong.
-CompiledKernel compile(const KernelSource& source);
+/// `line_info` lets profilers and sanitizers name source lines.
+CompiledKernel compile(const KernelSource& source, bool line_info = false);
+
+/// The flags that decide what code NVRTC emits, whatever its version.
+std::vector<std::string> compile_flags(const KernelSource& source);
 
 struct NvrtcInfo {
   std::string path;

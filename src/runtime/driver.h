@@ -73,13 +73,21 @@ class Driver {
 /// no CUDA driver or no such GPU.
 std::shared_ptr<Driver> driver_for(Device device);
 
-/// While it lives, `driver_for(device)` on this thread gives `driver`. Overrides nest.
+/// While it lives, `driver_for(device)` on this thread gives `driver`. Overrides nest, and must end on the thread
+/// that began them.
 class DriverOverride {
  public:
   DriverOverride(Device device, std::shared_ptr<Driver> driver);
   ~DriverOverride();
   DriverOverride(const DriverOverride&) = delete;
   DriverOverride& operator=(const DriverOverride&) = delete;
+
+ private:
+  friend std::shared_ptr<Driver> driver_for(Device device);
+
+  Device device_;
+  std::shared_ptr<Driver> driver_;
+  DriverOverride* outer_;
 };
 
 /// Memory from a Driver, released in stream order.

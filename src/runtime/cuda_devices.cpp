@@ -1,0 +1,51 @@
+#include "runtime/cuda_devices.h"
+
+#include <array>
+
+#include "core/text.h"
+
+namespace tilery {
+
+int count_gpus() {
+  const CUresult result = cuda().init.unchecked(0);
+  if (result != CUDA_SUCCESS && result != CUDA_ERROR_NO_DEVICE) {
+    throw Unavailable(concat("the CUDA driver does not start: ", describe_failure(cuda().init.name, result),
+                             ". Check that nvidia-smi works, and that this process was not forked from one that "
+                             "had used CUDA."));
+  }
+  int count = 0;
+  if (result == CUDA_SUCCESS) cuda().device_count(&count);
+  if (count == 0) {
+    throw Unavailable("the CUDA driver sees no GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES, or use the CPU.");
+  }
+  return count;
+}
+
+CUdevice cuda_device(int index) {
+  CUdevice device = 0;
+  cuda().device(&device, index);
+  return device;
+}
+
+GpuDescription describe_gpu(CUdevice device) {
+  const auto attribute = [device](CUdevice_attribute which) {
+    int value = 0;
+    cuda().device_attribute(&value, which, device);
+    return value;
+  };
+  std::array<char, 256> name{};
+  cuda().device_name(name.data(), static_cast<int>(name.size()), device);
+  std::size_t memory_bytes = 0;
+  cuda().device_memory(&memory_bytes, device);
+  return {
+      .name = name.data(),
+      .capability = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                    attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+      .sm_count = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+      .shared_bytes_per_cta = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
+      .l2_bytes = static_cast<std::size_t>(attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)),
+      .memory_bytes = memory_bytes,
+  };
+}
+
+}  // namespace tilery

@@ -1,0 +1,160 @@
+#include "runtime/cuda_driver.h"
+
+#include <bit>
+
+#include "core/text.h"
+#include "runtime/cuda_devices.h"
+#include "runtime/cuda_scopes.h"
+#include "runtime/graph_timer.h"
+#include "runtime/kernel_loader.h"
+#include "runtime/memory_pool.h"
+
+namespace tilery {
+namespace {
+
+CUcontext primary_context(CUdevice device) {
+  const RelaxedCapture relaxed;
+  CUcontext context = nullptr;
+  cuda().retain_primary_context(&context, device);
+  return context;
+}
+
+// TMA only moves the bits. With a floating-point type it could round them (to tf32) or fill with NaN.
+CUtensorMapDataType element_type(int element_bytes) {
+  switch (element_bytes) {
+    case 1: return CU_TENSOR_MAP_DATA_TYPE_UINT8;
+    case 2: return CU_TENSOR_MAP_DATA_TYPE_UINT16;
+    case 4: return CU_TENSOR_MAP_DATA_TYPE_UINT32;
+    case 8: return CU_TENSOR_MAP_DATA_TYPE_UINT64;
+    default: refuse("a tensor map has elements of 1, 2, 4 or 8 bytes, not ", element_bytes);
+  }
+}
+
+CUtensorMapSwizzle swizzle_mode(int swizzle_bytes) {
+  switch (swizzle_bytes) {
+    case 0: return CU_TENSOR_MAP_SWIZZLE_NONE;
+    case 32: return CU_TENSOR_MAP_SWIZZLE_32B;
+    case 64: return CU_TENSOR_MAP_SWIZZLE_64B;
+    case 128: return CU_TENSOR_MAP_SWIZZLE_128B;
+    default: refuse("a tensor map has a swizzle of 0, 32, 64 or 128 bytes, not ", swizzle_bytes);
+  }
+}
+
+// The driver answers a breach of any of its dozen rules with the same code, so the message shows all that it was given.
+[[noreturn, gnu::cold]] void throw_bad_map(const TensorMapSpec& spec, CUresult result) {
+  std::string axes;
+  for (int axis = 0; axis < spec.rank; ++axis) {
+    const std::uint64_t stride_bytes = axis == 0 ? spec.element_bytes : spec.stride_bytes[axis - 1];
+    axes += concat(" (", spec.sizes[axis], ", ", stride_bytes, ", ", spec.box[axis], ")");
+  }
+  throw Error(concat(describe_failure(cuda().encode_tiled.name, result), " for address ", spec.base, ", swizzle ",
+                     spec.swizzle_bytes, " and axes of (size, stride in bytes, box):", axes));
+}
+
+CUlaunchAttribute cluster_attribute(unsigned cluster_ctas) {
+  CUlaunchAttribute attribute{};
+  attribute.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+  attribute.value.clusterDim = {.x = cluster_ctas, .y = 1, .z = 1};
+  return attribute;
+}
+
+CUlaunchAttribute early_start_attribute() {
+  CUlaunchAttribute attribute{};
+  attribute.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+  attribute.value.programmaticStreamSerializationAllowed = 1;
+  return attribute;
+}
+
+CUlaunchConfig launch_config(const LaunchShape& shape, Stream stream, std::span<CUlaunchAttribute> attributes) {
+  return {
+      .gridDimX = shape.ctas,
+      .gridDimY = 1,
+      .gridDimZ = 1,
+      .blockDimX = shape.threads,
+      .blockDimY = 1,
+      .blockDimZ = 1,
+      .sharedMemBytes = shape.shared_bytes,
+      .hStream = stream,
+      .attrs = attributes.data(),
+      .numAttrs = static_cast<unsigned>(attributes.size()),
+  };
+}
+
+class CudaDriver final : public Driver {
+ public:
+  explicit CudaDriver(CUdevice device)
+      : gpu_(describe_gpu(device)),
+        context_(primary_context(device)),
+        kernels_(context_, gpu_.shared_bytes_per_cta),
+        memory_(device, context_, gpu_.memory_bytes) {}
+
+  [[nodiscard]] const GpuDescription& gpu() const override { return gpu_; }
+
+  Kernel load(const KernelSource& source) override { return {kernels_.load(source)}; }
+
+  int resident_clusters(Kernel kernel, const LaunchShape& shape) override {
+    const ContextScope scope(context_);
+    const RelaxedCapture relaxed;
+    auto* function = static_cast<CUfunction>(kernel.handle);
+    int count = 0;
+    if (shape.cluster_ctas == 1) {
+      cuda().resident_ctas_per_sm(&count, function, static_cast<int>(shape.threads), shape.shared_bytes);
+      return count * gpu_.sm_count;
+    }
+    std::array attributes{cluster_attribute(shape.cluster_ctas)};
+    CUlaunchConfig config = launch_config(shape, nullptr, attributes);
+    config.gridDimX = shape.cluster_ctas * gpu_.sm_count;  // The driver insists on a grid of whole clusters.
+    cuda().resident_clusters(&count, function, &config);
+    return count;
+  }
+
+  TensorMap encode(const TensorMapSpec& spec) override {
+    static constexpr std::array<cuuint32_t, TensorMapSpec::max_rank> every_element{1, 1, 1, 1, 1};
+    if (spec.rank < 1 || spec.rank > TensorMapSpec::max_rank) refuse("a tensor map has 1 to 5 axes, not ", spec.rank);
+    const ContextScope scope(context_);
+    CUtensorMap map{};
+    const CUresult result = cuda().encode_tiled.unchecked(
+        &map, element_type(spec.element_bytes), spec.rank, spec.base, spec.sizes.data(), spec.stride_bytes.data(),
+        spec.box.data(), every_element.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_mode(spec.swizzle_bytes),
+        CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    if (result != CUDA_SUCCESS) throw_bad_map(spec, result);
+    return std::bit_cast<TensorMap>(map);
+  }
+
+  void launch(Kernel kernel, const LaunchShape& shape, std::span<const std::byte> argument, Stream stream) override {
+    const ContextScope scope(context_);
+    std::array attributes{early_start_attribute(), cluster_attribute(shape.cluster_ctas)};
+    const CUlaunchConfig config =
+        launch_config(shape, stream, std::span(attributes).first(shape.cluster_ctas > 1 ? 2 : 1));
+    void* parameter = const_cast<std::byte*>(argument.data());
+    cuda().launch(&config, static_cast<CUfunction>(kernel.handle), &parameter, nullptr);
+  }
+
+  void* allocate(std::size_t bytes, Stream stream) override { return memory_.allocate(bytes, stream); }
+
+  void release(void* address, Stream stream) noexcept override { memory_.release(address, stream); }
+
+  void copy(void* to, const void* from, std::size_t bytes) override {
+    const ContextScope scope(context_);
+    const RelaxedCapture relaxed;
+    if (bytes > 0) cuda().copy(reinterpret_cast<CUdeviceptr>(to), reinterpret_cast<CUdeviceptr>(from), bytes);
+    cuda().synchronize_stream(nullptr);  // cuMemcpy may return before a copy to the device has arrived.
+  }
+
+  std::vector<double> time_us(const std::function<void(Stream)>& enqueue, int replays) override {
+    const ContextScope scope(context_);
+    return time_graph_us(enqueue, replays);
+  }
+
+ private:
+  GpuDescription gpu_;
+  CUcontext context_;
+  KernelLoader kernels_;
+  MemoryPool memory_;
+};
+
+}  // namespace
+
+std::shared_ptr<Driver> make_cuda_driver(int index) { return std::make_shared<CudaDriver>(cuda_device(index)); }
+
+}  // namespace tilery

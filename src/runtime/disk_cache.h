@@ -1,0 +1,29 @@
+// Compiled kernels on disk. The cache only ever saves time: no state of it makes a call fail.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "core/gpu.h"
+
+namespace tilery {
+
+struct KernelBinary {
+  std::string cubin;
+  int nvrtc_major = 0;  // Tells why a driver rejects the cubin.
+};
+
+/// TILERY_CACHE, else $XDG_CACHE_HOME/tilery, else $HOME/.cache/tilery, else empty.
+std::filesystem::path cache_directory();
+
+/// Nothing if the entry is missing or damaged.
+std::optional<KernelBinary> read_cached(const KernelSource& source);
+
+/// Replaces whatever is in the entry's place. The first failure in a process prints a warning.
+void write_cached(const KernelSource& source, const KernelBinary& binary);
+
+/// Counts the entries of every version of the library, without checking them.
+int count_cached();
+
+}  // namespace tilery

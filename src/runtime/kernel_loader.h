@@ -1,0 +1,36 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <string>
+
+#include "core/gpu.h"
+#include "runtime/cuda_api.h"
+#include "runtime/disk_cache.h"
+
+namespace tilery {
+
+/// Takes each kernel from memory, else from the disk cache, else from NVRTC, and loads it into one context for good.
+class KernelLoader {
+ public:
+  KernelLoader(CUcontext context, int shared_bytes_per_cta)
+      : context_(context), shared_bytes_per_cta_(shared_bytes_per_cta) {}
+
+  CUfunction load(const KernelSource& source);
+
+ private:
+  struct Slot {
+    std::mutex mutex;
+    CUfunction function = nullptr;
+  };
+
+  Slot& slot_for(const std::string& name);
+  [[nodiscard]] CUfunction load_binary(const KernelSource& source, const KernelBinary& binary) const;
+
+  CUcontext context_;
+  int shared_bytes_per_cta_;
+  std::mutex slots_mutex_;
+  std::map<std::string, Slot> slots_;
+};
+
+}  // namespace tilery

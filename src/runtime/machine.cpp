@@ -1,0 +1,32 @@
+#include "runtime/machine.h"
+
+#include "core/text.h"
+#include "runtime/compiler.h"
+#include "runtime/cuda_devices.h"
+#include "runtime/disk_cache.h"
+
+namespace tilery {
+
+MachineInfo machine_info() {
+  MachineInfo info;
+  try {
+    const CudaVersion driver = cuda_driver_version();
+    info.driver_version = concat(driver.major, ".", driver.minor);
+    const int count = count_gpus();
+    for (int index = 0; index < count; ++index) info.gpus.push_back(describe_gpu(cuda_device(index)));
+  } catch (const Error& error) {
+    info.driver_problem = error.what();
+  }
+  try {
+    const NvrtcInfo nvrtc = nvrtc_info();
+    info.nvrtc_version = concat(nvrtc.major, ".", nvrtc.minor);
+    info.nvrtc_path = nvrtc.path;
+  } catch (const std::exception& error) {  // The finder is not ours, and may throw anything.
+    info.nvrtc_problem = error.what();
+  }
+  info.cache_directory = cache_directory();
+  info.cached_kernels = count_cached();
+  return info;
+}
+
+}  // namespace tilery
