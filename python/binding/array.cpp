@@ -1,0 +1,129 @@
+#include "array.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <limits>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "arguments.h"
+#include "bindings.h"
+#include "core/text.h"
+#include "dlpack_view.h"
+#include "torch_path.h"
+
+namespace tilery::python {
+namespace {
+
+using namespace nb::literals;
+using Numbers = std::vector<std::int64_t>;
+
+nb::module_ frameworks() { return nb::module_::import_("tilery._frameworks"); }
+
+/// What an adapter returns for an array.
+struct View {
+  TensorView view;
+  nb::object owner;
+};
+
+View view_of_memory(nb::object owner, std::uintptr_t address, const std::string& dtype, const Numbers& shape,
+                    const Numbers& strides, std::optional<int> gpu, bool writable) {
+  TensorView view(reinterpret_cast<void*>(address), tilery::parse_dtype(dtype, "dtype"), Dims(shape), Dims(strides),
+                  gpu ? Device::cuda(*gpu) : Device::cpu());
+  view.writable = writable;
+  return {view, std::move(owner)};
+}
+
+// The capsule is never marked as consumed, so it releases the tensor when it dies.
+std::optional<View> view_of_capsule(nb::object capsule) {
+  const auto* managed = static_cast<const DLManagedTensor*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor"));
+  if (managed == nullptr) throw nb::python_error();
+  const std::optional<TensorView> view = to_view(managed->dl_tensor);
+  if (!view) return std::nullopt;
+  return View{*view, std::move(capsule)};
+}
+
+}  // namespace
+
+/// What is known of one Python type.
+struct Array::Kind {
+  nb::object type;  // Held, so that no other type can take its address.
+  nb::object framework;
+  std::optional<TorchPath> torch;
+};
+
+const Array::Kind& Array::kind_of(nb::handle object, const char* name) {
+  // Guarded by the GIL, and never destroyed, since the interpreter is gone by then.
+  static auto& kinds = *new std::unordered_map<PyObject*, Kind>;
+  const nb::handle type = object.type();
+  if (const auto found = kinds.find(type.ptr()); found != kinds.end()) return found->second;
+
+  Kind kind{nb::borrow(type), frameworks().attr("framework_of")(object, name)};
+  if (nb::cast<bool>(kind.framework.attr("has_short_path"))) kind.torch.emplace(type);
+  return kinds.try_emplace(type.ptr(), std::move(kind)).first->second;
+}
+
+Array::Array(const Kind& kind, nb::object object, const TensorView& view)
+    : kind_(&kind), object_(std::move(object)), view_(view) {}
+
+Array::Array(nb::handle object, const char* name, Use use)
+    : kind_(&kind_of(object, name)), object_(nb::borrow(object)) {
+  if (const std::optional<TensorView> view = kind_->torch ? kind_->torch->view(object) : std::nullopt) {
+    view_ = *view;
+    return;
+  }
+  owner_ = kind_->framework.attr(use == Use::write ? "view_output" : "view")(object, name);
+  view_ = nb::cast<const View&>(owner_).view;
+}
+
+bool Array::same_framework(const Array& other) const { return kind_->framework.is(other.kind_->framework); }
+
+Array Array::empty(const Dims& shape, DType dtype, const char* name) const {
+  if (const auto& torch = kind_->torch) {
+    nb::object tensor = torch->empty(object_, shape, dtype == view_.dtype ? std::nullopt : std::optional(dtype));
+    if (tensor.is_valid()) {
+      const Kind& kind = kind_of(tensor, name);
+      if (const auto view = torch->view_of_new(tensor)) return {kind, std::move(tensor), *view};
+    }
+  }
+
+  Bytes size{static_cast<double>(size_bytes(dtype))};
+  for (const std::int64_t extent : shape) size.count *= static_cast<double>(extent);
+  // Frameworks answer a size that overflows in all sorts of ways, so they are not asked.
+  if (size.count < static_cast<double>(std::numeric_limits<std::int64_t>::max())) {
+    const nb::object array =
+        kind_->framework.attr("try_empty")(object_, Numbers(shape.begin(), shape.end()), concat(dtype));
+    if (!array.is_none()) return {array, name};
+  }
+  throw OutOfMemory(concat("gemm: the ", name, " (", dtype, " ", shape, ") needs ", size, ", which ", view_.device,
+                           " cannot provide. Free some memory, or split the problem."));
+}
+
+DType Array::parse_dtype(nb::handle dtype, const char* name) const {
+  if (nb::isinstance<nb::str>(dtype)) return tilery::parse_dtype(to_text(dtype, name), name);
+  if (const auto known = kind_->torch ? kind_->torch->dtype(dtype) : std::nullopt) return *known;
+  return tilery::parse_dtype(to_text(frameworks().attr("dtype_name")(dtype), name), name);
+}
+
+std::optional<Stream> Array::current_stream() const {
+  if (kind_->torch) return kind_->torch->current_stream(view_.device);
+  const nb::object stream = kind_->framework.attr("stream")(object_);
+  if (stream.is_none()) return std::nullopt;
+  return reinterpret_cast<Stream>(nb::cast<std::uintptr_t>(stream));
+}
+
+void Array::drain() const { kind_->framework.attr("drain")(object_); }
+
+void Array::mark_written() const { kind_->framework.attr("mark_written")(object_); }
+
+void bind_views(nb::module_& module) {
+  nb::class_<View>(module, "View")
+      .def_static("of_memory", view_of_memory, "owner"_a, "address"_a, "dtype"_a, "shape"_a, "strides"_a,
+                  "gpu"_a.none(), "writable"_a)
+      .def_static("of_capsule", view_of_capsule);
+}
+
+}  // namespace tilery::python

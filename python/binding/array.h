@@ -1,0 +1,49 @@
+// An array of any framework, as the operations see it. The frameworks themselves are in tilery/_frameworks.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <cstdint>
+#include <optional>
+
+#include "tilery/tensor.h"
+
+namespace tilery::python {
+
+namespace nb = nanobind;
+
+class Array {
+ public:
+  enum class Use : std::uint8_t { read, write };
+
+  /// `name` is what messages call the argument. Throws InvalidArgument for anything that cannot be viewed.
+  Array(nb::handle object, const char* name, Use use = Use::read);
+
+  [[nodiscard]] const TensorView& view() const { return view_; }
+  [[nodiscard]] const nb::object& object() const { return object_; }
+  [[nodiscard]] bool same_framework(const Array& other) const;
+
+  /// A new, dense array of the same framework and device. Throws OutOfMemory, which calls it `name`.
+  [[nodiscard]] Array empty(const Dims& shape, DType dtype, const char* name) const;
+  /// Reads one of our names, or the dtype of any framework.
+  [[nodiscard]] DType parse_dtype(nb::handle dtype, const char* name) const;
+
+  /// For arrays on a GPU. Nothing if the framework keeps its streams to itself.
+  [[nodiscard]] std::optional<Stream> current_stream() const;
+  /// Waits until the framework has finished with the array.
+  void drain() const;
+  /// Tells the framework that the contents have changed.
+  void mark_written() const;
+
+ private:
+  struct Kind;
+  static const Kind& kind_of(nb::handle object, const char* name);
+  Array(const Kind& kind, nb::object object, const TensorView& view);
+
+  const Kind* kind_;
+  nb::object object_;
+  nb::object owner_;  // Keeps alive a copy or an export that the view points into.
+  TensorView view_;
+};
+
+}  // namespace tilery::python

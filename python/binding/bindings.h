@@ -1,0 +1,13 @@
+// The parts of tilery._core. Their Python signatures are in tilery/_core.pyi.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace tilery::python {
+
+void bind_views(nanobind::module_& module);
+void bind_gemm(nanobind::module_& module);
+void bind_trials(nanobind::module_& module);
+void bind_machine(nanobind::module_& module);
+
+}  // namespace tilery::python

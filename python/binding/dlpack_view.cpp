@@ -1,0 +1,40 @@
+#include "dlpack_view.h"
+
+#include <cstddef>
+#include <span>
+
+namespace tilery::python {
+namespace {
+
+std::optional<DType> to_dtype(DLDataType type) {
+  if (type.lanes != 1) return std::nullopt;
+  if (type.code == kDLBfloat && type.bits == 16) return bf16;
+  if (type.code == kDLFloat && type.bits == 16) return fp16;
+  if (type.code == kDLFloat && type.bits == 32) return fp32;
+  if (type.code == kDLFloat && type.bits == 64) return fp64;
+  return std::nullopt;
+}
+
+std::optional<Device> to_device(DLDevice device) {
+  switch (device.device_type) {
+    case kDLCPU:
+    case kDLCUDAHost: return Device::cpu();
+    case kDLCUDA:
+    case kDLCUDAManaged: return Device::cuda(device.device_id);
+    default: return std::nullopt;
+  }
+}
+
+}  // namespace
+
+std::optional<TensorView> to_view(const DLTensor& tensor) {
+  const std::optional<DType> dtype = to_dtype(tensor.dtype);
+  const std::optional<Device> device = to_device(tensor.device);
+  if (!dtype || !device) return std::nullopt;
+  void* data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
+  const Dims shape(std::span(tensor.shape, tensor.ndim));
+  if (tensor.strides == nullptr) return TensorView(data, *dtype, shape, *device);
+  return TensorView(data, *dtype, shape, Dims(std::span(tensor.strides, tensor.ndim)), *device);
+}
+
+}  // namespace tilery::python

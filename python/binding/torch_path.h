@@ -1,0 +1,38 @@
+// The short way for ordinary PyTorch tensors, which runs no Python code. It only ever succeeds or declines: the
+// adapter in tilery/_frameworks then does the same job, or explains what is wrong.
+#pragma once
+
+#include <dlpack.h>
+#include <nanobind/nanobind.h>
+
+#include <array>
+#include <optional>
+
+#include "tilery/tensor.h"
+
+namespace tilery::python {
+
+namespace nb = nanobind;
+
+class TorchPath {
+ public:
+  /// `tensor_type` is torch.Tensor, or a subclass, with DLPack's C exchange table.
+  explicit TorchPath(nb::handle tensor_type);
+
+  [[nodiscard]] std::optional<TensorView> view(nb::handle tensor) const;
+  /// Declines what `view` declines, but for a lazily negated tensor, which a new one never is.
+  [[nodiscard]] std::optional<TensorView> view_of_new(nb::handle tensor) const;
+  /// A dense tensor on the device of `like`, or an invalid object. Without `dtype`, it has the type of `like`.
+  [[nodiscard]] nb::object empty(nb::handle like, const Dims& shape, std::optional<DType> dtype) const;
+  [[nodiscard]] Stream current_stream(Device device) const;
+  [[nodiscard]] std::optional<DType> dtype(nb::handle torch_dtype) const;
+
+ private:
+  const DLPackExchangeAPI* table_;
+  nb::object is_neg_;
+  nb::object new_empty_;
+  nb::tuple dtype_keyword_;
+  std::array<nb::object, 4> dtypes_;  // In the order of DType.
+};
+
+}  // namespace tilery::python

@@ -1,0 +1,3 @@
+from tilery._cli import main
+
+main()

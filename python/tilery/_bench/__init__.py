@@ -1,0 +1,1 @@
+"""What `tilery bench` measures. docs/cli.md describes the method."""

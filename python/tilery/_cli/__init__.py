@@ -1,0 +1,28 @@
+"""The `tilery` command. Each subcommand has a module of its own."""
+
+import sys
+
+import typer
+
+from tilery._cli import bench, gemm, info, selftest
+from tilery._cli.output import EXIT_FAILED, EXIT_REFUSED
+from tilery._errors import Error, InvalidArgument, OutOfMemory, Unavailable
+
+app = typer.Typer(
+    help="Run, check and time Tilery's kernels.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+app.command()(gemm.gemm)
+app.command()(bench.bench)
+app.command()(selftest.selftest)
+app.command()(info.info)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="tilery")
+    except Error as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(EXIT_REFUSED if isinstance(error, (InvalidArgument, OutOfMemory, Unavailable)) else EXIT_FAILED)

@@ -1,0 +1,88 @@
+from enum import Enum
+from typing import Annotated
+
+import typer
+
+from tilery import _core
+from tilery._cli import options, output
+
+_INT64_MAX = 2**63 - 1
+
+
+class Layout(str, Enum):
+    """How A and B lie in memory: by rows or by columns."""
+
+    rr = "rr"
+    rc = "rc"
+    cr = "cr"
+    cc = "cc"
+
+
+def _within_64_bits(value: int | None) -> int | None:
+    if value is not None and not 0 <= value <= _INT64_MAX:
+        raise typer.BadParameter(f"{value} is not between 0 and 2^63 - 1.")
+    return value
+
+
+def gemm(
+    m: Annotated[int, typer.Argument(metavar="M", callback=_within_64_bits, help="Rows of A and of the result.")],
+    n: Annotated[int, typer.Argument(metavar="N", callback=_within_64_bits, help="Columns of B and of the result.")],
+    k: Annotated[int, typer.Argument(metavar="K", callback=_within_64_bits, help="Columns of A and rows of B.")],
+    a: Annotated[str, typer.Option("--a", metavar="TYPE", help="bf16 or fp16; on the CPU also fp32 or fp64.")] = "bf16",
+    b: Annotated[str | None, typer.Option("--b", metavar="TYPE", help="The default is the type of A.")] = None,
+    out: Annotated[str | None, typer.Option(metavar="TYPE", help="The default is the type of A.")] = None,
+    layout: Annotated[Layout, typer.Option(help="A, then B: r is row-major and c is column-major.")] = Layout.rc,
+    batch: Annotated[int | None, typer.Option(callback=_within_64_bits, help="Multiply this many pairs.")] = None,
+    alpha: Annotated[float, typer.Option(help="Scale the product.")] = 1.0,
+    beta: Annotated[float | None, typer.Option(help="Add a matrix C, scaled by this.")] = None,
+    bias: Annotated[bool, typer.Option("--bias", help="Add a bias to each row.")] = False,
+    activation: Annotated[str, typer.Option(metavar="NAME", help="relu, gelu or silu.")] = "none",
+    device: options.Device = None,
+    kernel: options.Kernel = None,
+    tile: options.Tile = None,
+    cluster: options.Cluster = None,
+    stages: options.Stages = None,
+    raster: options.Raster = None,
+    swizzle: options.Swizzle = None,
+    sm_limit: options.SmLimit = None,
+    seed: Annotated[int, typer.Option(callback=_within_64_bits, help="Of the random inputs.")] = 0,
+    as_json: options.Json = False,
+) -> None:
+    """Run one GEMM on random inputs, check it and time it."""
+    b, out = a if b is None else b, a if out is None else out
+    case = _core.GemmCase(
+        m=m,
+        n=n,
+        k=k,
+        batch=batch,
+        a_type=a,
+        b_type=b,
+        d_type=out,
+        a_column_major=layout.value[0] == "c",
+        b_column_major=layout.value[1] == "c",
+        alpha=alpha,
+        beta=beta,
+        bias=bias,
+        activation=activation,
+        choices=_core.GemmChoices(**options.choices(kernel, tile, cluster, stages, raster, swizzle, sm_limit)),
+        seed=seed,
+    )
+    report = _core.run_trial(case, options.gpu_index(device), timed=True)
+    flops = 2 * m * n * k * (1 if batch is None else batch)
+    tflops = flops / report.time_us / 1e6 if report.time_us else None
+
+    if as_json:
+        output.print_json({**output.report_json(report), "tflops": tflops})
+    else:
+        batched = "" if batch is None else f", batch of {batch}"
+        fields = {
+            "gemm": f"{m} x {n} x {k}{batched}, {a} x {b} -> {out}",
+            "device": report.device,
+            "kernel": report.kernel,
+            "check": output.verdict(report),
+        }
+        if tflops is not None:
+            fields["time"] = f"{report.time_us:,.1f} us, {tflops:.4g} TFLOP/s"
+        output.print_fields(fields)
+    if not report.passed:
+        raise typer.Exit(output.EXIT_FAILED)

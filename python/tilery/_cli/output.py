@@ -1,0 +1,77 @@
+"""How the commands print. Results go to standard output; progress and errors go to standard error."""
+
+import json
+import math
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from tilery._core import TrialReport
+
+EXIT_FAILED = 1
+EXIT_REFUSED = 2
+
+_UNLIMITED_WIDTH = 1000
+
+
+def console(stderr: bool = False) -> Console:
+    """Prints strings as they are, since many come from the user."""
+    result = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not result.is_terminal:
+        result.width = _UNLIMITED_WIDTH
+    return result
+
+
+def progress_bar() -> Progress:
+    errors = console(stderr=True)
+    columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
+    return Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal)
+
+
+def print_fields(fields: dict[str, str]) -> None:
+    width = max(map(len, fields))
+    for label, value in fields.items():
+        print(f"{label:{width}}  {value}")
+
+
+def print_json(value: dict[str, Any]) -> None:
+    print(json.dumps(value, indent=2, allow_nan=False))
+
+
+def _json_number(value: float) -> float | str:
+    return value if math.isfinite(value) else str(value)  # JSON has no NaN or infinity.
+
+
+def report_json(report: TrialReport) -> dict[str, Any]:
+    return {
+        "device": report.device,
+        "kernel": report.kernel,
+        "passed": report.passed,
+        "max_error": _json_number(report.max_error),
+        "time_us": report.time_us,
+        "checked": report.checked,
+        "wrong": report.wrong,
+        "stray_writes": report.stray_writes,
+        "output_hash": f"{report.output_hash:016x}",
+        "mismatches": [
+            {
+                "index": mismatch.index,
+                "got": _json_number(mismatch.got),
+                "expected": _json_number(mismatch.expected),
+                "tolerance": _json_number(mismatch.tolerance),
+            }
+            for mismatch in report.mismatches
+        ],
+    }
+
+
+def verdict(report: TrialReport) -> str:
+    if report.passed:
+        return f"passed: {report.checked:,} elements compared, largest error {report.max_error:.3g}"
+    lines = [f"FAILED: {report.wrong:,} wrong elements, {report.stray_writes:,} writes outside the output"]
+    lines += [
+        f"  {each.index}: got {each.got:.9g}, expected {each.expected:.9g} within {each.tolerance:.3g}"
+        for each in report.mismatches
+    ]
+    return "\n".join(lines)

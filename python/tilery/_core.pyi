@@ -1,0 +1,114 @@
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+_Array = TypeVar("_Array")
+
+version: str
+
+class View:
+    @staticmethod
+    def of_memory(
+        owner: object,
+        address: int,
+        dtype: str,
+        shape: Sequence[int],
+        strides: Sequence[int],
+        gpu: int | None,
+        writable: bool,
+    ) -> View: ...
+    @staticmethod
+    def of_capsule(capsule: object, /) -> View | None: ...
+
+class GemmChoices:
+    def __init__(
+        self,
+        kernel: str | None = None,
+        tile: tuple[int, ...] | None = None,
+        cluster: tuple[int, ...] | None = None,
+        stages: int | None = None,
+        raster: str | None = None,
+        swizzle: int | None = None,
+        sm_limit: int | None = None,
+    ) -> None: ...
+
+def gemm(
+    a: _Array,
+    b: Any,
+    c: Any,
+    alpha: float,
+    beta: float | None,
+    bias: Any,
+    activation: str | None,
+    out: _Array | None,
+    out_dtype: Any,
+    kernel: str | None,
+    tile: tuple[int, ...] | None,
+    cluster: tuple[int, ...] | None,
+    stages: int | None,
+    raster: str | None,
+    swizzle: int | None,
+    sm_limit: int | None,
+) -> _Array: ...
+def describe_gemm(a: Any, b: Any, out: Any, choices: GemmChoices, /) -> str: ...
+
+class GemmCase:
+    def __init__(
+        self,
+        m: int,
+        n: int,
+        k: int,
+        batch: int | None,
+        a_type: str,
+        b_type: str,
+        d_type: str,
+        a_column_major: bool,
+        b_column_major: bool,
+        alpha: float,
+        beta: float | None,
+        bias: bool,
+        activation: str,
+        choices: GemmChoices,
+        seed: int,
+    ) -> None: ...
+    name: str
+
+class Mismatch:
+    index: list[int]
+    got: float
+    expected: float
+    tolerance: float
+
+class TrialReport:
+    device: str
+    kernel: str
+    passed: bool
+    max_error: float
+    checked: int
+    wrong: int
+    stray_writes: int
+    mismatches: list[Mismatch]
+    output_hash: int
+    time_us: float | None
+
+def run_trial(case: GemmCase, gpu: int | None, timed: bool) -> TrialReport: ...
+def selftest_cases(gpu: int | None) -> list[GemmCase]: ...
+def count_wrong(a: Any, b: Any, d: Any, /) -> int: ...
+
+class Gpu:
+    name: str
+    capability: int
+    sm_count: int
+    l2_bytes: int
+    memory_bytes: int
+
+class MachineInfo:
+    driver_version: str
+    driver_problem: str
+    gpus: list[Gpu]
+    nvrtc_version: str
+    nvrtc_path: str
+    nvrtc_problem: str
+    cache_directory: str
+    cached_kernels: int
+
+def machine_info() -> MachineInfo: ...

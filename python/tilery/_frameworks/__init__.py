@@ -1,0 +1,47 @@
+"""One adapter for each array library. An adapter is imported only once the user has passed one of its arrays."""
+
+import numbers
+import sys
+from importlib import import_module
+from typing import Any
+
+from tilery._frameworks.base import DTYPE_NAMES, Framework, refusal
+
+# The module, its array type, and our adapter for it.
+_ARRAY_TYPES = (
+    ("torch", "Tensor", "torch"),
+    ("numpy", "ndarray", "numpy"),
+    ("numpy", "generic", "numpy"),
+    ("cupy", "ndarray", "cupy"),
+    ("jax", "Array", "jax"),
+)
+
+
+def framework_of(array: object, name: str) -> Framework:
+    """The adapter for `array`. The binding asks once for each type."""
+    for module, array_type, adapter in _ARRAY_TYPES:
+        if isinstance(array, getattr(sys.modules.get(module), array_type, ())):
+            framework: Framework = import_module(f"{__name__}.{adapter}").framework
+            framework.check_type(type(array), name)
+            return framework
+    raise refusal(
+        name,
+        f"is of type {type(array).__name__}, but must be a PyTorch, NumPy, CuPy or JAX array",
+        "Convert it first, as numpy.asarray or torch.from_dlpack does",
+    )
+
+
+def dtype_name(dtype: Any) -> str:
+    """Our name for a framework's dtype. What we have no name for keeps its own, for the message that refuses it."""
+    import numpy
+
+    try:
+        name = str(numpy.dtype(dtype))
+    except (TypeError, ValueError):
+        name = str(dtype)
+    return DTYPE_NAMES.get(name.removeprefix("torch."), name)
+
+
+def is_real_number(value: object) -> bool:
+    # ml_dtypes' scalars are not registered as numbers.
+    return isinstance(value, (numbers.Real, getattr(sys.modules.get("ml_dtypes"), "bfloat16", ())))
