@@ -4,13 +4,10 @@
 #include <cstddef>
 #include <functional>
 
-#include "core/gemm_operands.h"
+#include "ops/gemm_validate.h"
 #include "tilery/gemm.h"
 
 namespace tilery {
-
-/// Checks a call and applies numpy's rules. Throws InvalidArgument.
-GemmOperands validate_gemm(const TensorView& a, const TensorView& b, const TensorView& d, const GemmOptions& options);
 
 /// `gemm`, with any workspace taken from `allocate`, which is called once at most. The memory may be freed, in stream
 /// order, as soon as the call returns.

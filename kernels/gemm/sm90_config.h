@@ -1,0 +1,58 @@
+// The Hopper GEMM as the host and the device both see it: what is compiled in, what is passed, and the shared memory.
+#pragma once
+
+#include "parts/operands.h"
+#include "schedule/scheduler.h"
+
+namespace tilery {
+
+/// How the warpgroups that multiply divide the work.
+enum class Consumers : unsigned char {
+  single,       // One warpgroup.
+  cooperative,  // Two, each with half the rows of every tile.
+  pingpong,     // Two that take whole tiles in turn: one multiplies while the other runs its epilogue.
+};
+
+struct Sm90Config {
+  static constexpr int tile_k = 64;
+  static constexpr int input_bytes = 2;
+  static constexpr int mma_m = 64;
+  static constexpr int max_stages = 16;
+  static constexpr int warp_rows = mma_m / warpgroup_warps;
+  static constexpr int staging_bytes_per_warp = 2 * warp_rows * panel_row_bytes;
+
+  Consumers consumers;
+  int tile_m;
+  int tile_n;
+  DType input;
+  DType output;
+  bool a_k_major;
+  bool b_k_major;
+
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr int consumer_groups() const { return consumers == Consumers::single ? 1 : 2; }
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr int groups_per_tile() const { return consumers == Consumers::cooperative ? 2 : 1; }
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr int rows_per_group() const { return tile_m / groups_per_tile(); }
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr int accumulators() const { return rows_per_group() * tile_n / warpgroup_threads; }
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr int threads() const { return (1 + consumer_groups()) * warpgroup_threads; }
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr int stage_bytes() const { return (tile_m + tile_n) * tile_k * input_bytes; }
+
+  /// The barriers take one swizzle atom, since what follows them is aligned to one.
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr int shared_bytes(int stages) const {
+    return swizzle_atom_bytes + consumer_groups() * warpgroup_warps * staging_bytes_per_warp + stages * stage_bytes();
+  }
+
+  bool operator==(const Sm90Config&) const = default;
+};
+
+/// The cluster's shape and the number of stages are run-time values: they cost nothing in the loop, and every
+/// combination would otherwise be a kernel to compile.
+struct Sm90Params {
+  TmaMatrix a;
+  TmaMatrix b;
+  EpilogueParams epilogue;
+  Schedule schedule;
+  BatchShape batch;
+  u32 stages;
+};
+
+}  // namespace tilery

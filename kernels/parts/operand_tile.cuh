@@ -1,0 +1,27 @@
+#pragma once
+
+#include "parts/operands.h"
+#include "ptx/wgmma.cuh"
+
+namespace tilery {
+
+/// `Extent` rows of A, or columns of B, by 64 steps of K, in shared memory. K-major, it is one panel with a row for
+/// each of them. Otherwise it is a panel for every 64 of them, with a row for each K.
+template <int Extent, bool KMajor>
+struct alignas(swizzle_atom_bytes) OperandTile {
+  static constexpr int row_elements = panel_row_bytes / 2;
+  static constexpr int panels = KMajor ? 1 : Extent / row_elements;
+  static constexpr int panel_rows = KMajor ? Extent : row_elements;
+  static constexpr bool k_major = KMajor;
+
+  u16 elements[panels][panel_rows][row_elements];
+
+  /// For the part that begins at `first`, a multiple of 64, and at step `k` of K.
+  [[nodiscard]] TILERY_DEVICE u64 descriptor(u32 first, u32 k) const {
+    constexpr u32 panel_bytes = row_elements * panel_row_bytes;
+    const u32 offset_bytes = first * panel_row_bytes + k * (KMajor ? sizeof(u16) : panel_row_bytes);
+    return ptx::matrix_descriptor(this, KMajor ? 16 : panel_bytes, swizzle_atom_bytes) + offset_bytes / 16;
+  }
+};
+
+}  // namespace tilery

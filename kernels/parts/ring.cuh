@@ -1,0 +1,85 @@
+// The ring of shared-memory stages between the thread that loads and the warps that multiply.
+#pragma once
+
+#include "ptx/mbarrier.cuh"
+#include "ptx/thread.cuh"
+#include "schedule/scheduler.h"
+
+namespace tilery {
+
+template <int MaxStages>
+struct RingBarriers {
+  ptx::Mbarrier full[MaxStages];
+  ptx::Mbarrier empty[MaxStages];
+};
+
+/// Each role holds its own copy, and so its own position. Stages are named by their index.
+template <int MaxStages>
+class Ring {
+ public:
+  TILERY_DEVICE Ring(RingBarriers<MaxStages>& barriers, u32 stages, const ClusterLayout& cluster)
+      : barriers_(barriers),
+        stages_(stages),
+        sharing_ctas_(cluster.size_m() + cluster.size_n() - 1),
+        // A stage is filled by every CTA that shares an operand with this one, so all of them must hear that it is
+        // free. Lane r tells rank r.
+        tells_a_loader_(((cluster.ranks_sharing_a(ptx::rank_in_cluster()) |
+                          cluster.ranks_sharing_b(ptx::rank_in_cluster())) >> ptx::lane_index() & 1) != 0) {}
+
+  /// For one whole warp, before anyone uses the ring.
+  TILERY_DEVICE void init(u32 reading_warps) {
+    if (ptx::lane_index() < stages_) {
+      barriers_.full[ptx::lane_index()].init(1);
+      barriers_.empty[ptx::lane_index()].init(reading_warps * sharing_ctas_);
+    }
+  }
+
+  TILERY_DEVICE ptx::Mbarrier& full(u32 stage) { return barriers_.full[stage]; }
+
+  TILERY_DEVICE u32 wait_empty() {
+    barriers_.empty[next_].wait(parity_ ^ 1);
+    return advance();
+  }
+
+  /// A CTA must outlive the arrivals that others send it, so its loader waits for one more round before it exits.
+  TILERY_DEVICE void drain() {
+    TILERY_ROLLED
+    for (u32 i = 0; i < stages_; ++i) wait_empty();
+  }
+
+  TILERY_DEVICE u32 wait_full() {
+    barriers_.full[next_].wait(parity_);
+    return advance();
+  }
+
+  /// For a whole warp that has finished reading the stage.
+  TILERY_DEVICE void release(u32 stage) {
+    if (tells_a_loader_) barriers_.empty[stage].arrive_in(ptx::lane_index());
+  }
+
+  /// Passes over stages that another warpgroup reads.
+  TILERY_DEVICE void skip(u32 count) {
+    const u32 position = next_ + count;
+    next_ = position % stages_;
+    parity_ ^= position / stages_ & 1;
+  }
+
+ private:
+  TILERY_DEVICE u32 advance() {
+    const u32 stage = next_++;
+    if (next_ == stages_) {
+      next_ = 0;
+      parity_ ^= 1;
+    }
+    return stage;
+  }
+
+  RingBarriers<MaxStages>& barriers_;
+  u32 stages_;
+  u32 sharing_ctas_;
+  bool tells_a_loader_;
+  u32 next_ = 0;
+  u32 parity_ = 0;
+};
+
+}  // namespace tilery

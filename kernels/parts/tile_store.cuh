@@ -1,0 +1,140 @@
+#pragma once
+
+#include "parts/accumulator.cuh"
+#include "parts/staging.cuh"
+#include "ptx/math.cuh"
+
+namespace tilery {
+
+/// Rounds a warp's sums and sends them to global memory, a panel at a time, through its staging memory.
+///
+/// All SMs finish their tiles together, and L2 takes over a microsecond to absorb them. So the last `Held` panels wait
+/// in registers, already rounded, and leave one by one between the next tile's MMAs.
+template <class Sums, DType Output, int MaxHeld>
+class TileStore {
+ public:
+  TILERY_DEVICE TileStore(const EpilogueParams& params, const BatchShape& batch, Staging& staging)
+      : p_(params), batch_(batch), staging_(staging) {}
+
+  /// Nothing of the previous tile may still be held.
+  TILERY_DEVICE void take(const Sums& sums, Corner corner) {
+    corner_ = corner;
+    if constexpr (held < panels) {
+      Panel rounded[panels - held];
+      round(rounded, sums.values);
+      TILERY_ROLLED
+      for (int panel = 0; panel < panels - held; ++panel) send(rounded, panel, panel);
+    }
+    if constexpr (held > 0) {
+      round(held_, sums.values + (panels - held) * panel_values);
+      next_held_ = 0;
+    }
+  }
+
+  TILERY_DEVICE void send_one() {
+    if (next_held_ < held) send_next();
+  }
+
+  TILERY_DEVICE void send_all() {
+    TILERY_ROLLED
+    while (next_held_ < held) send_next();
+  }
+
+ private:
+  static constexpr int element_bytes = Output == fp32 ? 4 : 2;
+  static constexpr int panel_width = panel_row_bytes / element_bytes;
+  static constexpr int panel_values = OutputPanel::rows * panel_width / warp_threads;
+  static constexpr int panel_words = panel_values * element_bytes / 4;
+  static constexpr int panels = Sums::size / panel_values;
+  static constexpr int panels_per_patch = panels / Sums::patches;
+  static constexpr int held = smaller(panels, MaxHeld);
+  using Panel = u32[panel_words];
+
+  template <int Count>
+  TILERY_DEVICE static void round(Panel (&to)[Count], const float* from) {
+#pragma unroll
+    for (int i = 0; i < Count * panel_words; ++i) {
+      u32& word = to[i / panel_words][i % panel_words];
+      if constexpr (Output == fp32) {
+        word = ptx::bits_of(from[i]);
+      } else {
+        word = ptx::pack<Output>(from[2 * i], from[2 * i + 1]);
+      }
+    }
+  }
+
+  TILERY_DEVICE void send_next() {
+    send(held_, next_held_, panels - held + next_held_);
+    ++next_held_;
+  }
+
+  /// Sends `from[index]`, which is panel number `panel` of the tile.
+  template <int Count>
+  TILERY_DEVICE void send(const Panel (&from)[Count], int index, int panel) {
+    OutputPanel& buffer = staging_.panels[next_buffer_];
+    next_buffer_ ^= 1;
+    staging_.reclaim<1>();
+#pragma unroll
+    for (int candidate = 0; candidate < Count; ++candidate) {
+      if (candidate == index) stage(buffer, from[candidate]);
+    }
+    ptx::fence_async_proxy();
+    ptx::sync_warp();
+
+    const int patch = panel / panels_per_patch;
+    const int row = corner_.row + Sums::first_row(patch);
+    const int column = corner_.column + Sums::first_column(patch) + panel % panels_per_patch * panel_width;
+    if (p_.store_by_tma) {
+      const int slice = p_.d_tma.first_slice + batch_.offset(corner_.batch, p_.d_tma.batch_stride_slices);
+      if (ptx::elect_one()) ptx::tma_store(p_.d_tma.map, {.x = column, .y = row, .z = slice}, &buffer);
+    } else {
+      scatter(buffer, row, column);
+    }
+  }
+
+  TILERY_DEVICE static void stage(OutputPanel& buffer, const Panel& words) {
+    const u32 lane = ptx::lane_index();
+#pragma unroll
+    for (int i = 0; i < panel_words; i += 4) {  // Each round covers 32 bytes of all 16 rows.
+      if constexpr (Output == fp32) {
+        struct alignas(8) Pair { u32 first, second; };
+        const u32 byte = 8 * i + 8 * (lane % 4);
+        *reinterpret_cast<Pair*>(buffer.at(lane / 4, byte)) = {words[i], words[i + 1]};
+        *reinterpret_cast<Pair*>(buffer.at(lane / 4 + 8, byte)) = {words[i + 2], words[i + 3]};
+      } else {
+        ptx::store_matrices(buffer.at(lane % 16, 8 * i + lane / 16 * 16), words[i], words[i + 1], words[i + 2], words[i + 3]);
+      }
+    }
+  }
+
+  /// For outputs that TMA cannot address. Neighbouring lanes take the elements that lie closest together.
+  TILERY_DEVICE void scatter(OutputPanel& buffer, int first_row, int first_column) const {
+    const StridedMatrix& d = p_.d;
+    char* const corner = d.data + batch_.offset(corner_.batch, d.batch_stride_bytes) + first_row * d.row_stride_bytes +
+                         first_column * d.column_stride_bytes;
+    const bool down_columns = d.row_stride_bytes == element_bytes;
+#pragma unroll 4
+    for (int round = 0; round < panel_values; ++round) {
+      const int i = round * warp_threads + static_cast<int>(ptx::lane_index());
+      const int row = down_columns ? i & (OutputPanel::rows - 1) : static_cast<u32>(i) / panel_width;
+      const int column = down_columns ? static_cast<u32>(i) / OutputPanel::rows : i & (panel_width - 1);
+      using Bits = decltype(element_bits());
+      const Bits bits = *reinterpret_cast<const Bits*>(buffer.at(row, column * element_bytes));
+      if (first_row + row < p_.rows && first_column + column < p_.columns) {
+        *reinterpret_cast<Bits*>(corner + row * d.row_stride_bytes + column * d.column_stride_bytes) = bits;
+      }
+    }
+  }
+
+  TILERY_DEVICE static auto element_bits() { if constexpr (Output == fp32) return u32{}; else return u16{}; }
+
+  const EpilogueParams& p_;
+  const BatchShape& batch_;
+  Staging& staging_;
+  Corner corner_{};
+  Panel held_[held > 0 ? held : 1];
+  int next_held_ = held;
+  u32 next_buffer_ = 0;
+};
+
+}  // namespace tilery

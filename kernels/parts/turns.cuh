@@ -1,0 +1,42 @@
+#pragma once
+
+#include "ptx/mbarrier.cuh"
+#include "ptx/thread.cuh"
+
+namespace tilery {
+
+struct TurnBarriers {
+  ptx::Mbarrier may_start[2];
+
+  TILERY_DEVICE void init() {
+    for (ptx::Mbarrier& barrier : may_start) barrier.init(warpgroup_warps);
+  }
+};
+
+/// Two warpgroups take tiles, and with them the tensor cores, in turn. Waiting also keeps a warpgroup from looking at
+/// a stage's barrier a whole round early, when its parity would mislead. If not `Alternate`, every tile is the caller's.
+template <bool Alternate>
+class Turns {
+ public:
+  TILERY_DEVICE Turns(TurnBarriers& barriers, u32 group) : barriers_(barriers), group_(group) {}
+
+  /// For each of the CTA's tiles: false if it is the other's, else true once the other has passed the turn.
+  TILERY_DEVICE bool take() {
+    if constexpr (!Alternate) return true;
+    const u32 tile = tiles_++;
+    if (tile % 2 != group_) return false;
+    if (tile > 0) barriers_.may_start[group_].wait((tile - 1) / 2 % 2);
+    return true;
+  }
+
+  TILERY_DEVICE void pass() {
+    if (Alternate && ptx::elect_one()) barriers_.may_start[group_ ^ 1].arrive();
+  }
+
+ private:
+  TurnBarriers& barriers_;
+  u32 group_;
+  u32 tiles_ = 0;
+};
+
+}  // namespace tilery

@@ -1,0 +1,51 @@
+#pragma once
+
+#include "gemm/sm90_config.h"
+#include "parts/accumulator.cuh"
+#include "ptx/wgmma.cuh"
+
+namespace tilery {
+
+/// One warpgroup's product over the K steps of one tile.
+template <Sm90Config C>
+class WarpgroupMma {
+ public:
+  using Sums = Accumulator<C.rows_per_group() / C.mma_m, C.tile_n / 64>;
+
+  TILERY_DEVICE explicit WarpgroupMma(u32 first_row) : first_row_(first_row) {}
+
+  /// Starts one K step. The stage is read after this returns, until a later wait.
+  template <class Stage>
+  TILERY_DEVICE void start(const Stage& stage) {
+    constexpr int mma_k = 16;
+    ptx::wgmma_fence();
+#pragma unroll
+    for (int k = 0; k < C.tile_k; k += mma_k) {
+#pragma unroll
+      for (int row = 0; row < C.rows_per_group(); row += C.mma_m) {
+        ptx::wgmma<C.tile_n, C.input, !C.a_k_major, !C.b_k_major>(
+            sums_.values + row * C.tile_n / warpgroup_threads, stage.a.descriptor(first_row_ + row, k),
+            stage.b.descriptor(0, k), started_ || k > 0);  // The first MMA overwrites, which saves clearing the sums.
+      }
+    }
+    ptx::wgmma_commit();
+    started_ = true;
+  }
+
+  /// Waits for every step but the latest.
+  TILERY_DEVICE void wait_previous() { ptx::wgmma_wait<1>(); }
+
+  TILERY_DEVICE Sums& finish() {
+    ptx::wgmma_wait<0>();
+#pragma unroll
+    for (float& value : sums_.values) ptx::pin(value);
+    return sums_;
+  }
+
+ private:
+  Sums sums_;
+  u32 first_row_;
+  bool started_ = false;
+};
+
+}  // namespace tilery

@@ -1,0 +1,69 @@
+// Scalar arithmetic and conversions, each one instruction.
+#pragma once
+
+#include "base.h"
+
+namespace tilery::ptx {
+
+TILERY_DEVICE float fma(float a, float b, float c) {
+  float result;
+  asm("fma.rn.f32 %0, %1, %2, %3;" : "=f"(result) : "f"(a), "f"(b), "f"(c));
+  return result;
+}
+
+TILERY_DEVICE float abs(float x) {
+  float result;
+  asm("abs.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
+/// NaN if either is NaN.
+TILERY_DEVICE float max(float a, float b) {
+  float result;
+  asm("max.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
+  return result;
+}
+
+/// Good to 2 ulp. Subnormal results become 0.
+TILERY_DEVICE float approximate_exp2(float x) {
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
+/// Good to 1 ulp. Subnormal results become 0.
+TILERY_DEVICE float approximate_reciprocal(float x) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
+/// Two values rounded to nearest, the first in the low half.
+template <DType Type>
+TILERY_DEVICE u32 pack(float low, float high) {
+  static_assert(Type == bf16 || Type == fp16);
+  u32 pair;
+  if constexpr (Type == bf16) asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  if constexpr (Type == fp16) asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+TILERY_DEVICE float widen_fp16(u16 bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+
+TILERY_DEVICE float float_from_bits(u32 bits) {
+  float value;
+  asm("mov.b32 %0, %1;" : "=f"(value) : "r"(bits));
+  return value;
+}
+
+TILERY_DEVICE u32 bits_of(float value) {
+  u32 bits;
+  asm("mov.b32 %0, %1;" : "=r"(bits) : "f"(value));
+  return bits;
+}
+
+}  // namespace tilery::ptx

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "ptx/memory.cuh"
+
+namespace tilery::ptx {
+
+/// A barrier in shared memory. A phase ends when all arrivals and all expected bytes have come.
+class Mbarrier {
+ public:
+  TILERY_DEVICE void init(u32 arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(arrivals) : "memory");
+  }
+
+  TILERY_DEVICE void arrive() {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
+  }
+
+  TILERY_DEVICE void arrive_and_expect(u32 bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)), "r"(bytes)
+                 : "memory");
+  }
+
+  /// Arrives at this barrier's counterpart in a CTA of the cluster, which may be the caller's own.
+  TILERY_DEVICE void arrive_in(u32 rank) {
+    asm volatile(
+        "{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1; "
+        "mbarrier.arrive.shared::cluster.b64 _, [remote]; }" ::"r"(shared_address(this)),
+        "r"(rank)
+        : "memory");
+  }
+
+  /// Waits for the end of a phase of this parity. On a new barrier, parity 1 counts as ended.
+  TILERY_DEVICE void wait(u32 parity) {
+    asm volatile(
+        "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again; }" ::"r"(
+            shared_address(this)),
+        "r"(parity)
+        : "memory");
+  }
+
+ private:
+  [[maybe_unused]] u64 state_;
+};
+
+/// Makes this thread's `init`s visible to whoever passes the next cluster barrier.
+TILERY_DEVICE void publish_mbarriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
+
+}  // namespace tilery::ptx

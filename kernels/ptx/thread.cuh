@@ -1,0 +1,50 @@
+// Where a thread is, and what the threads of a warp do together.
+#pragma once
+
+#include "base.h"
+
+namespace tilery::ptx {
+
+#define TILERY_SPECIAL_REGISTER(function, name) \
+  TILERY_DEVICE u32 function() {                \
+    u32 value;                                  \
+    asm("mov.u32 %0, %%" name ";" : "=r"(value)); \
+    return value;                               \
+  }
+TILERY_SPECIAL_REGISTER(thread_index, "tid.x")
+TILERY_SPECIAL_REGISTER(lane_index, "laneid")
+TILERY_SPECIAL_REGISTER(cta_index, "ctaid.x")
+TILERY_SPECIAL_REGISTER(cta_count, "nctaid.x")
+TILERY_SPECIAL_REGISTER(cluster_index, "clusterid.x")
+TILERY_SPECIAL_REGISTER(cluster_count, "nclusterid.x")
+TILERY_SPECIAL_REGISTER(rank_in_cluster, "cluster_ctarank")
+#undef TILERY_SPECIAL_REGISTER
+
+// The shuffle tells the compiler that the value is the same in all lanes, so that what is computed from it, such as
+// MMA descriptors, stays in uniform registers.
+TILERY_DEVICE u32 warp_index() {
+  u32 index;
+  asm volatile("shfl.sync.idx.b32 %0, %1, 0, 31, -1;" : "=r"(index) : "r"(thread_index() / warp_threads));
+  return index;
+}
+
+/// True in one lane of a whole warp, and always in the same one.
+TILERY_DEVICE bool elect_one() {
+  u32 elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, -1; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+  return elected != 0;
+}
+
+TILERY_DEVICE void sync_warp() { asm volatile("bar.warp.sync -1;" ::: "memory"); }
+
+template <int Registers>
+TILERY_DEVICE void shrink_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Registers));
+}
+
+template <int Registers>
+TILERY_DEVICE void grow_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Registers));
+}
+
+}  // namespace tilery::ptx

@@ -1,0 +1,57 @@
+// The tensor memory accelerator: asynchronous copies of boxes between global and shared memory.
+#pragma once
+
+#include "ptx/mbarrier.cuh"
+#include "ptx/tensor_map.h"
+
+namespace tilery::ptx {
+
+/// Where a box starts, innermost axis first.
+struct BoxOrigin {
+  int x;
+  int y;
+  int z;
+};
+
+TILERY_DEVICE void prefetch_tensor_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
+
+TILERY_DEVICE void tma_prefetch_to_l2(const TensorMap& map, BoxOrigin at) {
+  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(&map), "r"(at.x), "r"(at.y),
+               "r"(at.z));
+}
+
+TILERY_DEVICE void tma_load(void* to, const TensorMap& map, BoxOrigin at, Mbarrier& landed) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes "
+      "[%0], [%1, {%2, %3, %4}], [%5];" ::"r"(shared_address(to)),
+      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(shared_address(&landed))
+      : "memory");
+}
+
+/// The same, into every CTA whose bit is set in `ranks`. Each one's own barrier counts the bytes.
+TILERY_DEVICE void tma_multicast(void* to, const TensorMap& map, BoxOrigin at, Mbarrier& landed, u16 ranks) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
+      "[%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(shared_address(to)),
+      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(shared_address(&landed)), "h"(ranks)
+      : "memory");
+}
+
+/// Starts a store as a group of its own.
+TILERY_DEVICE void tma_store(const TensorMap& map, BoxOrigin at, const void* from) {
+  asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];" ::"l"(&map), "r"(at.x),
+               "r"(at.y), "r"(at.z), "r"(shared_address(from))
+               : "memory");
+  asm volatile("cp.async.bulk.commit_group;" ::: "memory");
+}
+
+/// Waits until all but the latest `Pending` stores of this thread have read their shared memory.
+template <int Pending>
+TILERY_DEVICE void wait_for_store_reads() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
+}
+
+/// Shows this thread's writes to shared memory to the TMA and MMA units.
+TILERY_DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+}  // namespace tilery::ptx

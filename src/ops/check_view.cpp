@@ -1,0 +1,67 @@
+#include "ops/check_view.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/text.h"
+
+namespace tilery {
+namespace {
+
+constexpr double address_space_bytes = 0x1p48;
+
+// Sizes are summed in floating point here, since they are not yet known to fit in integers.
+double span_bytes(const TensorView& view) {
+  double elements = 1;
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    elements += static_cast<double>(view.shape[axis] - 1) * std::abs(static_cast<double>(view.strides[axis]));
+  }
+  return elements * size_bytes(view.dtype);
+}
+
+double unbroadcast_bytes(const TensorView& view) {
+  double elements = 1;
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    if (view.strides[axis] != 0) elements *= static_cast<double>(view.shape[axis]);
+  }
+  return elements * size_bytes(view.dtype);
+}
+
+}  // namespace
+
+std::ostream& operator<<(std::ostream& out, const Argument& argument) {
+  return out << '`' << argument.name << "` (" << argument.view << ')';
+}
+
+void check_view(const Argument& argument) {
+  const auto& [operation, name, view] = argument;
+  if (view.dtype > fp64) refuse(operation, ": `", name, "` has the unknown type code ", view.dtype, ".");
+  if (view.strides.size() != view.rank()) {
+    refuse(operation, ": ", argument, " has the strides ", view.strides, ". Give one for each axis.");
+  }
+  if (std::ranges::any_of(view.shape, [](std::int64_t size) { return size < 0; })) {
+    refuse(operation, ": ", argument, " has a negative size.");
+  }
+  if (view.empty()) return;
+  if (span_bytes(view) > address_space_bytes) {
+    refuse(operation, ": ", argument, " with strides ", view.strides, " spans ", Bytes{span_bytes(view)},
+           ", which cannot fit in memory. Check its shape and strides.");
+  }
+  if (view.data == nullptr) refuse(operation, ": ", argument, " has elements, but its address is null.");
+}
+
+void check_gpu_view(const Argument& argument, std::size_t memory_bytes) {
+  const auto& [operation, name, view] = argument;
+  if (view.empty()) return;
+  if (reinterpret_cast<std::uintptr_t>(view.data) % size_bytes(view.dtype) != 0) {
+    refuse(operation, ": ", argument, " starts at ", view.data, ", but on a GPU an element's address must be a multiple of its ",
+           size_bytes(view.dtype), " bytes. Copy it to such an address.");
+  }
+  const double bytes = std::min(span_bytes(view), unbroadcast_bytes(view));
+  if (bytes > static_cast<double>(memory_bytes)) {
+    refuse(operation, ": ", argument, " takes ", Bytes{bytes}, ", which cannot fit in the ",
+           Bytes{static_cast<double>(memory_bytes)}, " of memory on ", view.device, ". Check its shape, or split the problem.");
+  }
+}
+
+}  // namespace tilery

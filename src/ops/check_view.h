@@ -1,0 +1,27 @@
+// Checks that any operation makes of a tensor.
+#pragma once
+
+#include <iosfwd>
+#include <string_view>
+
+#include "tilery/tensor.h"
+
+namespace tilery {
+
+/// A view with the names by which a message calls it.
+struct Argument {
+  std::string_view operation;
+  std::string_view name;
+  const TensorView& view;
+};
+
+/// Prints "`a` (bf16 [4096, 1001])".
+std::ostream& operator<<(std::ostream& out, const Argument& argument);
+
+/// Refuses a view that describes no possible memory. One that passes has byte offsets that cannot overflow.
+void check_view(const Argument& argument);
+
+/// Refuses a view that a kernel cannot read: a misaligned one, or one with more elements than the GPU has room for.
+void check_gpu_view(const Argument& argument, std::size_t memory_bytes);
+
+}  // namespace tilery

@@ -1,0 +1,98 @@
+#include "ops/gemm.h"
+
+#include <utility>
+
+#include "core/text.h"
+#include "ops/gpu_gemm.h"
+#include "reference/gemm.h"
+
+namespace tilery {
+namespace {
+
+void check_as_planned(std::string_view name, const TensorView& given, const TensorView& planned) {
+  if (given.dtype != planned.dtype || given.shape != planned.shape || given.strides != planned.strides ||
+      given.device != planned.device) {
+    refuse("gemm: `", name, "` is ", given, " with strides ", given.strides, " on ", given.device,
+           ", but the plan was made for ", planned, " with strides ", planned.strides, " on ", planned.device,
+           ". Make another plan, or call `gemm`.");
+  }
+}
+
+}  // namespace
+
+void gemm(const TensorView& a, const TensorView& b, const TensorView& d, const GemmOptions& options,
+          const GemmChoices& choices, const std::function<void*(std::size_t bytes)>& allocate) {
+  const GemmOperands operands = validate_gemm(a, b, d, options);
+  std::shared_ptr<Driver> driver = driver_for(a.device);
+  if (!driver) {
+    validate_gemm_for_cpu(options, choices);
+    reference::gemm(operands);
+    return;
+  }
+  validate_gemm_for_gpu(a, b, d, options, driver->gpu());
+  const GpuGemm planned(std::move(driver), operands, choices);
+  Workspace workspace = options.workspace;
+  if (workspace.data == nullptr && planned.workspace_bytes() > 0) {
+    workspace = {.data = allocate(planned.workspace_bytes()), .bytes = planned.workspace_bytes()};
+  }
+  planned.run(operands, workspace, options.stream);
+}
+
+void gemm(const TensorView& a, const TensorView& b, const TensorView& d, const GemmOptions& options,
+          const GemmChoices& choices) {
+  std::optional<DeviceBuffer> workspace;
+  const auto allocate = [&](std::size_t bytes) { return workspace.emplace(*driver_for(a.device), bytes, options.stream).data(); };
+  gemm(a, b, d, options, choices, std::cref(allocate));
+}
+
+struct GemmPlan::State {
+  TensorView a;
+  TensorView b;
+  TensorView d;
+  std::optional<GpuGemm> gpu;  // Absent for CPU tensors.
+};
+
+GemmPlan::GemmPlan(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+
+GemmPlan plan_gemm(const TensorView& a, const TensorView& b, const TensorView& d, const GemmChoices& choices) {
+  const GemmOperands operands = validate_gemm(a, b, d, {});
+  GemmPlan::State state{.a = a, .b = b, .d = d};
+  if (std::shared_ptr<Driver> driver = driver_for(a.device)) {
+    validate_gemm_for_gpu(a, b, d, {}, driver->gpu());
+    state.gpu.emplace(std::move(driver), operands, choices);
+  } else {
+    validate_gemm_for_cpu({}, choices);
+  }
+  return GemmPlan(std::make_shared<const GemmPlan::State>(std::move(state)));
+}
+
+void GemmPlan::run(const TensorView& a, const TensorView& b, const TensorView& d, const GemmOptions& options) const {
+  check_as_planned("a", a, state_->a);
+  check_as_planned("b", b, state_->b);
+  check_as_planned("out", d, state_->d);
+  const GemmOperands operands = validate_gemm(a, b, d, options);
+  if (const auto& gpu = state_->gpu) {
+    validate_gemm_for_gpu(a, b, d, options, gpu->gpu());
+    gpu->run(operands, options.workspace, options.stream);
+  } else {
+    validate_gemm_for_cpu(options, {});
+    reference::gemm(operands);
+  }
+}
+
+std::size_t GemmPlan::workspace_bytes() const {
+  const auto& gpu = state_->gpu;
+  return gpu ? gpu->workspace_bytes() : 0;
+}
+
+GemmChoices GemmPlan::choices() const {
+  const auto& gpu = state_->gpu;
+  return gpu ? gpu->choices() : GemmChoices{};
+}
+
+std::string GemmPlan::describe() const {
+  const auto& gpu = state_->gpu;
+  return gpu ? gpu->describe() : "float64 reference";
+}
+
+}  // namespace tilery

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "core/gemm_operands.h"
+#include "core/gpu.h"
+#include "tilery/gemm.h"
+
+namespace tilery {
+
+/// Checks all that does not depend on the device, and applies numpy's rules. Throws InvalidArgument.
+GemmOperands validate_gemm(const TensorView& a, const TensorView& b, const TensorView& d, const GemmOptions& options);
+
+/// Refuses a valid call that needs what only the CPU reference has.
+void validate_gemm_for_gpu(const TensorView& a, const TensorView& b, const TensorView& d, const GemmOptions& options,
+                           const GpuDescription& gpu);
+
+/// Refuses the arguments that only a GPU could honour.
+void validate_gemm_for_cpu(const GemmOptions& options, const GemmChoices& choices);
+
+}  // namespace tilery

@@ -1,0 +1,125 @@
+#include "ops/gpu_gemm.h"
+
+#include <algorithm>
+#include <tuple>
+#include <utility>
+
+#include "core/text.h"
+#include "ops/kernel_params.h"
+#include "ops/per_driver.h"
+#include "plan/sm90_kernels.h"
+
+namespace tilery {
+namespace {
+
+constexpr std::uintptr_t copy_alignment_bytes = 128;  // A line of L2.
+
+template <class Params>
+std::span<const std::byte> bytes_of(const Params& params) {
+  return std::as_bytes(std::span(&params, 1));
+}
+
+}  // namespace
+
+/// The operands as the GEMM kernel sees them, and the copies to make first.
+struct GpuGemm::Staged {
+  GemmLayout layout;
+  std::optional<RepackParams> repacks[2];
+  std::size_t workspace_bytes = 0;  // Enough at any alignment.
+};
+
+GpuGemm::GpuGemm(std::shared_ptr<Driver> driver, const GemmOperands& operands, const GemmChoices& choices)
+    : driver_(std::move(driver)) {
+  if (operands.d.empty()) {  // There is nothing to launch, but bad choices are still refused.
+    plan_ = plan_sm90({.input = operands.a.dtype, .output = operands.d.dtype}, choices, gpu());
+    return;
+  }
+  const GemmLayout layout = gemm_layout(operands);
+  a_ = place_input(layout.a, layout.batch);
+  b_ = place_input(layout.b, layout.batch);
+  const Staged staged = stage(layout, nullptr);
+  workspace_bytes_ = staged.workspace_bytes;
+  plan_ = plan_sm90(problem(staged.layout), choices, gpu());
+  load_kernels();
+}
+
+GpuGemm::Staged GpuGemm::stage(GemmLayout layout, void* workspace) const {
+  Staged staged;
+  auto free_address = reinterpret_cast<std::uintptr_t>(workspace);
+  const auto stage_input = [&](std::string_view name, MatrixBatch& input, Placement placement) -> std::optional<RepackParams> {
+    const MatrixBatch original = placement.orient(input);
+    if (!placement.repacked) {
+      if (input.columns == 0 || reinterpret_cast<std::uintptr_t>(input.data) % tma_alignment_bytes == 0) return {};
+      refuse("gemm: `", name, "` starts at ", static_cast<void*>(input.data), ", but the plan was made for a multiple of ",
+             tma_alignment_bytes, " bytes. Align it, or make the plan with this view.");
+    }
+    PackedCopy copy = packed_copy(original, layout.batch);
+    free_address = round_up(free_address, copy_alignment_bytes);
+    copy.matrix.data = reinterpret_cast<char*>(free_address);  // NOLINT(performance-no-int-to-ptr)
+    free_address += copy.bytes;
+    staged.workspace_bytes += copy.bytes + copy_alignment_bytes;
+    input = placement.orient(copy.matrix);
+    return repack_params(original, copy, layout.batch);
+  };
+  staged.repacks[0] = stage_input("a", layout.a, a_);
+  staged.repacks[1] = stage_input("b", layout.b, b_);
+  if (a_.k_major) fold_batch_into_m(layout);
+  staged.layout = layout;
+  return staged;
+}
+
+GemmProblem GpuGemm::problem(const GemmLayout& layout) const {
+  return {.batch = layout.batch.count(),
+          .m = layout.d.rows,
+          .n = layout.d.columns,
+          .k = layout.a.columns,
+          .input = layout.a.type,
+          .output = layout.d.type,
+          .a_k_major = a_.k_major,
+          .b_k_major = b_.k_major};
+}
+
+void GpuGemm::load_kernels() {
+  shape_ = {.cluster_ctas = static_cast<unsigned>(plan_.cluster_ctas()),
+            .threads = static_cast<unsigned>(plan_.config.threads()),
+            .shared_bytes = static_cast<unsigned>(plan_.config.shared_bytes(plan_.stages))};
+  const auto [kernel, resident] = per_driver(driver_, std::tuple(plan_.config, plan_.stages, shape_.cluster_ctas), [&] {
+    const Kernel loaded = driver_->load(sm90_gemm_source(plan_.config));
+    return std::pair(loaded, driver_->resident_clusters(loaded, shape_));
+  });
+  if (resident < 1) {
+    refuse("gemm: no ", plan_.cluster, " cluster of this kernel can be resident on the ", gpu().name, ". Choose a smaller `cluster`.");
+  }
+  gemm_kernel_ = kernel;
+  shape_.ctas = std::min(resident, plan_.sm_limit / plan_.cluster_ctas()) * shape_.cluster_ctas;
+  if (workspace_bytes_ > 0) repack_kernel_ = per_driver(driver_, std::tuple(), [&] { return driver_->load(repack_source()); });
+}
+
+void GpuGemm::run(const GemmOperands& operands, Workspace workspace, Stream stream) const {
+  if (operands.d.empty()) return;
+  if (workspace_bytes_ > (workspace.data != nullptr ? workspace.bytes : 0)) {
+    refuse("gemm: `workspace` holds ", workspace.data != nullptr ? workspace.bytes : 0, " bytes, but repacking the inputs for TMA takes ",
+           workspace_bytes_, ". Pass that many, or start every row of `a` and `b` at a multiple of 16 bytes.");
+  }
+  const Staged staged = stage(gemm_layout(operands), workspace.data);
+  const Schedule schedule = make_schedule(problem(staged.layout), plan_);
+  const Sm90Params params = sm90_params(*driver_, operands, staged.layout, plan_, schedule);
+
+  for (const auto& repack : staged.repacks) {
+    if (!repack) continue;
+    const auto ctas = static_cast<unsigned>(ceil_div<u64>(repack->vectors, RepackParams::threads));
+    driver_->launch(repack_kernel_, {.ctas = ctas, .threads = RepackParams::threads}, bytes_of(*repack), stream);
+  }
+  LaunchShape shape = shape_;
+  shape.ctas = std::min(shape.ctas / shape.cluster_ctas, schedule.blocks()) * shape.cluster_ctas;
+  driver_->launch(gemm_kernel_, shape, bytes_of(params), stream);
+}
+
+std::string GpuGemm::describe() const {
+  const Sm90Config& config = plan_.config;
+  return concat(kernel_name(config.consumers), ' ', TileShape{.m = config.tile_m, .n = config.tile_n, .k = Sm90Config::tile_k},
+                ", cluster ", plan_.cluster, ", ", plan_.stages, " stages, raster ", plan_.raster, ", swizzle ",
+                plan_.swizzle, a_.repacked ? ", a repacked" : "", b_.repacked ? ", b repacked" : "");
+}
+
+}  // namespace tilery

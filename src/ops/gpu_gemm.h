@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "core/gemm_operands.h"
+#include "plan/gemm_layout.h"
+#include "plan/gemm_planner.h"
+#include "runtime/driver.h"
+
+namespace tilery {
+
+/// A GEMM planned for one GPU, with its kernels loaded.
+class GpuGemm {
+ public:
+  GpuGemm(std::shared_ptr<Driver> driver, const GemmOperands& operands, const GemmChoices& choices);
+
+  /// For operands with the planned shapes and strides. Throws before the first launch, if at all.
+  void run(const GemmOperands& operands, Workspace workspace, Stream stream) const;
+
+  [[nodiscard]] const GpuDescription& gpu() const { return driver_->gpu(); }
+  [[nodiscard]] std::size_t workspace_bytes() const { return workspace_bytes_; }
+  [[nodiscard]] GemmChoices choices() const { return plan_.choices(); }
+  [[nodiscard]] std::string describe() const;
+
+ private:
+  struct Staged;
+
+  [[nodiscard]] Staged stage(GemmLayout layout, void* workspace) const;
+  [[nodiscard]] GemmProblem problem(const GemmLayout& layout) const;
+  void load_kernels();
+
+  std::shared_ptr<Driver> driver_;
+  Placement a_;
+  Placement b_;
+  std::size_t workspace_bytes_ = 0;
+  Sm90Plan plan_;
+  Kernel gemm_kernel_;
+  Kernel repack_kernel_;
+  LaunchShape shape_;  // With as many CTAs as can be resident.
+};
+
+}  // namespace tilery

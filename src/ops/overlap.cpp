@@ -1,0 +1,109 @@
+#include "ops/overlap.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
+namespace tilery {
+namespace {
+
+/// `stride` times any whole number from 0 to `most`.
+struct Term {
+  std::int64_t stride;
+  std::int64_t most;
+};
+
+/// Asks whether a sum of terms can fall in a range, largest stride first. Ordinary layouts leave one or two values to
+/// try for each.
+class SumSearch {
+ public:
+  void add(Term term) {
+    if (term.stride == 0 || term.most == 0) return;
+    reach_ += term.stride * term.most;
+    Term* const end = terms_.data() + count_;
+    Term* const place = std::find_if(terms_.data(), end, [&](const Term& other) { return other.stride <= term.stride; });
+    if (place != end && place->stride == term.stride) {
+      place->most += term.most;
+      return;
+    }
+    std::move_backward(place, end, end + 1);
+    *place = term;
+    ++count_;
+  }
+
+  bool can_reach(std::int64_t low, std::int64_t high) { return search(0, reach_, low, high); }
+
+ private:
+  bool search(int index, std::int64_t reach, std::int64_t low, std::int64_t high) {
+    if (high < 0 || low > reach) return false;
+    if (index == count_ || --steps_left_ < 0) return true;
+    const auto [stride, most] = terms_[index];
+    const std::int64_t rest = reach - stride * most;
+    const std::int64_t first = low <= rest ? 0 : (low - rest + stride - 1) / stride;
+    for (std::int64_t times = first; times <= std::min(most, high / stride); ++times) {
+      if (search(index + 1, rest, low - times * stride, high - times * stride)) return true;
+    }
+    return false;
+  }
+
+  std::array<Term, 2 * std::size_t{max_rank}> terms_;
+  int count_ = 0;
+  std::int64_t reach_ = 0;
+  int steps_left_ = 1 << 20;
+};
+
+/// The addresses of a view's lowest and highest elements.
+struct Span {
+  std::int64_t lowest;
+  std::int64_t highest;
+};
+
+Term term_bytes(const TensorView& view, int axis) {
+  const std::int64_t most = view.shape[axis] - 1;
+  return {.stride = most > 0 ? std::abs(view.strides[axis]) * size_bytes(view.dtype) : 0, .most = most};
+}
+
+Span span_of(const TensorView& view) {
+  const auto address = reinterpret_cast<std::intptr_t>(view.data);
+  Span span{.lowest = address, .highest = address};
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    const auto [stride, most] = term_bytes(view, axis);
+    if (view.strides[axis] < 0) span.lowest -= stride * most;
+    if (view.strides[axis] > 0) span.highest += stride * most;
+  }
+  return span;
+}
+
+}  // namespace
+
+bool overlap(const TensorView& first, const TensorView& second) {
+  if (first.empty() || second.empty()) return false;
+  // Count up from the first's lowest element and down from the second's highest, until they meet.
+  const std::int64_t distance = span_of(second).highest - span_of(first).lowest;
+  SumSearch search;
+  for (const TensorView* view : {&first, &second}) {
+    for (int axis = 0; axis < view->rank(); ++axis) search.add(term_bytes(*view, axis));
+  }
+  return search.can_reach(distance - size_bytes(first.dtype) + 1, distance + size_bytes(second.dtype) - 1);
+}
+
+bool overlaps_itself(const TensorView& view) {
+  if (view.empty()) return false;
+  // Let `axis` be the first on which the two indices differ: by 1 or more there, and by anything on the later ones.
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    const auto [stride, most] = term_bytes(view, axis);
+    if (most == 0) continue;
+    SumSearch search;
+    search.add({.stride = stride, .most = most - 1});
+    std::int64_t target = -stride;
+    for (int later = axis + 1; later < view.rank(); ++later) {
+      const Term term = term_bytes(view, later);
+      search.add({.stride = term.stride, .most = 2 * term.most});
+      target += term.stride * term.most;
+    }
+    if (search.can_reach(target, target)) return true;
+  }
+  return false;
+}
+
+}  // namespace tilery

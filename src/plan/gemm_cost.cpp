@@ -1,0 +1,43 @@
+#include "plan/gemm_cost.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "tilery/tensor.h"
+
+namespace tilery {
+namespace {
+
+constexpr double tensor_flops_per_cycle = 4096;
+constexpr double shared_bytes_per_cycle = 128;
+constexpr double load_bytes_per_cycle_per_sm = 56;
+constexpr double l2_bytes_per_cycle = 4000;
+constexpr double store_bytes_per_cycle_per_sm = 24;
+constexpr double cycles_per_tile = 300;
+constexpr double cluster_launch_cycles = 300;
+
+}  // namespace
+
+double estimate_cycles(const GemmProblem& problem, const Sm90Plan& plan) {
+  const Sm90Config& c = plan.config;
+  const auto blocks_of = [](std::int64_t extent, int block) { return std::ceil(static_cast<double>(extent) / block); };
+  const double blocks = static_cast<double>(problem.batch) * blocks_of(problem.m, c.tile_m * plan.cluster.m) *
+                        blocks_of(problem.n, c.tile_n * plan.cluster.n);
+  const int clusters = plan.sm_limit / plan.cluster_ctas();
+  const double waves = std::ceil(blocks / clusters);
+  const double busy_ctas = std::min<double>(blocks, clusters) * plan.cluster_ctas();
+
+  const double a_bytes = c.tile_m * c.tile_k * c.input_bytes;
+  const double b_bytes = c.tile_n * c.tile_k * c.input_bytes;
+  const double step_cycles = std::max({
+      2.0 * c.tile_m * c.tile_n * c.tile_k / tensor_flops_per_cycle,
+      (a_bytes + b_bytes * c.tile_m / c.mma_m) / shared_bytes_per_cycle,  // Every 64 rows read all of B.
+      (a_bytes + b_bytes) / load_bytes_per_cycle_per_sm,
+      (a_bytes / plan.cluster.n + b_bytes / plan.cluster.m) * busy_ctas / l2_bytes_per_cycle,
+  });
+  const double last_store_cycles = c.tile_m * c.tile_n * size_bytes(c.output) / store_bytes_per_cycle_per_sm;
+  return waves * (blocks_of(problem.k, c.tile_k) * step_cycles + cycles_per_tile) + last_store_cycles +
+         (plan.cluster_ctas() > 1 ? cluster_launch_cycles : 0);
+}
+
+}  // namespace tilery

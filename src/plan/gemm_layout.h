@@ -1,0 +1,86 @@
+// A GEMM's operands as batches of matrices, and what TMA can make of each.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "core/gemm_operands.h"
+#include "schedule/batch.h"
+
+namespace tilery {
+
+/// Coordinates and indices are 32-bit in the kernels. This leaves room for a cluster of tiles past the edge.
+inline constexpr std::int64_t max_extent = (std::int64_t{1} << 31) - 4096;
+inline constexpr int tma_alignment_bytes = 16;
+
+using PerBatchAxis = std::array<std::int64_t, max_batch_axes>;
+
+/// The batch axes of size 2 or more, innermost first.
+struct BatchSizes {
+  int axes = 0;
+  PerBatchAxis sizes{};
+
+  [[nodiscard]] std::int64_t count() const;
+};
+
+struct MatrixBatch {
+  char* data = nullptr;
+  DType type = bf16;
+  std::int64_t rows = 0;
+  std::int64_t columns = 0;
+  std::int64_t row_stride_bytes = 0;
+  std::int64_t column_stride_bytes = 0;
+  PerBatchAxis batch_stride_bytes{};
+
+  [[nodiscard]] MatrixBatch transposed() const;
+};
+
+struct GemmLayout {
+  BatchSizes batch;
+  MatrixBatch a;  // M x K
+  MatrixBatch b;  // N x K, so that both inputs can be treated alike
+  MatrixBatch d;
+  std::optional<MatrixBatch> c;
+};
+
+GemmLayout gemm_layout(const GemmOperands& operands);
+
+/// Where one b meets a batch of a that is laid out as one tall matrix, makes it one: full tiles, and b is read once.
+/// `a` must be K-major, and stays addressable.
+void fold_batch_into_m(GemmLayout& layout);
+
+/// A batch of row-major matrices as the three axes of a tensor map.
+struct TmaAddressing {
+  char* base = nullptr;
+  std::int64_t row_stride_bytes = 0;
+  std::int64_t slice_stride_bytes = 0;
+  std::int64_t slices = 0;
+  std::int64_t first_slice = 0;
+  PerBatchAxis batch_stride_slices{};
+};
+
+/// Nothing, unless rows are dense, ascend, and all start at multiples of 16 bytes.
+std::optional<TmaAddressing> tma_addressing(const MatrixBatch& matrix, const BatchSizes& batch);
+
+/// How the kernel gets at an input.
+struct Placement {
+  bool k_major = true;
+  bool repacked = false;
+
+  /// The input (extent x K) with its dense axis as the columns, or such a matrix turned back.
+  [[nodiscard]] MatrixBatch orient(const MatrixBatch& matrix) const { return k_major ? matrix : matrix.transposed(); }
+};
+
+Placement place_input(const MatrixBatch& input, const BatchSizes& batch);
+
+/// The copy of a matrix that repacking makes: row-major with aligned rows, and broadcast where the original is.
+struct PackedCopy {
+  MatrixBatch matrix;  // Null data.
+  std::size_t bytes = 0;
+};
+
+PackedCopy packed_copy(const MatrixBatch& matrix, const BatchSizes& batch);
+
+}  // namespace tilery

@@ -1,0 +1,33 @@
+#include "plan/sm90_kernels.h"
+
+#include "convert/repack_params.h"
+#include "core/text.h"
+
+namespace tilery {
+namespace {
+
+KernelSource entry_point(const std::string& name, std::string_view header, std::string_view params, int threads,
+                         std::string_view function) {
+  // Without the second launch bound, ptxas ignores setmaxnreg.
+  return {.name = name,
+          .text = concat("#include \"", header, "\"\nusing namespace tilery;\nextern \"C\" __global__ __launch_bounds__(",
+                         threads, ", 1) void ", name, "(const __grid_constant__ ", params, " p) {\n  ", function, "(p);\n}\n"),
+          .arch = "sm_90a"};
+}
+
+}  // namespace
+
+KernelSource sm90_gemm_source(const Sm90Config& c) {
+  const std::string name = concat("tilery_", kernel_name(c.consumers), '_', c.tile_m, 'x', c.tile_n, '_', c.input, '_',
+                                  c.a_k_major ? 'k' : 'm', c.b_k_major ? 'k' : 'n', '_', c.output);
+  const std::string function =
+      concat("sm90_gemm<Sm90Config{Consumers{", static_cast<int>(c.consumers), "}, ", c.tile_m, ", ", c.tile_n, ", ",
+             c.input, ", ", c.output, ", ", std::boolalpha, c.a_k_major, ", ", c.b_k_major, "}>");
+  return entry_point(name, "gemm/sm90.cuh", "Sm90Params", c.threads(), function);
+}
+
+KernelSource repack_source() {
+  return entry_point("tilery_repack", "convert/repack.cuh", "RepackParams", RepackParams::threads, "repack");
+}
+
+}  // namespace tilery
