@@ -8,17 +8,24 @@
 
 #include "reference/check.h"
 #include "tilery/gemm.h"
+#include "trial/layout.h"
+#include "trial/values.h"
 
 namespace tilery {
 
-/// How a made-up tensor lies in its buffer.
-struct Storage {
-  bool column_major = false;
+/// What C is.
+enum class CForm : unsigned char {
+  full,    // (batch..., M, N)
+  matrix,  // (M, N)
+  row,     // (N)
+  column,  // (M, 1)
+  scalar,  // ()
+  output,  // d itself, so its own type and storage play no part.
 };
 
-enum class Fill : unsigned char {
-  integers,  // Small signed integers with varied power-of-two scales: the result must be exact.
-  normal,
+enum class Entry : unsigned char {
+  gemm,  // `gemm`, which finds its own workspace.
+  plan,  // `plan_gemm` and `run`, with a misaligned workspace full of NaN.
 };
 
 struct GemmCase {
@@ -35,12 +42,18 @@ struct GemmCase {
   Storage b{.column_major = true};
   Storage d;
   double alpha = 1;
-  std::optional<double> beta;  // If set, there is a C.
+  std::optional<double> beta;  // If set, there is a C. It is all NaN if this is 0.
   bool bias = false;
   Activation activation = Activation::none;
   GemmChoices choices;
   Fill fill = Fill::normal;
   std::uint64_t seed = 0;
+  CForm c_form = CForm::full;
+  std::optional<DType> c_type;  // That of d if unset.
+  Storage c;
+  std::optional<DType> bias_type;  // That of d if unset.
+  Storage bias_storage;
+  Entry entry = Entry::gemm;
 };
 
 struct TrialReport {
@@ -50,15 +63,17 @@ struct TrialReport {
   double max_error = 0;              // The largest absolute difference among the checked elements.
   std::int64_t checked = 0;          // Elements compared with the reference.
   std::int64_t wrong = 0;            // Of those, and of the ones that were never written.
-  std::int64_t stray_writes = 0;     // Elements around the output that changed.
+  std::int64_t stray_writes = 0;     // Elements around the output or the workspace that changed.
   std::vector<Mismatch> mismatches;  // The first ten.
-  std::uint64_t output_hash = 0;     // Of the result's bits, in index order.
+  std::uint64_t output_hash = 0;     // Of the result's bits and their indices, whatever the layout.
   std::optional<double> time_us;     // Only if it was asked for and the result is right.
 };
 
+/// Safe from many threads. Throws InvalidArgument or OutOfMemory before any input is made.
 TrialReport run_trial(const GemmCase& test, Device device, bool timed);
 
-/// The one list of cases behind `tilery selftest`. Names are unique. On the CPU, choices are left out.
+/// The one list of cases behind `tilery selftest`. Names are unique. On the CPU, choices and the slowest
+/// cases are left out, and fp32 and fp64 inputs are added.
 std::vector<GemmCase> selftest_cases(Device device);
 
 }  // namespace tilery

@@ -1,0 +1,49 @@
+#include "reference/bound.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "core/parallel.h"
+
+namespace tilery::reference {
+namespace {
+
+struct Model {
+  std::int64_t products_per_step;
+  double step_error;        // As a share of the largest magnitude in the step.
+  double rounding;          // Of one operation of the epilogue, as a share of its result.
+  double activation_error;  // As a share of max(1, |x|).
+  double smallest_normal;
+};
+
+// A step cuts 16 products and the sum so far to 25 fraction bits of the largest, then cuts their total to fp32.
+constexpr Model tensor_core{16, 17 * 0x1p-25 + 0x1p-23, 0x1p-24, 2e-6, std::numeric_limits<float>::min()};
+// Twice the error of one computation, because the reference is no better than the result that it judges.
+constexpr Model float64{1, 0x1p-51, 0x1p-52, 0x1p-49, std::numeric_limits<double>::min()};
+
+// Rounding alpha or beta, multiplying and adding twice make four. The fifth covers errors of errors.
+constexpr double epilogue_roundings = 5;
+constexpr double steepest_activation = 1.13;  // gelu, at the square root of 2.
+
+}  // namespace
+
+ErrorBound::ErrorBound(const GemmOperands& operands, Arithmetic arithmetic) {
+  const Model& model = arithmetic == Arithmetic::tensor_core ? tensor_core : float64;
+  const bool smooth = operands.activation == Activation::gelu || operands.activation == Activation::silu;
+  const auto steps = static_cast<double>(divide_up(operands.a.shape[-1], model.products_per_step));
+  const double scaled_steps = std::abs(operands.alpha) * steps;
+  per_peak_ = scaled_steps * model.step_error;
+  per_term_ = epilogue_roundings * model.rounding;
+  activation_ = smooth ? model.activation_error : 0;
+  slope_ = smooth ? steepest_activation : 1;
+  underflow_ = (scaled_steps + 1) * model.smallest_normal;
+}
+
+double ErrorBound::of(const Terms& terms, double peak) const {
+  const double magnitudes = std::abs(terms.product) + std::abs(terms.c) + std::abs(terms.bias);
+  const double before_activation = per_peak_ * peak + per_term_ * magnitudes + underflow_;
+  return slope_ * before_activation + activation_ * std::max(1.0, std::abs(terms.total()));
+}
+
+}  // namespace tilery::reference

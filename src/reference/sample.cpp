@@ -1,0 +1,63 @@
+#include "reference/sample.h"
+
+#include <algorithm>
+#include <iterator>
+
+#include "core/parallel.h"
+#include "reference/product.h"
+
+namespace tilery::reference {
+namespace {
+
+constexpr double work_budget = 0x1p32;
+constexpr std::int64_t smallest_tile = 64;
+
+/// The first index, the last, and one from each band of `spacing`, which is a power of two.
+std::vector<std::int64_t> spaced(std::int64_t extent, std::int64_t spacing) {
+  constexpr std::int64_t shift_per_band = 37;  // Odd, so that the sample meets every position within a tile.
+  std::vector<std::int64_t> indices;
+  for (std::int64_t band = 0; band * spacing < extent; ++band) {
+    indices.push_back(std::min(band * spacing + band * shift_per_band % spacing, extent - 1));
+  }
+  if (indices.back() != extent - 1) indices.push_back(extent - 1);
+  return indices;
+}
+
+std::vector<std::int64_t> all_but(std::int64_t extent, const std::vector<std::int64_t>& taken) {
+  std::vector<std::int64_t> rest;
+  std::ranges::set_difference(spaced(extent, 1), taken, std::back_inserter(rest));
+  return rest;
+}
+
+std::vector<Grid> choose_grids(std::int64_t m, std::int64_t n, std::int64_t k, double budget) {
+  if (product_work(m, n, k) <= budget) return {{spaced(m, 1), spaced(n, 1)}};
+
+  // Whole rows and whole columns come first, as no wrong row or column can slip between them.
+  for (std::int64_t spacing = 2; spacing <= smallest_tile; spacing *= 2) {
+    if (product_work(divide_up(m, spacing), n, k) + product_work(m, divide_up(n, spacing), k) <= budget) {
+      const auto rows = spaced(m, spacing);
+      return {{rows, spaced(n, 1)}, {all_but(m, rows), spaced(n, spacing)}};
+    }
+  }
+
+  std::int64_t spacing = 2;
+  while (spacing < std::max(m, n) && product_work(divide_up(m, spacing), divide_up(n, spacing), k) > budget) {
+    spacing *= 2;
+  }
+  return {{spaced(m, spacing), spaced(n, spacing)}};
+}
+
+}  // namespace
+
+Sample choose_sample(std::int64_t batches, std::int64_t m, std::int64_t n, std::int64_t k) {
+  // Batches are left out only when one element of each tile of each batch is already too much.
+  const double batch_work = product_work(divide_up(m, smallest_tile), divide_up(n, smallest_tile), k);
+  std::int64_t spacing = 1;
+  while (spacing<batches&& static_cast<double>(divide_up(batches, spacing)) * batch_work> work_budget) spacing *= 2;
+
+  Sample sample{spaced(batches, spacing)};
+  sample.grids = choose_grids(m, n, k, work_budget / static_cast<double>(sample.batches.size()));
+  return sample;
+}
+
+}  // namespace tilery::reference

@@ -1,0 +1,50 @@
+// What the files that list the selftest's cases have in common.
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "trial/gemm_trial.h"
+
+namespace tilery {
+
+class CaseList {
+ public:
+  /// On small integers, which are checked exactly unless the activation rules that out.
+  void add(std::string name, GemmCase test) { push(std::move(name), std::move(test), Fill::integers); }
+  /// On normal data, which uses every bit of the inputs.
+  void add_normal(std::string name, GemmCase test) { push(std::move(name), std::move(test), Fill::normal); }
+  void add_both(const std::string& name, const GemmCase& test) {
+    add(name, test);
+    add_normal(name + "_normal", test);
+  }
+
+  std::vector<GemmCase> take() { return std::move(cases_); }
+
+ private:
+  void push(std::string name, GemmCase test, Fill fill) {
+    test.name = std::move(name);
+    test.fill = fill;
+    test.seed = cases_.size();  // What one case leaves in shared memory must not be right for the next.
+    cases_.push_back(std::move(test));
+  }
+
+  std::vector<GemmCase> cases_;
+};
+
+/// Elements of 16 bits in the 16 bytes to which TMA needs lines aligned.
+inline constexpr int tma_alignment = 8;
+
+/// Pads every line, so that ragged sizes reach the main kernel and not the repacking one.
+inline GemmCase aligned(GemmCase test) {
+  for (Storage* storage : {&test.a, &test.b, &test.c, &test.d}) storage->line_alignment = tma_alignment;
+  return test;
+}
+
+/// Shapes, layouts and epilogues, with the choice of kernel left to the planner.
+void add_operand_cases(CaseList& list);
+/// Cases that name a kernel. Each kernel, tile, pair of types and pair of layouts is one compile, so most share a few.
+void add_kernel_cases(CaseList& list);
+
+}  // namespace tilery

@@ -1,0 +1,52 @@
+// The tensors of a GemmCase.
+#pragma once
+
+#include <optional>
+
+#include "core/gemm_operands.h"
+#include "trial/gemm_trial.h"
+#include "trial/trial_tensor.h"
+
+namespace tilery {
+
+struct GemmLayouts {
+  /// Throws InvalidArgument for a negative size.
+  explicit GemmLayouts(const GemmCase& test);
+
+  [[nodiscard]] double bytes() const;
+
+  Layout a;
+  Layout b;
+  Layout d;
+  std::optional<Layout> c;  // When C is d, this is for the copy that the checker needs.
+  std::optional<Layout> bias;
+};
+
+class GemmTensors {
+ public:
+  /// Only allocates. `test` must outlive the tensors.
+  GemmTensors(const GemmCase& test, const GemmLayouts& layouts, Device device, Driver* driver);
+
+  void fill();
+  /// Takes the contents of another set, in the Driver's memory alone.
+  void mirror(const GemmTensors& other);
+
+  [[nodiscard]] TensorView a() const { return a_.view(); }
+  [[nodiscard]] TensorView b() const { return b_.view(); }
+  [[nodiscard]] TensorView d() const { return d_.view(); }
+  [[nodiscard]] GemmOptions options(Workspace workspace = {}, Stream stream = nullptr) const;
+
+  TrialTensor& output() { return d_; }
+  /// The call in host memory, with C as it was before the call.
+  [[nodiscard]] GemmOperands host_operands() const;
+
+ private:
+  const GemmCase& test_;
+  TrialTensor a_;
+  TrialTensor b_;
+  TrialTensor d_;
+  std::optional<TrialTensor> c_;
+  std::optional<TrialTensor> bias_;
+};
+
+}  // namespace tilery

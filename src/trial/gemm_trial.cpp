@@ -1,0 +1,125 @@
+#include "trial/gemm_trial.h"
+
+#include <unistd.h>
+
+#include <cmath>
+#include <deque>
+#include <utility>
+
+#include "core/parallel.h"
+#include "core/text.h"
+#include "ops/gemm.h"
+#include "runtime/driver.h"
+#include "trial/gemm_tensors.h"
+#include "trial/timing.h"
+
+namespace tilery {
+namespace {
+
+void require_room(const GemmLayouts& layouts, double memory_bytes, const std::string& owner) {
+  if (layouts.bytes() <= memory_bytes) return;
+  const auto tensor = [](const Layout& layout) { return concat(layout.dtype, ' ', layout.shape); };
+  throw OutOfMemory(concat("gemm: `a` (", tensor(layouts.a), "), `b` (", tensor(layouts.b), ") and the result (",
+                           tensor(layouts.d), ") need ", Bytes{layouts.bytes()}, ", but ", owner, " has ",
+                           Bytes{memory_bytes}, " of memory. Choose smaller sizes."));
+}
+
+double host_memory_bytes() {
+  return static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
+}
+
+/// Exact where fp32 holds every step on the way: sums stay below 2^15 and so have 19 bits, and the scales add 4.
+CheckMode check_mode(const GemmCase& test) {
+  constexpr std::int64_t longest_exact_k = 1 << 20;
+  const auto is_short = [](double scale) { return std::abs(scale) <= 4 && std::fmod(scale, 0.25) == 0; };
+  const bool exact = test.fill == Fill::integers && test.k <= longest_exact_k && is_short(test.alpha) &&
+                     is_short(test.beta.value_or(0)) &&
+                     (test.activation == Activation::none || test.activation == Activation::relu);
+  return exact ? CheckMode::exact : CheckMode::bounded;
+}
+
+/// One set of tensors, with the plan and the workspace to multiply them.
+class Trial {
+ public:
+  Trial(const GemmCase& test, const GemmLayouts& layouts, Device device, Driver* driver)
+      : test_(test),
+        layouts_(layouts),
+        device_(device),
+        driver_(driver),
+        tensors_(test, layouts, device, driver),
+        plan_(validated_plan()),
+        scratch_(lay_out(fp16, {divide_up(static_cast<std::int64_t>(plan_.workspace_bytes()), 2)}, {.offset = 1}),
+                 device, driver) {}
+
+  TrialReport run() {
+    tensors_.fill();
+    scratch_.fill(std::nullopt);
+    if (test_.entry == Entry::plan) {
+      run_plan(tensors_, nullptr);
+    } else {
+      gemm(tensors_.a(), tensors_.b(), tensors_.d(), tensors_.options(), test_.choices);
+    }
+    TrialTensor& output = tensors_.output();
+    output.fetch();
+    scratch_.fetch();
+
+    const Arithmetic arithmetic = driver_ != nullptr ? Arithmetic::tensor_core : Arithmetic::float64;
+    CheckReport check = reference::check_gemm(tensors_.host_operands(), check_mode(test_), arithmetic);
+    TrialReport report{.kernel = plan_.describe(),
+                       .max_error = check.max_error,
+                       .checked = check.checked,
+                       .wrong = check.wrong,
+                       .mismatches = std::move(check.mismatches),
+                       .output_hash = output.hash()};
+    report.stray_writes = output.take_stray_writes() + scratch_.take_stray_writes();
+    report.passed = report.wrong == 0 && report.stray_writes == 0;
+    return report;
+  }
+
+  std::optional<double> time_us() {
+    if (driver_ == nullptr) return wall_time_us([&] { run_plan(tensors_, nullptr); });
+    const int sets = timing_sets(layouts_.bytes());
+    std::deque<GemmTensors> copies;
+    for (int set = 1; set < sets; ++set) copies.emplace_back(test_, layouts_, device_, driver_).mirror(tensors_);
+    return graph_time_us(*driver_, sets,
+                         [&](int set, Stream stream) { run_plan(set == 0 ? tensors_ : copies[set - 1], stream); });
+  }
+
+ private:
+  [[nodiscard]] GemmPlan validated_plan() const {
+    validate_gemm(tensors_.a(), tensors_.b(), tensors_.d(), tensors_.options());  // A plan never sees C or the bias.
+    return plan_gemm(tensors_.a(), tensors_.b(), tensors_.d(), test_.choices);
+  }
+
+  void run_plan(const GemmTensors& tensors, Stream stream) const {
+    const std::size_t bytes = plan_.workspace_bytes();
+    const Workspace workspace{bytes > 0 ? scratch_.view().data : nullptr, bytes};
+    plan_.run(tensors.a(), tensors.b(), tensors.d(), tensors.options(workspace, stream));
+  }
+
+  const GemmCase& test_;
+  const GemmLayouts& layouts_;
+  Device device_;
+  Driver* driver_;
+  GemmTensors tensors_;
+  GemmPlan plan_;
+  TrialTensor scratch_;
+};
+
+}  // namespace
+
+TrialReport run_trial(const GemmCase& test, Device device, bool timed) {
+  const GemmLayouts layouts(test);
+  const std::shared_ptr<Driver> driver = driver_for(device);
+  const std::string name = driver ? concat(device, " (", driver->gpu().name, ')') : concat(device);
+  if (driver) require_room(layouts, static_cast<double>(driver->gpu().memory_bytes), name);
+  require_room(layouts, host_memory_bytes(), "the host");
+
+  Trial trial(test, layouts, device, driver.get());
+  TrialReport report = trial.run();
+  report.device = name;
+  if (timed && report.passed) report.time_us = trial.time_us();
+  return report;
+}
+
+}  // namespace tilery

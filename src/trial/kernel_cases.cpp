@@ -1,0 +1,174 @@
+#include <algorithm>
+#include <array>
+#include <string_view>
+
+#include "core/text.h"
+#include "plan/catalogue.h"
+#include "trial/case_list.h"
+
+namespace tilery {
+namespace {
+
+constexpr int tile_k = 64;
+constexpr int max_cluster_ctas = 8;
+constexpr std::array powers_of_two{1, 2, 4, 8};
+
+struct KernelTile {
+  std::string_view kernel;
+  TileShape tile;
+};
+
+/// Small tiles make many of them cheap.
+constexpr std::array<KernelTile, 3> small_tiles{{
+    {"sm90_single", {64, 64}},
+    {"sm90_pingpong", {64, 64}},
+    {"sm90_cooperative", {128, 64}},
+}};
+
+/// These store a tile in the most pieces.
+constexpr std::array<KernelTile, 3> wide_tiles{{
+    {"sm90_single", {64, 256}},
+    {"sm90_pingpong", {64, 256}},
+    {"sm90_cooperative", {128, 256}},
+}};
+
+/// So many tiles along M and N, the last of each ragged, for two CTAs to share.
+GemmCase tiled(const KernelTile& choice, int tiles_m, int tiles_n, int k) {
+  const auto& [kernel, tile] = choice;
+  return aligned({.m = tiles_m * tile.m - 43,
+                  .n = tiles_n * tile.n - 37,
+                  .k = k,
+                  .choices = {.kernel = std::string(kernel), .tile = tile, .cluster = ClusterShape{}, .sm_limit = 2}});
+}
+
+void add_variants(CaseList& list) {
+  constexpr std::array activations{Activation::relu, Activation::gelu, Activation::silu};
+  std::size_t turn = 0;
+  for (const GemmVariant& variant : gemm_variants(Coverage::pairwise)) {
+    const auto as_variant = [&](GemmCase test) {
+      test.a_type = test.b_type = variant.input;
+      test.d_type = variant.output;
+      test.a.column_major = !variant.a_k_major;
+      test.b.column_major = variant.b_k_major;
+      return test;
+    };
+    const std::string name =
+        concat("variant/", variant.kernel, '_', variant.tile.m, 'x', variant.tile.n, '_', variant.a_k_major ? 't' : 'n',
+               variant.b_k_major ? 'n' : 't', '_', variant.input, '_', variant.output);
+    list.add(name, as_variant(tiled({variant.kernel, variant.tile}, 3, 3, 2 * tile_k + 19)));
+
+    GemmCase test = as_variant(tiled({variant.kernel, variant.tile}, 1, 2, tile_k + 5));
+    test.choices.cluster = {2, 2};  // Half of its CTAs have no tile.
+    test.choices.sm_limit = max_cluster_ctas;
+    test.beta = 1;
+    test.bias = true;
+    test.activation = activations[turn++ % activations.size()];
+    list.add_normal(name + "_epilogue", test);
+  }
+}
+
+void add_clusters(CaseList& list, const KernelTile& choice) {
+  for (const int m : powers_of_two) {
+    for (const int n : powers_of_two) {
+      if (m * n > max_cluster_ctas) continue;
+      // Multicast cuts a tile into slices, differently for each layout.
+      for (const bool k_major : {true, false}) {
+        GemmCase test = tiled(choice, m + 1, 2 * n + 1, 3 * tile_k + 8);
+        test.a.column_major = !k_major;
+        test.b.column_major = k_major;
+        test.choices.cluster = {m, n};
+        test.choices.sm_limit = std::min(2 * m * n, max_cluster_ctas);
+        list.add(concat("cluster/", choice.kernel, '_', m, 'x', n, k_major ? "_tn" : "_nt"), test);
+      }
+    }
+  }
+
+  GemmCase test = tiled(choice, 1, 1, tile_k);
+  test.choices.cluster = {4, 2};
+  test.choices.sm_limit = max_cluster_ctas;
+  list.add(concat("cluster/", choice.kernel, "_one_tile"), test);
+
+  test = tiled(choice, 3, 3, tile_k + 8);
+  test.a_batch = {2, 1};
+  test.b_batch = {2};
+  test.choices.cluster = {2, 2};
+  test.choices.sm_limit = max_cluster_ctas;
+  list.add(concat("cluster/", choice.kernel, "_batched"), test);
+}
+
+/// 11 by 9 tiles, or 6 by 5 clusters of 2x2, leave a narrow last band under nearly every swizzle.
+void add_orders(CaseList& list) {
+  std::size_t turn = 0;
+  for (const Raster raster : {Raster::along_m, Raster::along_n}) {
+    for (const int swizzle : powers_of_two) {
+      for (const ClusterShape cluster : {ClusterShape{1, 1}, ClusterShape{2, 2}}) {
+        GemmCase test = tiled(small_tiles[turn++ % small_tiles.size()], 11, 9, 16);
+        test.choices.raster = raster;
+        test.choices.swizzle = swizzle;
+        test.choices.cluster = cluster;
+        test.choices.sm_limit = cluster.m == 1 ? 7 : max_cluster_ctas;
+        list.add(concat("order/", raster, "_swizzle_", swizzle, "_cluster_", cluster), test);
+      }
+    }
+  }
+}
+
+void add_stages(CaseList& list, const KernelTile& choice) {
+  for (const int stages : {2, 3, 4, 5}) {
+    for (const ClusterShape cluster : {ClusterShape{1, 1}, ClusterShape{2, 1}}) {
+      GemmCase test = tiled(choice, 3, 3, 7 * tile_k);  // Each tile starts at another stage of the ring.
+      test.choices.stages = stages;
+      test.choices.cluster = cluster;
+      list.add(concat("stages/", choice.kernel, '_', stages, "_cluster_", cluster), test);
+    }
+  }
+}
+
+/// A tile's stores are spread over the first K steps of the next tile, which may have too few for them.
+void add_short_sums(CaseList& list, const KernelTile& choice) {
+  for (int steps = 0; steps <= 6; ++steps) {
+    for (const DType output : {bf16, fp32}) {
+      GemmCase test = tiled(choice, 5, 1, steps * tile_k);
+      test.d_type = output;
+      test.bias = steps % 2 == 0;
+      list.add(concat("k_steps/", choice.kernel, '_', steps, '_', output), test);
+    }
+  }
+}
+
+void add_epilogue_paths(CaseList& list, const KernelTile& choice) {
+  const auto name = [&](std::string_view what) { return concat("kernel/", choice.kernel, '_', what); };
+  const GemmCase unread{
+      .m = 129, .n = 136, .k = 72, .beta = 0, .choices = {.kernel = std::string(choice.kernel), .tile = choice.tile}};
+  list.add(name("unread_c"), unread);
+
+  GemmCase test = tiled(choice, 3, 2, 2 * tile_k);
+  test.beta = 1;
+  test.c_form = CForm::output;
+  test.bias = true;
+  list.add_both(name("in_place"), test);
+
+  test.d.offset = test.bias_storage.offset = 1;
+  list.add(name("direct_stores"), test);
+
+  test.a.offset = test.b.offset = 1;
+  test.entry = Entry::plan;
+  list.add(name("odd_pointers"), test);
+}
+
+}  // namespace
+
+void add_kernel_cases(CaseList& list) {
+  add_variants(list);
+  add_orders(list);
+  for (const KernelTile& choice : small_tiles) {
+    add_clusters(list, choice);
+    add_stages(list, choice);
+  }
+  for (const KernelTile& choice : wide_tiles) {
+    add_short_sums(list, choice);
+    add_epilogue_paths(list, choice);
+  }
+}
+
+}  // namespace tilery

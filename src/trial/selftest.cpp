@@ -1,0 +1,61 @@
+#include "core/text.h"
+#include "reference/product.h"
+#include "runtime/driver.h"
+#include "trial/case_list.h"
+
+namespace tilery {
+namespace {
+
+/// These fill a GPU, and are too slow for an emulator.
+void add_large_cases(CaseList& list) {
+  list.add_both("large/4096x4096x4096", {.m = 4096, .n = 4096, .k = 4096});
+  list.add("large/8192x8192x256", {.m = 8192, .n = 8192, .k = 256});
+  list.add_both("large/128x128x32768", {.m = 128, .n = 128, .k = 32768, .d_type = fp32});
+  list.add("large/8x8192x8192_cluster_4x1", {.m = 8, .n = 8192, .k = 8192, .choices = {.cluster = {{4, 1}}}});
+  list.add("large/4097x4095x1027", {.m = 4097, .n = 4095, .k = 1027});
+  list.add("large/in_place", {.m = 3000, .n = 3000, .k = 200, .beta = 1, .c_form = CForm::output});
+  list.add_normal("large/epilogue",
+                  {.m = 2048, .n = 4096, .k = 512, .alpha = 0.05, .bias = true, .activation = Activation::gelu});
+  // More batches than the second or third dimension of a grid can count, with and without repacking.
+  list.add("large/70000_batches", {.m = 4, .n = 8, .k = 8, .a_batch = {70000}, .b_batch = {70000}});
+  list.add("large/70000_odd_batches", {.m = 3, .n = 5, .k = 7, .a_batch = {70000}, .b_batch = {70000}});
+}
+
+void add_wide_types(CaseList& list) {
+  for (const DType type : {fp32, fp64}) {
+    GemmCase test{.m = 131, .n = 141, .k = 71, .a_type = type, .b_type = type, .d_type = type};
+    list.add_both(concat("types/", type), test);
+    test.a = {.column_major = true, .step = -2};
+    test.alpha = 0.1;
+    test.beta = 0.7;
+    test.bias = true;
+    test.activation = Activation::gelu;
+    list.add_normal(concat("types/", type, "_epilogue"), test);
+  }
+}
+
+}  // namespace
+
+std::vector<GemmCase> selftest_cases(Device device) {
+  // Asking for a GPU's Driver would throw on a machine without one, where its cases can still be listed.
+  const bool runs_kernels = device.kind != Device::Kind::cpu || driver_for(device) != nullptr;
+  CaseList list;
+  add_operand_cases(list);
+  if (runs_kernels) {
+    add_kernel_cases(list);
+  } else {
+    add_wide_types(list);
+  }
+  add_large_cases(list);
+
+  std::vector<GemmCase> cases = list.take();
+  if (!runs_kernels) {
+    constexpr double most_work = 3e8;
+    std::erase_if(cases,
+                  [](const GemmCase& test) { return reference::product_work(test.m, test.n, test.k) > most_work; });
+    for (GemmCase& test : cases) test.choices = {};
+  }
+  return cases;
+}
+
+}  // namespace tilery

@@ -1,0 +1,58 @@
+#include "trial/timing.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <vector>
+
+namespace tilery {
+namespace {
+
+constexpr double cycled_bytes = 200e6;
+constexpr double max_sets = 256;
+constexpr double graph_us = 3000;
+constexpr double shortest_call_us = 1;  // Keeps the graph finite when a call launches nothing.
+constexpr int replays = 15;
+constexpr int warm_up_replays = 4;
+constexpr double wall_budget_us = 200'000;
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
+}  // namespace
+
+int timing_sets(double set_bytes) {
+  return static_cast<int>(std::min(std::floor(cycled_bytes / set_bytes) + 1, max_sets));
+}
+
+std::optional<double> graph_time_us(Driver& driver, int sets, const std::function<void(int set, Stream)>& enqueue) {
+  const auto replay = [&](int cycles, int times) {
+    return driver.time_us(
+        [&](Stream stream) {
+          for (int call = 0; call < cycles * sets; ++call) enqueue(call % sets, stream);
+        },
+        times);
+  };
+  const std::vector<double> one_cycle_us = replay(1, 2);
+  if (one_cycle_us.empty()) return std::nullopt;
+  const auto cycles = static_cast<int>(std::ceil(graph_us / std::max(one_cycle_us.back(), sets * shortest_call_us)));
+  const std::vector<double> times_us = replay(cycles, replays);
+  return median({times_us.begin() + warm_up_replays, times_us.end()}) / (cycles * sets);
+}
+
+double wall_time_us(const std::function<void()>& call) {
+  using Clock = std::chrono::steady_clock;
+  std::vector<double> times_us;
+  double total_us = 0;
+  while (times_us.size() < replays && total_us < wall_budget_us) {
+    const auto start = Clock::now();
+    call();
+    times_us.push_back(std::chrono::duration<double, std::micro>(Clock::now() - start).count());
+    total_us += times_us.back();
+  }
+  return median(times_us);
+}
+
+}  // namespace tilery

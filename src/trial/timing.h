@@ -1,0 +1,20 @@
+// How long one call takes.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "runtime/driver.h"
+
+namespace tilery {
+
+/// How many sets of operands to cycle through, so that none is still in L2 when its turn comes again.
+int timing_sets(double set_bytes);
+
+/// The median over replays of a graph that cycles through the sets. Nothing if the Driver has no clock.
+std::optional<double> graph_time_us(Driver& driver, int sets, const std::function<void(int set, Stream)>& enqueue);
+
+/// The median by the wall clock. A slow call is repeated less often.
+double wall_time_us(const std::function<void()>& call);
+
+}  // namespace tilery

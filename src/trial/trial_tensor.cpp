@@ -1,0 +1,120 @@
+#include "trial/trial_tensor.h"
+
+#include <atomic>
+
+#include "core/parallel.h"
+#include "reference/matrix.h"
+
+namespace tilery {
+namespace {
+
+/// Any 2, 4 or 8 bytes of this are a NaN of every type of that size, and one that no arithmetic produces.
+constexpr std::uint64_t poison = 0x7ff57ff57ff57ff5;
+constexpr auto poison_word = static_cast<std::uint16_t>(poison);
+
+void poison_bytes(std::byte* bytes, std::size_t count) {
+  for (std::size_t at = 0; at < count; at += sizeof poison_word) reference::write_unaligned(bytes + at, poison_word);
+}
+
+/// A row, or a column of a column-major tensor.
+struct Line {
+  /// Calls `body(address, index)`. Indices count in row-major order, whatever the layout.
+  template <class Body>
+  void for_each(const Body& body) const {
+    for (std::int64_t at = 0; at < length; ++at) body(matrix.address(line, at), first_index + at * index_step);
+  }
+
+  reference::Matrix matrix;
+  std::int64_t line;
+  std::int64_t length;
+  std::int64_t first_index;
+  std::int64_t index_step;
+};
+
+template <class Body>
+void for_each_line(const Layout& layout, std::byte* buffer, const Body& body) {
+  constexpr double work_per_element = 16;
+  const TensorView view(static_cast<void*>(buffer + layout.origin_bytes), layout.dtype, layout.shape, layout.strides);
+  if (view.empty()) return;
+  const std::int64_t rows = view.shape[-2];
+  const std::int64_t columns = view.shape[-1];
+  const std::int64_t batches = reference::batch_count(view.shape);
+  const std::int64_t lines = layout.column_major ? columns : rows;
+  // One thread alone may write elements that overlap, or the last value to land would vary.
+  const double work = layout.overlapping ? 0 : work_per_element * static_cast<double>(batches * rows * columns);
+
+  parallel_for(batches * lines, work, [&](std::int64_t task) {
+    const std::int64_t batch = task / lines;
+    const std::int64_t line = task % lines;
+    const reference::Matrix matrix = reference::matrix_at(view, batch);
+    body(layout.column_major ? Line{matrix.transposed(), line, rows, batch * rows * columns + line, columns}
+                             : Line{matrix, line, columns, task * columns, 1});
+  });
+}
+
+std::uint64_t element_bits(const std::byte* address, DType dtype) {
+  switch (size_bytes(dtype)) {
+    case 2: return reference::read_unaligned<std::uint16_t>(address);
+    case 4: return reference::read_unaligned<std::uint32_t>(address);
+    default: return reference::read_unaligned<std::uint64_t>(address);
+  }
+}
+
+}  // namespace
+
+TrialTensor::TrialTensor(const Layout& layout, Device device, Driver* driver)
+    : layout_(layout),
+      bytes_(static_cast<std::size_t>(layout.buffer_bytes)),
+      device_(device),
+      driver_(driver),
+      host_(new std::byte[bytes_]) {
+  if (driver != nullptr) remote_.emplace(*driver, bytes_);
+}
+
+TensorView TrialTensor::view() const { return layout_.view(remote_ ? remote_->data() : host_.get(), device_); }
+
+void TrialTensor::fill(const std::optional<Values>& values) {
+  poison_bytes(host_.get(), bytes_);
+  if (values) {
+    for_each_line(layout_, host_.get(), [source = *values, dtype = layout_.dtype](const Line& line) {
+      line.for_each(
+          [&](std::byte* address, std::int64_t index) { reference::store(dtype, address, source.at(index)); });
+    });
+  }
+  if (remote_) driver_->copy(remote_->data(), host_.get(), bytes_);
+}
+
+void TrialTensor::mirror(const TrialTensor& other) {
+  if (remote_ && other.remote_) driver_->copy(remote_->data(), other.remote_->data(), bytes_);
+}
+
+void TrialTensor::fetch() {
+  if (remote_) driver_->copy(host_.get(), remote_->data(), bytes_);
+}
+
+std::uint64_t TrialTensor::hash() const {
+  std::atomic<std::uint64_t> total = 0;
+  for_each_line(layout_, host_.get(), [&](const Line& line) {
+    std::uint64_t sum = 0;
+    line.for_each([&](const std::byte* address, std::int64_t index) {
+      sum += random_bits(element_bits(address, layout_.dtype), index);
+    });
+    total += sum;
+  });
+  return total;
+}
+
+std::int64_t TrialTensor::take_stray_writes() {
+  const int element_bytes = size_bytes(layout_.dtype);
+  for_each_line(layout_, host_.get(), [&](const Line& line) {
+    line.for_each([&](std::byte* address, std::int64_t) { poison_bytes(address, element_bytes); });
+  });
+  const std::uint64_t untouched = poison >> (64 - 8 * element_bytes);
+  std::int64_t changed = 0;
+  for (std::size_t at = 0; at < bytes_; at += element_bytes) {
+    if (element_bits(&host_[at], layout_.dtype) != untouched) ++changed;
+  }
+  return changed;
+}
+
+}  // namespace tilery

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "runtime/driver.h"
+#include "trial/layout.h"
+#include "trial/values.h"
+
+namespace tilery {
+
+/// A tensor with NaN all around it, in host memory and, given a Driver, in that Driver's memory too.
+class TrialTensor {
+ public:
+  /// Only allocates, so that a call can be validated before any time goes into its inputs.
+  TrialTensor(const Layout& layout, Device device, Driver* driver);
+
+  /// Where the operation runs.
+  [[nodiscard]] TensorView view() const;
+  [[nodiscard]] TensorView host_view() const { return layout_.view(host_.get(), Device::cpu()); }
+
+  /// Without values, the elements are NaN as well.
+  void fill(const std::optional<Values>& values);
+  /// Takes the contents of a tensor with the same layout, in the Driver's memory alone.
+  void mirror(const TrialTensor& other);
+  /// Brings the host's copy up to date.
+  void fetch();
+
+  [[nodiscard]] std::uint64_t hash() const;
+  /// Counts the elements around the tensor whose bits have changed. This wipes the host's copy of the tensor.
+  std::int64_t take_stray_writes();
+
+ private:
+  Layout layout_;
+  std::size_t bytes_;
+  Device device_;
+  Driver* driver_;
+  std::unique_ptr<std::byte[]> host_;  // A vector would write every byte.
+  std::optional<DeviceBuffer> remote_;
+};
+
+}  // namespace tilery
