@@ -26,7 +26,8 @@ TILERY_DEVICE void repack(const RepackParams& p) {
   Vector vector;
 #pragma unroll
   for (u32 i = 0; i < RepackParams::vector_elements; ++i) {
-    vector.elements[i] = column + i < p.columns ? *reinterpret_cast<const u16*>(first + i * from.column_stride_bytes) : 0;
+    vector.elements[i] =
+        column + i < p.columns ? *reinterpret_cast<const u16*>(first + i * from.column_stride_bytes) : 0;
   }
   static_cast<Vector*>(p.to)[index] = vector;
 }

@@ -84,7 +84,8 @@ TILERY_DEVICE void consume(const Sm90Params& p, Sm90Shared<C>& shared, Sm90Ring 
       epilogue.work_ahead();
     }
     turns.pass();
-    const Corner corner{.batch = work.batch, .row = work.tile_m * C.tile_m + warp_row, .column = work.tile_n * C.tile_n};
+    const Corner corner{
+        .batch = work.batch, .row = work.tile_m * C.tile_m + warp_row, .column = work.tile_n * C.tile_n};
     epilogue.prepare(corner);
     auto& sums = mma.finish();
     ring.release(in_use);

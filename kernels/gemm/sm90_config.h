@@ -29,12 +29,20 @@ struct Sm90Config {
   bool a_k_major;
   bool b_k_major;
 
-  [[nodiscard]] TILERY_HOST_DEVICE constexpr int consumer_groups() const { return consumers == Consumers::single ? 1 : 2; }
-  [[nodiscard]] TILERY_HOST_DEVICE constexpr int groups_per_tile() const { return consumers == Consumers::cooperative ? 2 : 1; }
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr int consumer_groups() const {
+    return consumers == Consumers::single ? 1 : 2;
+  }
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr int groups_per_tile() const {
+    return consumers == Consumers::cooperative ? 2 : 1;
+  }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int rows_per_group() const { return tile_m / groups_per_tile(); }
-  [[nodiscard]] TILERY_HOST_DEVICE constexpr int accumulators() const { return rows_per_group() * tile_n / warpgroup_threads; }
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr int accumulators() const {
+    return rows_per_group() * tile_n / warpgroup_threads;
+  }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int threads() const { return (1 + consumer_groups()) * warpgroup_threads; }
-  [[nodiscard]] TILERY_HOST_DEVICE constexpr int stage_bytes() const { return (tile_m + tile_n) * tile_k * input_bytes; }
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr int stage_bytes() const {
+    return (tile_m + tile_n) * tile_k * input_bytes;
+  }
 
   /// The barriers take one swizzle atom, since what follows them is aligned to one.
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int shared_bytes(int stages) const {

@@ -1,25 +1,27 @@
 #pragma once
 
 #include "ptx/math.cuh"
+#include "ptx/memory.cuh"
 
 namespace tilery {
 
-/// Reads the first `valid` of `Count` evenly spaced elements, exactly, and takes 0 for the rest. Their type is tested
-/// outside the loops, so that all the loads are in flight together.
+/// The bits of the first `valid` of `Count` evenly spaced elements, and 0 for the rest. Nothing here waits for a load.
 template <int Count>
-TILERY_DEVICE void load_as_floats(float (&values)[Count], DType type, const char* first, i64 stride_bytes, int valid) {
+TILERY_DEVICE void load_bits(u32 (&bits)[Count], DType type, const char* first, i64 stride_bytes, int valid) {
   if (type == fp32) {
 #pragma unroll
-    for (int i = 0; i < Count; ++i) {
-      values[i] = i < valid ? *reinterpret_cast<const float*>(first + i * stride_bytes) : 0.0F;
-    }
-    return;
-  }
+    for (int i = 0; i < Count; ++i, first += stride_bytes) bits[i] = ptx::load_if<4>(i < valid, first);
+  } else {
 #pragma unroll
-  for (int i = 0; i < Count; ++i) {
-    const u16 bits = i < valid ? *reinterpret_cast<const u16*>(first + i * stride_bytes) : 0;
-    values[i] = type == bf16 ? ptx::float_from_bits(u32{bits} << 16) : ptx::widen_fp16(bits);
+    for (int i = 0; i < Count; ++i, first += stride_bytes) bits[i] = ptx::load_if<2>(i < valid, first);
   }
+}
+
+/// Exact.
+TILERY_DEVICE float to_float(u32 bits, DType type) {
+  const float widened = ptx::widen_fp16(static_cast<u16>(bits));
+  const float shifted = ptx::float_from_bits(bits << (type == bf16 ? 16 : 0));
+  return type == fp16 ? widened : shifted;
 }
 
 }  // namespace tilery

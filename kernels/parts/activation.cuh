@@ -9,11 +9,14 @@ TILERY_DEVICE float relu(float x) { return ptx::max(x, 0.0F); }
 /// x * Phi(x). The polynomial is a weighted minimax fit of log2 Phi(-|x|). It keeps falling beyond the fitted range, so
 /// the tail reaches 0 without a clamp.
 TILERY_DEVICE float gelu(float x) {
-  constexpr float coefficients[] = {-1.12720409e-06F, 1.99146216e-05F, -0.000100238845F, -0.00032495326F, 0.00727924518F, -0.0526224375F, -0.459174901F, -1.15110803F, -1.0F};
+  constexpr float coefficients[] = {-1.12720409e-06F, 1.99146216e-05F, -0.000100238845F,
+                                    -0.00032495326F,  0.00727924518F,  -0.0526224375F,
+                                    -0.459174901F,    -1.15110803F,    -1.0F};
   const float distance = ptx::abs(x);
   float log2_tail = coefficients[0];
 #pragma unroll
-  for (u32 i = 1; i < sizeof(coefficients) / sizeof(float); ++i) log2_tail = ptx::fma(log2_tail, distance, coefficients[i]);
+  for (u32 i = 1; i < sizeof(coefficients) / sizeof(float); ++i)
+    log2_tail = ptx::fma(log2_tail, distance, coefficients[i]);
   const float tail = ptx::approximate_exp2(log2_tail);
   return x * (x < 0.0F ? tail : 1.0F - tail);
 }

@@ -20,21 +20,13 @@ class Epilogue {
   /// While the tile's last MMAs run.
   TILERY_DEVICE void prepare(Corner corner) {
     store_.send_all();
-    if (p_.c.data != nullptr) prefetch_c(corner);
-    if (p_.bias != nullptr) stage_bias(corner);
+    if (has_c()) prefetch_c(corner);
+    if (scales_or_shifts()) stage_bias(corner);
   }
 
   TILERY_DEVICE void store(Sums& sums, Corner corner) {
-    if (p_.bias != nullptr) {
-      scale_and_add_bias(sums);
-    } else if (p_.alpha != 1.0F) {
-#pragma unroll
-      for (float& value : sums.values) value *= p_.alpha;
-    }
-    if (p_.c.data != nullptr || p_.activation != Activation::none) {
-      TILERY_ROLLED
-      for (int patch = 0; patch < Sums::patches; ++patch) finish_patch(sums, patch, corner);
-    }
+    if (scales_or_shifts()) scale_and_shift(sums);
+    if (has_c() || p_.activation != Activation::none) add_c_and_activate(sums, corner);
     store_.take(sums, corner);
   }
 
@@ -45,89 +37,109 @@ class Epilogue {
   }
 
  private:
-  struct alignas(8) Pair { float first, second; };
+  // A run is half a patch: 16 rows by as many columns as there are lanes.
+  static constexpr int run_values = Sums::patch_values / 2;
+  static constexpr int runs = Sums::size / run_values;
+
+  struct alignas(8) Pair {
+    float first;
+    float second;
+  };
 
   TILERY_DEVICE static int lane() { return static_cast<int>(ptx::lane_index()); }
+  [[nodiscard]] TILERY_DEVICE bool has_c() const { return p_.c.data != nullptr; }
+  [[nodiscard]] TILERY_DEVICE bool scales_or_shifts() const { return p_.bias != nullptr || p_.alpha != 1.0F; }
   TILERY_DEVICE float* staged_bias() { return reinterpret_cast<float*>(&staging_); }
 
+  /// Zeros, if there is no bias.
   TILERY_DEVICE void stage_bias(Corner corner) {
-    float bias[Sums::columns / warp_threads];
+    u32 bits[Sums::columns / warp_threads];
     const int column = corner.column + lane();
-    load_as_floats(bias, p_.bias_type, p_.bias + column * p_.bias_stride_bytes, warp_threads * p_.bias_stride_bytes,
-                   ceil_div(p_.columns - column, warp_threads));
+    const int valid = p_.bias != nullptr ? ceil_div(p_.columns - column, warp_threads) : 0;
+    load_bits(bits, p_.bias_type, p_.bias + column * p_.bias_stride_bytes, warp_threads * p_.bias_stride_bytes, valid);
     staging_.reclaim<0>();
 #pragma unroll
-    for (int i = 0; i < Sums::columns / warp_threads; ++i) staged_bias()[i * warp_threads + lane()] = bias[i];
+    for (int i = 0; i < Sums::columns / warp_threads; ++i)
+      staged_bias()[i * warp_threads + lane()] = to_float(bits[i], p_.bias_type);
     ptx::sync_warp();
   }
 
-  TILERY_DEVICE void scale_and_add_bias(Sums& sums) {
+  TILERY_DEVICE void scale_and_shift(Sums& sums) {
     const Pair* bias = reinterpret_cast<const Pair*>(staged_bias()) + ptx::lane_index() % 4;
+    const float alpha = p_.alpha;
 #pragma unroll
-    for (int i = 0; i < Sums::size; i += 2) {
-      const Pair pair = bias[i / 4 * 4 % (Sums::columns / 2)];
-      sums.values[i] = ptx::fma(sums.values[i], p_.alpha, pair.first);
-      sums.values[i + 1] = ptx::fma(sums.values[i + 1], p_.alpha, pair.second);
+    for (int i = 0; i < Sums::size; i += 4) {
+      const Pair pair = bias[i % (Sums::columns / 2)];
+      float* const values = sums.values + i;
+      values[0] = ptx::fma(values[0], alpha, pair.first);
+      values[1] = ptx::fma(values[1], alpha, pair.second);
+      values[2] = ptx::fma(values[2], alpha, pair.first);
+      values[3] = ptx::fma(values[3], alpha, pair.second);
     }
   }
 
-  [[nodiscard]] TILERY_DEVICE const char* c_at(u32 batch, int row, int column) const {
-    return p_.c.data + batch_.offset(batch, p_.c.batch_stride_bytes) + row * p_.c.row_stride_bytes +
-           column * p_.c.column_stride_bytes;
+  [[nodiscard]] TILERY_DEVICE const char* c_matrix(Corner corner) const {
+    return p_.c.data + batch_.offset(corner.batch, p_.c.batch_stride_bytes);
   }
 
-  /// One request for each half row of a patch, which is a line of L2 or less.
+  /// One request for each row of a run, which is a line of L2 or less.
   TILERY_DEVICE void prefetch_c(Corner corner) const {
+    const char* const matrix = c_matrix(corner);
     TILERY_ROLLED
     for (int patch = 0; patch < Sums::patches; ++patch) {
       const int row = corner.row + Sums::first_row(patch) + lane() / 2;
-      const int column = corner.column + Sums::first_column(patch) + lane() % 2 * Sums::patch_width / 2;
-      if (row < p_.rows && column < p_.columns) ptx::prefetch_to_l2(c_at(corner.batch, row, column));
+      const int column = corner.column + Sums::first_column(patch) + lane() % 2 * warp_threads;
+      if (row < p_.rows && column < p_.columns) {
+        ptx::prefetch_to_l2(matrix + row * p_.c.row_stride_bytes + column * p_.c.column_stride_bytes);
+      }
     }
   }
 
-  /// Leaves the left and right halves of a patch of C in the two staging panels, as fp32.
-  TILERY_DEVICE void stage_c(u32 batch, int row, int first_column) {
-    float halves[2][Sums::patch_height];
-    const int column = first_column + lane();
-    const char* const left = c_at(batch, row, column);
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const int valid_rows = column + half * warp_threads < p_.columns ? p_.rows - row : 0;
-      load_as_floats(halves[half], p_.c.type, left + half * warp_threads * p_.c.column_stride_bytes, p_.c.row_stride_bytes, valid_rows);
-    }
+  /// Each lane takes a column of the run.
+  TILERY_DEVICE void load_c(u32 (&bits)[run_values], const char* matrix, Corner corner, int run) const {
+    const int row = corner.row + Sums::first_row(run / 2);
+    const int column = corner.column + Sums::first_column(run / 2) + run % 2 * warp_threads + lane();
+    load_bits(bits, p_.c.type, matrix + row * p_.c.row_stride_bytes + column * p_.c.column_stride_bytes,
+              p_.c.row_stride_bytes, run < runs && column < p_.columns ? p_.rows - row : 0);
+  }
+
+  TILERY_DEVICE void stage_c(const u32 (&bits)[run_values]) {
     staging_.reclaim<0>();
 #pragma unroll
-    for (int i = 0; i < 2 * Sums::patch_height; ++i) {
-      *reinterpret_cast<float*>(staging_.panels[i % 2].at(i / 2, ptx::lane_index() * 4)) = halves[i % 2][i / 2];
+    for (int row = 0; row < Sums::patch_height; ++row) {
+      *reinterpret_cast<float*>(staging_.panels[0].at(row, ptx::lane_index() * 4)) = to_float(bits[row], p_.c.type);
     }
     ptx::sync_warp();
   }
 
-  TILERY_DEVICE void add_staged_c(float (&values)[Sums::patch_values]) {
+  TILERY_DEVICE void add_staged_c(float (&values)[run_values]) {
     const u32 lane = ptx::lane_index();
 #pragma unroll
-    for (int i = 0; i < Sums::patch_values; i += 2) {
-      OutputPanel& half = staging_.panels[i / 16];
-      const Pair c = *reinterpret_cast<const Pair*>(half.at(lane / 4 + i % 4 * 4, i % 16 / 4 * 32 + lane % 4 * 8));
+    for (int i = 0; i < run_values; i += 2) {
+      const Pair c =
+          *reinterpret_cast<const Pair*>(staging_.panels[0].at(lane / 4 + i % 4 * 4, i / 4 * 32 + lane % 4 * 8));
       values[i] = ptx::fma(c.first, p_.beta, values[i]);
       values[i + 1] = ptx::fma(c.second, p_.beta, values[i + 1]);
     }
   }
 
-  TILERY_DEVICE void finish_patch(Sums& sums, int patch, Corner corner) {
-    const bool has_c = p_.c.data != nullptr;
-    if (has_c) stage_c(corner.batch, corner.row + Sums::first_row(patch), corner.column + Sums::first_column(patch));
-    float values[Sums::patch_values];
-    sums.with_patch(patch, [&](const float* from) { copy(values, from); });
-    if (has_c) add_staged_c(values);
-    activate(values, p_.activation);
-    sums.with_patch(patch, [&](float* to) { copy(to, values); });
-  }
-
-  TILERY_DEVICE static void copy(float* to, const float* from) {
-#pragma unroll
-    for (int i = 0; i < Sums::patch_values; ++i) to[i] = from[i];
+  /// C is loaded a run ahead; the pass before the first only loads.
+  TILERY_DEVICE void add_c_and_activate(Sums& sums, Corner corner) {
+    const char* const matrix = c_matrix(corner);
+    u32 c_bits[run_values] = {};
+    TILERY_ROLLED
+    for (int run = has_c() ? -1 : 0; run < runs; ++run) {
+      if (has_c()) {
+        stage_c(c_bits);
+        load_c(c_bits, matrix, corner, run + 1);
+      }
+      if (run < 0) continue;
+      float values[run_values];
+      sums.get(run, values);
+      if (has_c()) add_staged_c(values);
+      activate(values, p_.activation);
+      sums.set(run, values);
+    }
   }
 
   const EpilogueParams& p_;

@@ -30,7 +30,7 @@ struct StridedMatrix {
 struct EpilogueParams {
   TmaMatrix d_tma;  // Used if `store_by_tma`; `d` otherwise.
   StridedMatrix d;
-  StridedMatrix c;  // Null data if absent.
+  StridedMatrix c;   // Null data if absent.
   const char* bias;  // Null if absent.
   i64 bias_stride_bytes;
   int rows;

@@ -23,8 +23,10 @@ class Ring {
         sharing_ctas_(cluster.size_m() + cluster.size_n() - 1),
         // A stage is filled by every CTA that shares an operand with this one, so all of them must hear that it is
         // free. Lane r tells rank r.
-        tells_a_loader_(((cluster.ranks_sharing_a(ptx::rank_in_cluster()) |
-                          cluster.ranks_sharing_b(ptx::rank_in_cluster())) >> ptx::lane_index() & 1) != 0) {}
+        tells_a_loader_(
+            ((cluster.ranks_sharing_a(ptx::rank_in_cluster()) | cluster.ranks_sharing_b(ptx::rank_in_cluster())) >>
+                 ptx::lane_index() &
+             1) != 0) {}
 
   /// For one whole warp, before anyone uses the ring.
   TILERY_DEVICE void init(u32 reading_warps) {

@@ -18,7 +18,10 @@ class TileStore {
 
   /// Nothing of the previous tile may still be held.
   TILERY_DEVICE void take(const Sums& sums, Corner corner) {
-    corner_ = corner;
+    row_ = corner.row;
+    column_ = corner.column;
+    matrix_offset_ = p_.store_by_tma ? batch_.offset(corner.batch, p_.d_tma.batch_stride_slices)
+                                     : batch_.offset(corner.batch, p_.d.batch_stride_bytes);
     if constexpr (held < panels) {
       Panel rounded[panels - held];
       round(rounded, sums.values);
@@ -78,16 +81,17 @@ class TileStore {
     for (int candidate = 0; candidate < Count; ++candidate) {
       if (candidate == index) stage(buffer, from[candidate]);
     }
-    ptx::fence_async_proxy();
-    ptx::sync_warp();
 
     const int patch = panel / panels_per_patch;
-    const int row = corner_.row + Sums::first_row(patch);
-    const int column = corner_.column + Sums::first_column(patch) + panel % panels_per_patch * panel_width;
+    const int row = row_ + Sums::first_row(patch);
+    const int column = column_ + Sums::first_column(patch) + panel % panels_per_patch * panel_width;
     if (p_.store_by_tma) {
-      const int slice = p_.d_tma.first_slice + batch_.offset(corner_.batch, p_.d_tma.batch_stride_slices);
+      ptx::fence_async_proxy();
+      ptx::sync_warp();
+      const int slice = p_.d_tma.first_slice + static_cast<int>(matrix_offset_);
       if (ptx::elect_one()) ptx::tma_store(p_.d_tma.map, {.x = column, .y = row, .z = slice}, &buffer);
     } else {
+      ptx::sync_warp();
       scatter(buffer, row, column);
     }
   }
@@ -97,12 +101,15 @@ class TileStore {
 #pragma unroll
     for (int i = 0; i < panel_words; i += 4) {  // Each round covers 32 bytes of all 16 rows.
       if constexpr (Output == fp32) {
-        struct alignas(8) Pair { u32 first, second; };
+        struct alignas(8) Pair {
+          u32 first, second;
+        };
         const u32 byte = 8 * i + 8 * (lane % 4);
         *reinterpret_cast<Pair*>(buffer.at(lane / 4, byte)) = {words[i], words[i + 1]};
         *reinterpret_cast<Pair*>(buffer.at(lane / 4 + 8, byte)) = {words[i + 2], words[i + 3]};
       } else {
-        ptx::store_matrices(buffer.at(lane % 16, 8 * i + lane / 16 * 16), words[i], words[i + 1], words[i + 2], words[i + 3]);
+        ptx::store_matrices(buffer.at(lane % 16, 8 * i + lane / 16 * 16), words[i], words[i + 1], words[i + 2],
+                            words[i + 3]);
       }
     }
   }
@@ -110,28 +117,28 @@ class TileStore {
   /// For outputs that TMA cannot address. Neighbouring lanes take the elements that lie closest together.
   TILERY_DEVICE void scatter(OutputPanel& buffer, int first_row, int first_column) const {
     const StridedMatrix& d = p_.d;
-    char* const corner = d.data + batch_.offset(corner_.batch, d.batch_stride_bytes) + first_row * d.row_stride_bytes +
-                         first_column * d.column_stride_bytes;
     const bool down_columns = d.row_stride_bytes == element_bytes;
-#pragma unroll 4
-    for (int round = 0; round < panel_values; ++round) {
-      const int i = round * warp_threads + static_cast<int>(ptx::lane_index());
-      const int row = down_columns ? i & (OutputPanel::rows - 1) : static_cast<u32>(i) / panel_width;
-      const int column = down_columns ? static_cast<u32>(i) / OutputPanel::rows : i & (panel_width - 1);
-      using Bits = decltype(element_bits());
-      const Bits bits = *reinterpret_cast<const Bits*>(buffer.at(row, column * element_bytes));
-      if (first_row + row < p_.rows && first_column + column < p_.columns) {
-        *reinterpret_cast<Bits*>(corner + row * d.row_stride_bytes + column * d.column_stride_bytes) = bits;
-      }
+#pragma unroll 2
+    for (u32 round = 0; round < panel_values; ++round) {
+      const u32 i = round * warp_threads + ptx::lane_index();
+      const u32 row_in_panel = down_columns ? i % OutputPanel::rows : i / panel_width;
+      const u32 column_in_panel = down_columns ? i / OutputPanel::rows : i % panel_width;
+      const char* const element = buffer.at(row_in_panel, column_in_panel * element_bytes);
+      const u32 bits = Output == fp32 ? *reinterpret_cast<const u32*>(element) : *reinterpret_cast<const u16*>(element);
+      const int row = first_row + static_cast<int>(row_in_panel);
+      const int column = first_column + static_cast<int>(column_in_panel);
+      ptx::store_if<element_bytes>(row < p_.rows && column < p_.columns,
+                                   d.data + matrix_offset_ + row * d.row_stride_bytes + column * d.column_stride_bytes,
+                                   bits);
     }
   }
-
-  TILERY_DEVICE static auto element_bits() { if constexpr (Output == fp32) return u32{}; else return u16{}; }
 
   const EpilogueParams& p_;
   const BatchShape& batch_;
   Staging& staging_;
-  Corner corner_{};
+  int row_ = 0;
+  int column_ = 0;
+  i64 matrix_offset_ = 0;  // In slices for TMA, else in bytes.
   Panel held_[held > 0 ? held : 1];
   int next_held_ = held;
   u32 next_buffer_ = 0;

@@ -17,7 +17,9 @@ template <class Tile>
 class TmaLoader {
  public:
   TILERY_DEVICE TmaLoader(const TmaMatrix& matrix, Sharers sharers)
-      : matrix_(matrix), sharers_(sharers), first_row_(static_cast<int>((Tile::panel_rows >> sharers.log2_count) * sharers.my_place)) {}
+      : matrix_(matrix),
+        sharers_(sharers),
+        first_row_(static_cast<int>((Tile::panel_rows >> sharers.log2_count) * sharers.my_place)) {}
 
   /// `first` is the tile's first row of A, or column of B.
   TILERY_DEVICE void aim(const BatchShape& shape, u32 batch, int first) {

@@ -14,7 +14,8 @@ struct TurnBarriers {
 };
 
 /// Two warpgroups take tiles, and with them the tensor cores, in turn. Waiting also keeps a warpgroup from looking at
-/// a stage's barrier a whole round early, when its parity would mislead. If not `Alternate`, every tile is the caller's.
+/// a stage's barrier a whole round early, when its parity would mislead. If not `Alternate`, every tile is the
+/// caller's.
 template <bool Alternate>
 class Turns {
  public:

@@ -54,6 +54,13 @@ TILERY_DEVICE float widen_fp16(u16 bits) {
   return value;
 }
 
+/// A copy that the compiler will not turn into a selection, so that a branch around many of them stays a branch.
+TILERY_DEVICE float move(float from) {
+  float to;
+  asm volatile("mov.f32 %0, %1;" : "=f"(to) : "f"(from));
+  return to;
+}
+
 TILERY_DEVICE float float_from_bits(u32 bits) {
   float value;
   asm("mov.b32 %0, %1;" : "=f"(value) : "r"(bits));

@@ -21,6 +21,26 @@ TILERY_DEVICE void store_matrices(void* row, u32 m0, u32 m1, u32 m2, u32 m3) {
                : "memory");
 }
 
+// The predicates stay inside these statements: as C++ branches, dozens of them would slow the compiler down.
+
+/// An element of 2 or 4 bytes, extended with zeros; or 0, with no access, unless `valid`.
+template <int Bytes>
+TILERY_DEVICE u32 load_if(bool valid, const void* global) {
+  static_assert(Bytes == 2 || Bytes == 4);
+  u32 bits = 0;
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.u%3 %0, [%1]; }"
+               : "+r"(bits)
+               : "l"(global), "r"(u32{valid}), "n"(8 * Bytes));
+  return bits;
+}
+
+template <int Bytes>
+TILERY_DEVICE void store_if(bool valid, void* global, u32 bits) {
+  static_assert(Bytes == 2 || Bytes == 4);
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p st.global.u%3 [%0], %1; }" ::"l"(global), "r"(bits),
+               "r"(u32{valid}), "n"(8 * Bytes));
+}
+
 TILERY_DEVICE void prefetch_to_l2(const void* global) { asm volatile("prefetch.global.L2 [%0];" ::"l"(global)); }
 
 }  // namespace tilery::ptx

@@ -5,11 +5,11 @@
 
 namespace tilery::ptx {
 
-#define TILERY_SPECIAL_REGISTER(function, name) \
-  TILERY_DEVICE u32 function() {                \
-    u32 value;                                  \
+#define TILERY_SPECIAL_REGISTER(function, name)   \
+  TILERY_DEVICE u32 function() {                  \
+    u32 value;                                    \
     asm("mov.u32 %0, %%" name ";" : "=r"(value)); \
-    return value;                               \
+    return value;                                 \
   }
 TILERY_SPECIAL_REGISTER(thread_index, "tid.x")
 TILERY_SPECIAL_REGISTER(lane_index, "laneid")

@@ -54,13 +54,15 @@ void check_gpu_view(const Argument& argument, std::size_t memory_bytes) {
   const auto& [operation, name, view] = argument;
   if (view.empty()) return;
   if (reinterpret_cast<std::uintptr_t>(view.data) % size_bytes(view.dtype) != 0) {
-    refuse(operation, ": ", argument, " starts at ", view.data, ", but on a GPU an element's address must be a multiple of its ",
-           size_bytes(view.dtype), " bytes. Copy it to such an address.");
+    refuse(operation, ": ", argument, " starts at ", view.data,
+           ", but on a GPU an element's address must be a multiple of its ", size_bytes(view.dtype),
+           " bytes. Copy it to such an address.");
   }
   const double bytes = std::min(span_bytes(view), unbroadcast_bytes(view));
   if (bytes > static_cast<double>(memory_bytes)) {
     refuse(operation, ": ", argument, " takes ", Bytes{bytes}, ", which cannot fit in the ",
-           Bytes{static_cast<double>(memory_bytes)}, " of memory on ", view.device, ". Check its shape, or split the problem.");
+           Bytes{static_cast<double>(memory_bytes)}, " of memory on ", view.device,
+           ". Check its shape, or split the problem.");
   }
 }
 

@@ -41,7 +41,9 @@ void gemm(const TensorView& a, const TensorView& b, const TensorView& d, const G
 void gemm(const TensorView& a, const TensorView& b, const TensorView& d, const GemmOptions& options,
           const GemmChoices& choices) {
   std::optional<DeviceBuffer> workspace;
-  const auto allocate = [&](std::size_t bytes) { return workspace.emplace(*driver_for(a.device), bytes, options.stream).data(); };
+  const auto allocate = [&](std::size_t bytes) {
+    return workspace.emplace(*driver_for(a.device), bytes, options.stream).data();
+  };
   gemm(a, b, d, options, choices, std::cref(allocate));
 }
 

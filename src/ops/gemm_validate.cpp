@@ -11,7 +11,9 @@
 namespace tilery {
 namespace {
 
-Argument named(std::string_view name, const TensorView& view) { return {.operation = "gemm", .name = name, .view = view}; }
+Argument named(std::string_view name, const TensorView& view) {
+  return {.operation = "gemm", .name = name, .view = view};
+}
 
 /// Calls `visit` with each tensor that the call reads.
 template <class Visit>
@@ -31,8 +33,8 @@ Dims batch_shape(const TensorView& a, const TensorView& b) {
     const std::int64_t of_a = size_or_one(a, axis);
     const std::int64_t of_b = size_or_one(b, axis);
     if (of_a != of_b && of_a != 1 && of_b != 1) {
-      refuse("gemm: the batch axes of ", named("a", a), " and ", named("b", b), " do not broadcast: ", of_a, " against ",
-             of_b, ". Counted from the right, they must be equal or 1.");
+      refuse("gemm: the batch axes of ", named("a", a), " and ", named("b", b), " do not broadcast: ", of_a,
+             " against ", of_b, ". Counted from the right, they must be equal or 1.");
     }
     batch.push_back(of_a == 1 ? of_b : of_a);
   }
@@ -48,19 +50,22 @@ Dims result_shape(const TensorView& a, const TensorView& b, Dims batch) {
 void check_factors(const TensorView& a, const TensorView& b) {
   for (const Argument& factor : {named("a", a), named("b", b)}) {
     check_view(factor);
-    if (factor.view.rank() == 0) refuse("gemm: ", factor, " is a scalar, but needs at least one axis. Scale by `alpha` instead.");
+    if (factor.view.rank() == 0)
+      refuse("gemm: ", factor, " is a scalar, but needs at least one axis. Scale by `alpha` instead.");
   }
-  if (a.dtype != b.dtype) refuse("gemm: ", named("a", a), " and ", named("b", b), " have different types. Convert one of them.");
+  if (a.dtype != b.dtype)
+    refuse("gemm: ", named("a", a), " and ", named("b", b), " have different types. Convert one of them.");
   const std::int64_t b_rows = b.shape[b.rank() > 1 ? -2 : -1];
   if (a.shape[-1] != b_rows) {
     refuse("gemm: ", named("a", a), " has ", a.shape[-1], " columns, but ", named("b", b), " has ", b_rows,
-           " rows. They must be equal", a.shape[-1] == b.shape[-1] ? "; pass a weight of shape [N, K] transposed." : ".");
+           " rows. They must be equal",
+           a.shape[-1] == b.shape[-1] ? "; pass a weight of shape [N, K] transposed." : ".");
   }
 }
 
 /// The view as (batch..., rows, columns). It has an axis for the rows, or the columns, only where that flag is set.
-TensorView as_matrices(const TensorView& view, const Dims& batch, std::int64_t rows, std::int64_t columns, bool has_rows,
-                       bool has_columns) {
+TensorView as_matrices(const TensorView& view, const Dims& batch, std::int64_t rows, std::int64_t columns,
+                       bool has_rows, bool has_columns) {
   TensorView result = view;
   result.shape = batch;
   result.shape.push_back(rows);
@@ -78,7 +83,8 @@ TensorView as_matrices(const TensorView& view, const Dims& batch, std::int64_t r
 void check_limits(const GemmOperands& operands, const Dims& batch) {
   const auto check = [](std::string_view what, double size) {
     if (size > max_extent) {
-      refuse("gemm: ", what, " is ", std::fixed, std::setprecision(0), size, ", but at most ", max_extent, " is supported. Split the problem.");
+      refuse("gemm: ", what, " is ", std::fixed, std::setprecision(0), size, ", but at most ", max_extent,
+             " is supported. Split the problem.");
     }
   };
   double count = 1;
@@ -93,19 +99,22 @@ void check_terms(const GemmOptions& options, const TensorView& d, std::int64_t n
   if (options.c) {
     const TensorView& c = *options.c;
     bool broadcasts = c.rank() <= d.rank();
-    for (int axis = -c.rank(); broadcasts && axis < 0; ++axis) broadcasts = c.shape[axis] == 1 || c.shape[axis] == d.shape[axis];
+    for (int axis = -c.rank(); broadcasts && axis < 0; ++axis)
+      broadcasts = c.shape[axis] == 1 || c.shape[axis] == d.shape[axis];
     if (!broadcasts) {
       refuse("gemm: ", named("c", c), " does not broadcast to the result's shape, ", d.shape,
              ". Counted from the right, its sizes must equal those or be 1.");
     }
   } else if (options.beta.value_or(0) != 0) {
-    refuse("gemm: `beta` is ", options.beta.value_or(0), ", but there is no `c` for it to scale. Pass `c`, or leave `beta` unset.");
+    refuse("gemm: `beta` is ", options.beta.value_or(0),
+           ", but there is no `c` for it to scale. Pass `c`, or leave `beta` unset.");
   }
   if (options.bias && options.bias->shape != Dims{n}) {
     refuse("gemm: ", named("bias", *options.bias), " must have the shape [", n,
            "], one value for each column. Pass other shapes as `c`.");
   }
-  if (options.activation > Activation::silu) refuse("gemm: `activation` has the unknown code ", options.activation, ".");
+  if (options.activation > Activation::silu)
+    refuse("gemm: `activation` has the unknown code ", options.activation, ".");
 }
 
 bool same_elements(const TensorView& first, const TensorView& second) {
@@ -127,7 +136,8 @@ GemmOperands validate_gemm(const TensorView& a, const TensorView& b, const Tenso
   if (options.bias) check_view(named("bias", *options.bias));
   const auto check_device = [&](const Argument& other) {
     if (other.view.device != a.device) {
-      refuse("gemm: ", other, " is on ", other.view.device, ", but `a` is on ", a.device, ". Move all tensors to one device.");
+      refuse("gemm: ", other, " is on ", other.view.device, ", but `a` is on ", a.device,
+             ". Move all tensors to one device.");
     }
   };
   for_each_input(a, b, options, check_device);
@@ -135,7 +145,8 @@ GemmOperands validate_gemm(const TensorView& a, const TensorView& b, const Tenso
 
   const Dims batch = batch_shape(a, b);
   if (const Dims shape = result_shape(a, b, batch); d.shape != shape) {
-    refuse("gemm: ", out, " must have the shape ", shape, " to hold the product of ", named("a", a), " and ", named("b", b), ".");
+    refuse("gemm: ", out, " must have the shape ", shape, " to hold the product of ", named("a", a), " and ",
+           named("b", b), ".");
   }
   const bool has_m = a.rank() > 1;
   const bool has_n = b.rank() > 1;
@@ -156,13 +167,15 @@ GemmOperands validate_gemm(const TensorView& a, const TensorView& b, const Tenso
 
   if (!d.writable) refuse("gemm: ", out, " is read-only. Pass memory that may be written.");
   if (overlaps_itself(d)) {
-    refuse("gemm: ", out, " has the strides ", d.strides, ", so some of its elements overlap. Give each its own memory.");
+    refuse("gemm: ", out, " has the strides ", d.strides,
+           ", so some of its elements overlap. Give each its own memory.");
   }
   for_each_input(a, b, options, [&](const Argument& input) {
     const bool is_c = input.name == "c";
     if (is_c && (!operands.c || same_elements(*operands.c, operands.d))) return;
     if (overlap(d, input.view)) {
-      refuse("gemm: ", out, " overlaps ", input, ", which is still read while the result is written. Use separate memory",
+      refuse("gemm: ", out, " overlaps ", input,
+             ", which is still read while the result is written. Use separate memory",
              is_c ? ", or pass the very same view as both." : ".");
     }
   });
@@ -172,13 +185,15 @@ GemmOperands validate_gemm(const TensorView& a, const TensorView& b, const Tenso
 void validate_gemm_for_gpu(const TensorView& a, const TensorView& b, const TensorView& d, const GemmOptions& options,
                            const GpuDescription& gpu) {
   if (a.dtype != bf16 && a.dtype != fp16) {
-    refuse("gemm: ", named("a", a), " is on ", a.device, ", where inputs must be bf16 or fp16. Convert them, or use the CPU.");
+    refuse("gemm: ", named("a", a), " is on ", a.device,
+           ", where inputs must be bf16 or fp16. Convert them, or use the CPU.");
   }
   const auto workspace_pairs = static_cast<std::int64_t>(std::min(options.workspace.bytes, gpu.memory_bytes) / 2);
   const TensorView workspace{options.workspace.data, bf16, {workspace_pairs}, a.device};
   const auto check = [&](const Argument& argument) {
     if (argument.view.dtype == fp64) {
-      refuse("gemm: ", argument, " is on ", a.device, ", where it must be bf16, fp16 or fp32. Convert it, or use the CPU.");
+      refuse("gemm: ", argument, " is on ", a.device,
+             ", where it must be bf16, fp16 or fp32. Convert it, or use the CPU.");
     }
     check_gpu_view(argument, gpu.memory_bytes);
     if (options.workspace.data != nullptr && overlap(workspace, argument.view)) {

@@ -46,12 +46,14 @@ GpuGemm::GpuGemm(std::shared_ptr<Driver> driver, const GemmOperands& operands, c
 GpuGemm::Staged GpuGemm::stage(GemmLayout layout, void* workspace) const {
   Staged staged;
   auto free_address = reinterpret_cast<std::uintptr_t>(workspace);
-  const auto stage_input = [&](std::string_view name, MatrixBatch& input, Placement placement) -> std::optional<RepackParams> {
+  const auto stage_input = [&](std::string_view name, MatrixBatch& input,
+                               Placement placement) -> std::optional<RepackParams> {
     const MatrixBatch original = placement.orient(input);
     if (!placement.repacked) {
       if (input.columns == 0 || reinterpret_cast<std::uintptr_t>(input.data) % tma_alignment_bytes == 0) return {};
-      refuse("gemm: `", name, "` starts at ", static_cast<void*>(input.data), ", but the plan was made for a multiple of ",
-             tma_alignment_bytes, " bytes. Align it, or make the plan with this view.");
+      refuse("gemm: `", name, "` starts at ", static_cast<void*>(input.data),
+             ", but the plan was made for a multiple of ", tma_alignment_bytes,
+             " bytes. Align it, or make the plan with this view.");
     }
     PackedCopy copy = packed_copy(original, layout.batch);
     free_address = round_up(free_address, copy_alignment_bytes);
@@ -88,18 +90,21 @@ void GpuGemm::load_kernels() {
     return std::pair(loaded, driver_->resident_clusters(loaded, shape_));
   });
   if (resident < 1) {
-    refuse("gemm: no ", plan_.cluster, " cluster of this kernel can be resident on the ", gpu().name, ". Choose a smaller `cluster`.");
+    refuse("gemm: no ", plan_.cluster, " cluster of this kernel can be resident on the ", gpu().name,
+           ". Choose a smaller `cluster`.");
   }
   gemm_kernel_ = kernel;
   shape_.ctas = std::min(resident, plan_.sm_limit / plan_.cluster_ctas()) * shape_.cluster_ctas;
-  if (workspace_bytes_ > 0) repack_kernel_ = per_driver(driver_, std::tuple(), [&] { return driver_->load(repack_source()); });
+  if (workspace_bytes_ > 0)
+    repack_kernel_ = per_driver(driver_, std::tuple(), [&] { return driver_->load(repack_source()); });
 }
 
 void GpuGemm::run(const GemmOperands& operands, Workspace workspace, Stream stream) const {
   if (operands.d.empty()) return;
   if (workspace_bytes_ > (workspace.data != nullptr ? workspace.bytes : 0)) {
-    refuse("gemm: `workspace` holds ", workspace.data != nullptr ? workspace.bytes : 0, " bytes, but repacking the inputs for TMA takes ",
-           workspace_bytes_, ". Pass that many, or start every row of `a` and `b` at a multiple of 16 bytes.");
+    refuse("gemm: `workspace` holds ", workspace.data != nullptr ? workspace.bytes : 0,
+           " bytes, but repacking the inputs for TMA takes ", workspace_bytes_,
+           ". Pass that many, or start every row of `a` and `b` at a multiple of 16 bytes.");
   }
   const Staged staged = stage(gemm_layout(operands), workspace.data);
   const Schedule schedule = make_schedule(problem(staged.layout), plan_);
@@ -117,9 +122,10 @@ void GpuGemm::run(const GemmOperands& operands, Workspace workspace, Stream stre
 
 std::string GpuGemm::describe() const {
   const Sm90Config& config = plan_.config;
-  return concat(kernel_name(config.consumers), ' ', TileShape{.m = config.tile_m, .n = config.tile_n, .k = Sm90Config::tile_k},
-                ", cluster ", plan_.cluster, ", ", plan_.stages, " stages, raster ", plan_.raster, ", swizzle ",
-                plan_.swizzle, a_.repacked ? ", a repacked" : "", b_.repacked ? ", b repacked" : "");
+  return concat(kernel_name(config.consumers), ' ',
+                TileShape{.m = config.tile_m, .n = config.tile_n, .k = Sm90Config::tile_k}, ", cluster ", plan_.cluster,
+                ", ", plan_.stages, " stages, raster ", plan_.raster, ", swizzle ", plan_.swizzle,
+                a_.repacked ? ", a repacked" : "", b_.repacked ? ", b repacked" : "");
 }
 
 }  // namespace tilery

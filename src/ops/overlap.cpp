@@ -21,7 +21,8 @@ class SumSearch {
     if (term.stride == 0 || term.most == 0) return;
     reach_ += term.stride * term.most;
     Term* const end = terms_.data() + count_;
-    Term* const place = std::find_if(terms_.data(), end, [&](const Term& other) { return other.stride <= term.stride; });
+    Term* const place =
+        std::find_if(terms_.data(), end, [&](const Term& other) { return other.stride <= term.stride; });
     if (place != end && place->stride == term.stride) {
       place->most += term.most;
       return;

@@ -18,7 +18,8 @@ auto per_driver(const std::shared_ptr<Driver>& driver, const Key& key, Make make
   };
   thread_local std::vector<Entry> entries;
   for (const Entry& entry : entries) {
-    if (entry.key == key && !entry.driver.owner_before(driver) && !driver.owner_before(entry.driver)) return entry.value;
+    if (entry.key == key && !entry.driver.owner_before(driver) && !driver.owner_before(entry.driver))
+      return entry.value;
   }
   const auto value = make();
   std::erase_if(entries, [](const Entry& entry) { return entry.driver.expired(); });

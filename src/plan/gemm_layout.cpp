@@ -63,7 +63,8 @@ MatrixBatch MatrixBatch::transposed() const {
 }
 
 GemmLayout gemm_layout(const GemmOperands& operands) {
-  GemmLayout layout{.a = matrix_batch(operands.a), .b = matrix_batch(operands.b).transposed(), .d = matrix_batch(operands.d)};
+  GemmLayout layout{
+      .a = matrix_batch(operands.a), .b = matrix_batch(operands.b).transposed(), .d = matrix_batch(operands.d)};
   if (operands.c) layout.c = matrix_batch(*operands.c);
   for (int axis = operands.d.rank() - 3; axis >= 0; --axis) {
     if (operands.d.shape[axis] > 1) layout.batch.sizes[layout.batch.axes++] = operands.d.shape[axis];
@@ -74,7 +75,8 @@ GemmLayout gemm_layout(const GemmOperands& operands) {
 void fold_batch_into_m(GemmLayout& layout) {
   auto& [batch, a, b, d, c] = layout;
   while (batch.axes > 0 && b.batch_stride_bytes[0] == 0 && valid_tma_stride(a.batch_stride_bytes[0]) &&
-         a.rows * batch.sizes[0] <= max_extent && continues_rows(a) && continues_rows(d) && (!c || continues_rows(*c))) {
+         a.rows * batch.sizes[0] <= max_extent && continues_rows(a) && continues_rows(d) &&
+         (!c || continues_rows(*c))) {
     absorb_innermost_axis(a, batch.sizes[0]);
     absorb_innermost_axis(d, batch.sizes[0]);
     if (c) absorb_innermost_axis(*c, batch.sizes[0]);
@@ -117,11 +119,12 @@ Placement place_input(const MatrixBatch& input, const BatchSizes& batch) {
 
 PackedCopy packed_copy(const MatrixBatch& matrix, const BatchSizes& batch) {
   const std::int64_t element_bytes = size_bytes(matrix.type);
-  PackedCopy copy{.matrix = {.type = matrix.type,
-                             .rows = matrix.rows,
-                             .columns = matrix.columns,
-                             .row_stride_bytes = round_up<std::int64_t>(matrix.columns * element_bytes, tma_alignment_bytes),
-                             .column_stride_bytes = element_bytes}};
+  PackedCopy copy{
+      .matrix = {.type = matrix.type,
+                 .rows = matrix.rows,
+                 .columns = matrix.columns,
+                 .row_stride_bytes = round_up<std::int64_t>(matrix.columns * element_bytes, tma_alignment_bytes),
+                 .column_stride_bytes = element_bytes}};
   std::int64_t bytes = matrix.rows * copy.matrix.row_stride_bytes;
   for (int axis = 0; axis < batch.axes; ++axis) {
     if (matrix.batch_stride_bytes[axis] == 0) continue;
@@ -129,8 +132,10 @@ PackedCopy packed_copy(const MatrixBatch& matrix, const BatchSizes& batch) {
     if (__builtin_mul_overflow(bytes, batch.sizes[axis], &bytes)) bytes = max_tma_stride_bytes;
   }
   if (bytes >= max_tma_stride_bytes) {
-    throw OutOfMemory(concat("gemm: an input of ", matrix.rows, " x ", matrix.columns, " elements has strides that TMA cannot follow, "
-                             "and a dense copy of its batch would take ", Bytes{max_tma_stride_bytes}, " or more. Split the problem."));
+    throw OutOfMemory(concat("gemm: an input of ", matrix.rows, " x ", matrix.columns,
+                             " elements has strides that TMA cannot follow, "
+                             "and a dense copy of its batch would take ",
+                             Bytes{max_tma_stride_bytes}, " or more. Split the problem."));
   }
   copy.bytes = bytes;
   return copy;

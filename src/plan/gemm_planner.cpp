@@ -19,7 +19,9 @@ constexpr int max_cluster_ctas = 8;
 constexpr int max_swizzle = 8;
 constexpr auto automatic_clusters = std::to_array<ClusterShape>({{1, 1}, {2, 1}, {1, 2}});
 
-bool power_of_two_up_to(int value, int limit) { return value > 0 && value <= limit && std::has_single_bit(unsigned(value)); }
+bool power_of_two_up_to(int value, int limit) {
+  return value > 0 && value <= limit && std::has_single_bit(unsigned(value));
+}
 
 bool allows_kernel(const GemmChoices& choices, const Sm90Tile& tile) {
   return !choices.kernel || *choices.kernel == kernel_name(tile.consumers);
@@ -37,8 +39,9 @@ bool allows(const GemmChoices& choices, const Sm90Tile& tile) {
     const TileShape shape{.m = tile.m, .n = tile.n};
     if (allows_kernel(choices, tile) && std::ranges::find(tiles, shape) == tiles.end()) tiles.push_back(shape);
   }
-  refuse("gemm: `tile` is ", choices.tile.value_or(TileShape{}), ", but ", choices.kernel.value_or("a Hopper kernel"), " takes ",
-         alternatives(tiles), ", each with a K of ", Sm90Config::tile_k, ". Pick one of those, or leave `tile` unset.");
+  refuse("gemm: `tile` is ", choices.tile.value_or(TileShape{}), ", but ", choices.kernel.value_or("a Hopper kernel"),
+         " takes ", alternatives(tiles), ", each with a K of ", Sm90Config::tile_k,
+         ". Pick one of those, or leave `tile` unset.");
 }
 
 void check_choices(const GemmChoices& choices) {
@@ -49,7 +52,8 @@ void check_choices(const GemmChoices& choices) {
     refuse_tile(choices);
   }
   const ClusterShape cluster = choices.cluster.value_or(ClusterShape{});
-  if (!power_of_two_up_to(cluster.m, max_cluster_ctas) || !power_of_two_up_to(cluster.n, max_cluster_ctas / cluster.m)) {
+  if (!power_of_two_up_to(cluster.m, max_cluster_ctas) ||
+      !power_of_two_up_to(cluster.n, max_cluster_ctas / cluster.m)) {
     refuse("gemm: `cluster` is ", cluster, ", but its sides must be powers of two whose product is at most ",
            max_cluster_ctas, ". Try 2x1, or leave `cluster` unset.");
   }
@@ -101,15 +105,21 @@ Sm90Plan plan_sm90(const GemmProblem& problem, const GemmChoices& choices, const
   }
   check_choices(choices);
   const int sm_limit = std::min(choices.sm_limit.value_or(gpu.sm_count), gpu.sm_count);
-  const auto clusters = choices.cluster ? std::span(&*choices.cluster, 1) : std::span<const ClusterShape>(automatic_clusters);
+  const auto clusters =
+      choices.cluster ? std::span(&*choices.cluster, 1) : std::span<const ClusterShape>(automatic_clusters);
 
   Sm90Plan best;
   double best_cycles = std::numeric_limits<double>::infinity();
   int most_stages = 0;
   for (const Sm90Tile& tile : sm90_tiles) {
     if (!allows(choices, tile)) continue;
-    const Sm90Config config{.consumers = tile.consumers, .tile_m = tile.m, .tile_n = tile.n, .input = problem.input,
-                            .output = problem.output, .a_k_major = problem.a_k_major, .b_k_major = problem.b_k_major};
+    const Sm90Config config{.consumers = tile.consumers,
+                            .tile_m = tile.m,
+                            .tile_n = tile.n,
+                            .input = problem.input,
+                            .output = problem.output,
+                            .a_k_major = problem.a_k_major,
+                            .b_k_major = problem.b_k_major};
     const int fitting = stages_that_fit(config, gpu);
     const int stages = choices.stages.value_or(fitting);
     most_stages = std::max(most_stages, fitting);
@@ -126,7 +136,8 @@ Sm90Plan plan_sm90(const GemmProblem& problem, const GemmChoices& choices, const
   if (best.stages == 0) {
     const int stages = choices.stages.value_or(most_stages);
     if (stages >= min_stages && stages <= most_stages) {
-      refuse("gemm: `cluster` is ", clusters[0], ", but the ", gpu.name, " has only ", gpu.sm_count, " SMs. Use a smaller cluster.");
+      refuse("gemm: `cluster` is ", clusters[0], ", but the ", gpu.name, " has only ", gpu.sm_count,
+             " SMs. Use a smaller cluster.");
     }
     refuse("gemm: `stages` is ", stages, ", but from ", min_stages, " to ", most_stages,
            " fit in shared memory with these choices. Pick one of those, or leave `stages` unset.");
@@ -139,8 +150,8 @@ Schedule make_schedule(const GemmProblem& problem, const Sm90Plan& plan) {
   const auto tiles_m = ceil_div<std::int64_t>(problem.m, plan.config.tile_m);
   const auto tiles_n = ceil_div<std::int64_t>(problem.n, plan.config.tile_n);
   if (tiles_m * tiles_n * problem.batch > max_extent) {
-    refuse("gemm: the result has ", tiles_m * tiles_n * problem.batch, " tiles, but a launch takes at most ", max_extent,
-           ". Split the batch.");
+    refuse("gemm: the result has ", tiles_m * tiles_n * problem.batch, " tiles, but a launch takes at most ",
+           max_extent, ". Split the batch.");
   }
   const TileCounts tiles{.batch = static_cast<u32>(problem.batch),
                          .m = static_cast<u32>(tiles_m),

@@ -10,8 +10,9 @@ KernelSource entry_point(const std::string& name, std::string_view header, std::
                          std::string_view function) {
   // Without the second launch bound, ptxas ignores setmaxnreg.
   return {.name = name,
-          .text = concat("#include \"", header, "\"\nusing namespace tilery;\nextern \"C\" __global__ __launch_bounds__(",
-                         threads, ", 1) void ", name, "(const __grid_constant__ ", params, " p) {\n  ", function, "(p);\n}\n"),
+          .text = concat("#include \"", header,
+                         "\"\nusing namespace tilery;\nextern \"C\" __global__ __launch_bounds__(", threads,
+                         ", 1) void ", name, "(const __grid_constant__ ", params, " p) {\n  ", function, "(p);\n}\n"),
           .arch = "sm_90a"};
 }
 
