@@ -1,0 +1,178 @@
+#include "trial/gemm_trial.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <future>
+
+#include "reference/gemm.h"
+#include "reference/matrix.h"
+#include "trial/gemm_tensors.h"
+#include "trial/scripted_driver.h"
+
+namespace tilery {
+namespace {
+
+using reference::Matrix;
+using testing::AllOf;
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+class Trial : public testing::Test {
+ protected:
+  /// Runs `test` with a kernel that multiplies after `before` has changed its operands, and then calls `after`.
+  TrialReport run() {
+    driver->buffers.clear();
+    driver->on_launch = [this] {
+      const GemmLayouts layouts(test);
+      GemmOperands operands{layouts.a.view(driver->buffers[0], Device::cpu()),
+                            layouts.b.view(driver->buffers[1], Device::cpu()),
+                            layouts.d.view(driver->buffers[2], Device::cpu())};
+      before(operands);
+      reference::gemm(operands);
+      after(reference::matrix_at(operands.d, 0));
+    };
+    return run_trial(test, gpu, true);
+  }
+
+  void expect_failure(std::int64_t wrong, std::int64_t stray_writes) {
+    const TrialReport report = run();
+    EXPECT_FALSE(report.passed);
+    EXPECT_EQ(report.wrong, wrong);
+    EXPECT_EQ(report.stray_writes, stray_writes);
+    EXPECT_EQ(report.mismatches.size(), std::min<std::int64_t>(wrong, 10));
+    EXPECT_FALSE(report.time_us);
+  }
+
+  Device gpu = Device::cuda();
+  std::shared_ptr<ScriptedDriver> driver = std::make_shared<ScriptedDriver>();
+  DriverOverride override{gpu, driver};
+  GemmCase test{.m = 20, .n = 24, .k = 64, .d_type = fp32, .a = {.line_padding = 8}, .d = {.line_padding = 8}};
+  std::function<void(GemmOperands&)> before = [](GemmOperands&) {};
+  std::function<void(const Matrix&)> after = [](const Matrix&) {};
+};
+
+TEST_F(Trial, PassesAndTimesARightKernel) {
+  const TrialReport report = run();
+  EXPECT_TRUE(report.passed);
+  EXPECT_EQ(report.device, "cuda:0 (Scripted)");
+  EXPECT_THAT(report.kernel, HasSubstr("sm90_"));
+  EXPECT_EQ(report.checked, 20 * 24);
+  EXPECT_EQ(report.time_us, ScriptedDriver::launch_us);
+  EXPECT_NEAR(driver->launches * ScriptedDriver::launch_us, 3000, 1000);
+}
+
+TEST_F(Trial, HasNoTimeWithoutAClock) {
+  driver->has_clock = false;
+  const TrialReport report = run();
+  EXPECT_TRUE(report.passed);
+  EXPECT_FALSE(report.time_us);
+}
+
+TEST_F(Trial, UsesADriverThatOverridesTheCpu) {
+  gpu = Device::cpu();
+  const DriverOverride emulator(gpu, driver);
+  EXPECT_EQ(run().device, "cpu (Scripted)");
+  EXPECT_GT(driver->launches, 0);
+}
+
+TEST_F(Trial, FailsAKernelThatSkipsARow) {
+  before = [](GemmOperands& operands) { operands.a.shape[0] = operands.d.shape[0] = 19; };
+  expect_failure(24, 0);
+}
+
+TEST_F(Trial, FailsADroppedStep) {
+  before = [](GemmOperands& operands) { operands.a.shape[1] = operands.b.shape[0] = 48; };
+  expect_failure(20 * 24, 0);
+}
+
+TEST_F(Trial, FailsAKernelThatReadsPadding) {
+  before = [](GemmOperands& operands) { operands.a.shape[1] = operands.b.shape[0] = 65; };
+  expect_failure(20 * 24, 0);
+}
+
+TEST_F(Trial, FailsAKernelThatReadsCWhenBetaIs0) {
+  test.beta = 0;
+  before = [this](GemmOperands& operands) {
+    operands.c = GemmLayouts(test).c->view(driver->buffers[3], Device::cpu());
+  };
+  expect_failure(20 * 24, 0);
+}
+
+TEST_F(Trial, HoldsIntegersToTheLastBit) {
+  after = [](const Matrix& d) { d.set(3, 4, std::nextafter(static_cast<float>(d.at(3, 4)), 1e9F)); };
+  EXPECT_TRUE(run().passed);
+  test.fill = Fill::integers;
+  expect_failure(1, 0);
+}
+
+TEST_F(Trial, AllowsRoundingWhenAlphaIsNotExactInFp32) {
+  test.fill = Fill::integers;
+  test.alpha = 0.1;
+  before = [](GemmOperands& operands) { operands.alpha = 0.1F; };
+  EXPECT_TRUE(run().passed);
+}
+
+TEST_F(Trial, FailsAWriteToPaddingOrAGuardZone) {
+  for (const auto& place : {std::pair{0, 24}, {0, -1}, {20, 0}}) {
+    for (const double value : {0.0, std::nan("")}) {
+      after = [&](const Matrix& d) { d.set(place.first, place.second, value); };
+      expect_failure(0, 1);
+    }
+  }
+}
+
+TEST_F(Trial, FailsAWriteAroundTheWorkspace) {
+  test.a.offset = 1;
+  test.entry = Entry::plan;
+  after = [this](const Matrix&) { std::memset(driver->buffers[3], 0, 2); };
+  expect_failure(0, 1);
+}
+
+TEST_F(Trial, RefusesSizesBeforeAllocating) {
+  const auto trial = [this] { run(); };
+  test.m = test.n = 1'000'000;
+  EXPECT_THAT(trial, ThrowsMessage<OutOfMemory>(
+                         AllOf(HasSubstr("fp32 [1000000, 1000000]"), HasSubstr("3.6 TiB"), HasSubstr("80 GiB"))));
+  test.m = test.n = test.k = std::numeric_limits<std::int64_t>::max();
+  EXPECT_THROW(run(), OutOfMemory);
+  EXPECT_THAT([this] { run_trial(test, Device::cpu(), false); }, ThrowsMessage<OutOfMemory>(HasSubstr("the host")));
+  test = {.m = 4, .n = -5, .k = 6};
+  EXPECT_THAT(trial, ThrowsMessage<InvalidArgument>(HasSubstr("[6, -5]")));
+  EXPECT_TRUE(driver->buffers.empty());
+}
+
+TEST_F(Trial, RefusesWhatGemmRefuses) {
+  for (const GemmCase& bad : {
+           GemmCase{.m = 8, .n = 8, .k = 8, .choices = {.tile = TileShape{100, 100}}},
+           GemmCase{.m = 8, .n = 8, .k = 8, .a_batch = {2}, .b_batch = {3}},
+           GemmCase{.m = 8, .n = 8, .k = 8, .b_type = fp16},
+           GemmCase{.m = 8, .n = 8, .k = 8, .d = {.line_step = 0}},
+       }) {
+    EXPECT_THROW(run_trial(bad, gpu, false), InvalidArgument);
+  }
+  EXPECT_EQ(driver->launches, 0);
+}
+
+TEST(CpuTrial, IsTimedOnlyOnRequest) {
+  const GemmCase test{.m = 8, .n = 8, .k = 8};
+  EXPECT_EQ(run_trial(test, Device::cpu(), true).device, "cpu");
+  EXPECT_GT(run_trial(test, Device::cpu(), true).time_us, 0);
+  EXPECT_FALSE(run_trial(test, Device::cpu(), false).time_us);
+}
+
+TEST(CpuTrial, TheHashFollowsTheValuesAndNotTheLayoutOrTheThread) {
+  const auto hash = [](const Storage& storage, std::uint64_t seed) {
+    const GemmCase test{.m = 300, .n = 500, .k = 9, .a = storage, .b = storage, .d = storage, .seed = seed};
+    return std::async(std::launch::async, [test] { return run_trial(test, Device::cpu(), false).output_hash; });
+  };
+  auto dense = hash({}, 0);
+  auto scattered = hash({.column_major = true, .step = -2}, 0);
+  auto reseeded = hash({}, 1);
+  const std::uint64_t expected = dense.get();
+  EXPECT_EQ(scattered.get(), expected);
+  EXPECT_NE(reseeded.get(), expected);
+}
+
+}  // namespace
+}  // namespace tilery
