@@ -36,7 +36,7 @@ constexpr std::array<KernelTile, 3> wide_tiles{{
 GemmCase tiled(const KernelTile& choice, int tiles_m, int tiles_n, int k) {
   const auto& [kernel, tile] = choice;
   return aligned({.m = tiles_m * tile.m - 43,
-                  .n = tiles_n * tile.n - 37,
+                  .n = tiles_n * tile.n - 40,
                   .k = k,
                   .choices = {.kernel = std::string(kernel), .tile = tile, .cluster = ClusterShape{}, .sm_limit = 2}});
 }
@@ -58,6 +58,7 @@ void add_variants(CaseList& list) {
     list.add(name, as_variant(tiled({variant.kernel, variant.tile}, 3, 3, 2 * tile_k + 19)));
 
     GemmCase test = as_variant(tiled({variant.kernel, variant.tile}, 1, 2, tile_k + 5));
+    test.n -= 3;
     test.choices.cluster = {2, 2};  // Half of its CTAs have no tile.
     test.choices.sm_limit = max_cluster_ctas;
     test.beta = 1;
@@ -129,6 +130,7 @@ void add_short_sums(CaseList& list, const KernelTile& choice) {
   for (int steps = 0; steps <= 6; ++steps) {
     for (const DType output : {bf16, fp32}) {
       GemmCase test = tiled(choice, 5, 1, steps * tile_k);
+      test.choices.sm_limit = 1;
       test.d_type = output;
       test.bias = steps % 2 == 0;
       list.add(concat("k_steps/", choice.kernel, '_', steps, '_', output), test);

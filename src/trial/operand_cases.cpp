@@ -247,11 +247,11 @@ void add_folded_batches(CaseList& list) {
 void add_epilogue_terms(CaseList& list, DType output) {
   const auto add = [&](std::string_view name, GemmCase terms) {
     terms.m = 131;
-    terms.n = 141;
+    terms.n = 152;
     terms.k = 72;
     terms.d_type = output;
     terms.choices.sm_limit = 4;
-    list.add_both(concat("epilogue/", name, '_', output), aligned(terms));
+    list.add_both(concat("epilogue/", name, '_', output), terms);
   };
   add("alpha", {.alpha = -0.75});
   add("alpha_0", {.alpha = 0, .beta = 1});
