@@ -42,7 +42,7 @@ std::string read_bytes(NvrtcProgram* program, const NvrtcApi::Output& output) {
 
 std::string read_text(NvrtcProgram* program, const NvrtcApi::Output& output) {
   std::string text = read_bytes(program, output);
-  if (text.ends_with('\0')) text.pop_back();
+  std::erase(text, '\0');  // NVRTC can count more than one terminator.
   return text;
 }
 
@@ -59,7 +59,7 @@ CompiledKernel compile(const KernelSource& source, bool line_info) {
   flags.reserve(code_flags.size() + 2);
   for (const std::string& flag : code_flags) flags.push_back(flag.c_str());
   if (line_info) flags.push_back("-lineinfo");
-  // From 12.9 NVRTC has a cache of its own, which would store every kernel twice and skip ptxas along with its report.
+  // From 12.9 NVRTC has a cache of its own, which would store every kernel twice and falsify compile times.
   // Older versions reject the flag.
   if (std::pair(api.info.major, api.info.minor) >= std::pair(12, 9)) flags.push_back("--no-cache");
 
