@@ -1,0 +1,341 @@
+// The real CUDA Driver, on the fake libcuda.
+#include "runtime/cuda_driver.h"
+
+#include <dlfcn.h>
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <thread>
+
+#include "core/text.h"
+#include "runtime/compiler.h"
+#include "runtime/disk_cache.h"
+#include "runtime/machine.h"
+#include "support/fake_cuda.h"
+#include "support/scratch.h"
+#include "support/tiny_kernel.h"
+
+namespace tilery::test {
+namespace {
+
+using testing::AllOf;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+using testing::ThrowsMessage;
+
+void* fake_symbol(const char* name) {
+  static void* const library = dlopen((program_directory() / "fake_cuda/libcuda.so.1").c_str(), RTLD_NOW);
+  return dlsym(library, name);
+}
+
+FakeThread& this_thread() { return *reinterpret_cast<decltype(&fake_cuda_thread)>(fake_symbol("fake_cuda_thread"))(); }
+
+// Opened before any test runs: from then on the name libcuda.so.1 means the fake, even where there is a real one.
+class OpenFake : public testing::Environment {
+  void SetUp() override { ASSERT_NE(fake_symbol("fake_cuda"), nullptr) << "the fake libcuda.so.1 is not built"; }
+};
+const auto* const open_fake = testing::AddGlobalTestEnvironment(new OpenFake);
+
+class CudaDriver : public testing::Test {
+ protected:
+  CudaDriver() {
+    fake = {};
+    this_thread() = {};
+    driver = make_cuda_driver(1);
+  }
+
+  [[nodiscard]] std::vector<std::string> call_names() const {
+    std::vector<std::string> names(fake.calls.size());
+    std::ranges::transform(fake.calls, names.begin(), &FakeCuda::Call::name);
+    return names;
+  }
+
+  [[nodiscard]] auto count_calls(const char* name) const { return std::ranges::count(call_names(), name); }
+
+  void fail(const char* call, CUresult failure) {
+    fake.failing_call = call;
+    fake.failure = failure;
+  }
+
+  void launch(Kernel kernel, const LaunchShape& shape = {}, Stream stream = nullptr) const {
+    driver->launch(kernel, shape, std::as_bytes(std::span(&argument, 1)), stream);
+  }
+
+  /// Everything that may happen inside a capture, from a cold start.
+  void do_capturable_work(Stream stream) const {
+    const Kernel kernel = driver->load(tiny_kernel());
+    driver->resident_clusters(kernel, {});
+    driver->resident_clusters(kernel, {.cluster_ctas = 2});
+    driver->encode(matrix);
+    const DeviceBuffer buffer(*driver, 256, stream);
+    launch(kernel, {}, stream);
+  }
+
+  Scratch scratch;
+  FakeCuda& fake = *reinterpret_cast<decltype(&fake_cuda)>(fake_symbol("fake_cuda"))();
+  std::shared_ptr<Driver> driver;
+  int argument = 42;
+  TensorMapSpec matrix{
+      .base = &argument, .element_bytes = 2, .rank = 2, .sizes = {100, 7}, .stride_bytes = {208}, .box = {64, 8}};
+};
+
+TEST_F(CudaDriver, DescribesItsGpu) {
+  EXPECT_THAT(driver->gpu(), testing::FieldsAre("Fake GPU 1", 90, FakeCuda::sm_counts[1],
+                                                FakeCuda::shared_bytes_per_cta, 50 << 20, FakeCuda::memory_bytes));
+}
+
+TEST_F(CudaDriver, WorksInItsOwnContextAndLeavesTheCurrentOne) {
+  for (const std::vector<int>& contexts : std::vector<std::vector<int>>{{}, {0}, {1}, {1, 0}}) {
+    this_thread().contexts = contexts;
+    driver = make_cuda_driver(1);
+    do_capturable_work(nullptr);
+    int copied = 0;
+    driver->copy(&copied, &argument, sizeof copied);
+    driver->time_us([](Stream) {}, 1);
+    EXPECT_THAT(fake.calls, testing::Each(testing::Field(&FakeCuda::Call::device, 1)));
+    EXPECT_EQ(this_thread().contexts, contexts);
+  }
+}
+
+TEST_F(CudaDriver, AWarmCallMakesNoOtherCalls) {
+  this_thread().contexts = {1};
+  do_capturable_work(nullptr);
+  fake.calls.clear();
+  {
+    const DeviceBuffer buffer(*driver, 256);
+    driver->encode(matrix);
+    launch(driver->load(tiny_kernel()));
+  }
+  EXPECT_THAT(call_names(),
+              ElementsAre("cuMemAllocFromPoolAsync", "cuTensorMapEncodeTiled", "cuLaunchKernelEx", "cuMemFreeAsync"));
+}
+
+TEST_F(CudaDriver, AColdStartWorksDuringCapture) {
+  fake.capturing = true;
+  driver = make_cuda_driver(1);
+  do_capturable_work(nullptr);
+  EXPECT_EQ(fake.live_objects, 1) << "only the module should be left";
+  EXPECT_EQ(this_thread().capture_mode, CU_STREAM_CAPTURE_MODE_GLOBAL);
+}
+
+TEST_F(CudaDriver, LaunchesStartEarlyAndFormClustersOnRequest) {
+  const Kernel kernel = driver->load(tiny_kernel());
+  for (const unsigned cluster_ctas : {1, 2, 4, 8}) {
+    launch(kernel, {.ctas = 128, .cluster_ctas = cluster_ctas, .threads = 384, .shared_bytes = 200000},
+           CU_STREAM_PER_THREAD);
+    EXPECT_THAT(fake.launch.config, testing::FieldsAre(128, 1, 1, 384, 1, 1, 200000, CU_STREAM_PER_THREAD, testing::_,
+                                                       cluster_ctas == 1 ? 1 : 2));
+    EXPECT_EQ(fake.launch.argument, argument);
+    const std::vector<CUlaunchAttribute>& attributes = fake.launch.attributes;
+    EXPECT_EQ(attributes.at(0).id, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
+    EXPECT_EQ(attributes.at(0).value.programmaticStreamSerializationAllowed, 1);
+    if (cluster_ctas == 1) continue;
+    EXPECT_EQ(attributes.at(1).id, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION);
+    EXPECT_THAT(attributes.at(1).value.clusterDim, testing::FieldsAre(cluster_ctas, 1, 1));
+  }
+}
+
+TEST_F(CudaDriver, CountsResidentClusters) {
+  const Kernel kernel = driver->load(tiny_kernel());
+  EXPECT_EQ(driver->resident_clusters(kernel, {}), FakeCuda::ctas_per_sm * FakeCuda::sm_counts[1]);
+  EXPECT_EQ(driver->resident_clusters(kernel, {.ctas = 3, .cluster_ctas = 4}), FakeCuda::sm_counts[1] / 4);
+}
+
+TEST_F(CudaDriver, EncodesTensorMaps) {
+  struct Case {
+    int element_bytes;
+    int swizzle_bytes;
+    CUtensorMapDataType type;
+    CUtensorMapSwizzle swizzle;
+  };
+  for (const Case& test : {
+           Case{1, 0, CU_TENSOR_MAP_DATA_TYPE_UINT8, CU_TENSOR_MAP_SWIZZLE_NONE},
+           Case{2, 32, CU_TENSOR_MAP_DATA_TYPE_UINT16, CU_TENSOR_MAP_SWIZZLE_32B},
+           Case{4, 64, CU_TENSOR_MAP_DATA_TYPE_UINT32, CU_TENSOR_MAP_SWIZZLE_64B},
+           Case{8, 128, CU_TENSOR_MAP_DATA_TYPE_UINT64, CU_TENSOR_MAP_SWIZZLE_128B},
+       }) {
+    matrix.element_bytes = test.element_bytes;
+    matrix.swizzle_bytes = test.swizzle_bytes;
+    EXPECT_EQ(driver->encode(matrix).opaque[0], reinterpret_cast<std::uintptr_t>(matrix.base));
+    EXPECT_THAT(fake.map, testing::FieldsAre(test.type, ElementsAre(100, 7), ElementsAre(208), ElementsAre(64, 8),
+                                             ElementsAre(1, 1), CU_TENSOR_MAP_INTERLEAVE_NONE, test.swizzle,
+                                             CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+  }
+}
+
+TEST_F(CudaDriver, ABadTensorMapIsSpelledOut) {
+  for (const auto field : {&TensorMapSpec::element_bytes, &TensorMapSpec::rank, &TensorMapSpec::swizzle_bytes}) {
+    TensorMapSpec spec = matrix;
+    spec.*field = 6;
+    EXPECT_THAT([&] { driver->encode(spec); }, ThrowsMessage<InvalidArgument>(HasSubstr("not 6")));
+  }
+  fail("cuTensorMapEncodeTiled", CUDA_ERROR_INVALID_VALUE);
+  EXPECT_THAT([&] { driver->encode(matrix); }, ThrowsMessage<Error>(HasSubstr("(100, 2, 64) (7, 208, 8)")));
+}
+
+TEST_F(CudaDriver, ErrorsNameTheCallAndLeaveTheContext) {
+  const Kernel kernel = driver->load(tiny_kernel());
+  this_thread().contexts = {0};
+  fail("cuLaunchKernelEx", CUDA_ERROR_INVALID_VALUE);
+  EXPECT_THAT(
+      [&] { launch(kernel); },
+      ThrowsMessage<Error>(HasSubstr("cuLaunchKernelEx failed with CUDA_ERROR_INVALID_VALUE (the driver's words)")));
+  fail("cuLaunchKernelEx", CUDA_ERROR_UNKNOWN);  // The fake has no name for it.
+  EXPECT_THAT([&] { launch(kernel); }, ThrowsMessage<Error>(HasSubstr("cuLaunchKernelEx failed with error 999")));
+  EXPECT_THAT(this_thread().contexts, ElementsAre(0));
+}
+
+TEST_F(CudaDriver, AKernelMayUseAllSharedMemory) {
+  driver->load(tiny_kernel());
+  EXPECT_EQ(fake.dynamic_shared_limit_bytes, FakeCuda::shared_bytes_per_cta - FakeCuda::static_shared_bytes);
+}
+
+TEST_F(CudaDriver, ManyThreadsLoadAKernelOnce) {
+  std::vector<std::jthread> threads(8);
+  for (std::jthread& thread : threads) thread = std::jthread([this] { launch(driver->load(tiny_kernel())); });
+  threads.clear();
+  EXPECT_EQ(count_calls("cuModuleLoadData"), 1);
+  EXPECT_EQ(count_calls("cuLaunchKernelEx"), 8);
+}
+
+TEST_F(CudaDriver, DifferentKernelsLoadAtOnce) {
+  std::atomic<int> arrived = 0;
+  fake.on_module_load = [&] {
+    ++arrived;
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(30);
+    while (arrived < 2 && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
+    EXPECT_EQ(arrived, 2);
+  };
+  const std::jthread other([this] { driver->load(tiny_kernel("other")); });
+  driver->load(tiny_kernel());
+}
+
+TEST_F(CudaDriver, AFailedLoadIsNotRemembered) {
+  for (const char* call : {"cuModuleLoadData", "cuModuleGetFunction", "cuFuncSetAttribute"}) {
+    fail(call, CUDA_ERROR_OUT_OF_MEMORY);
+    EXPECT_THAT([&] { driver->load(tiny_kernel()); }, ThrowsMessage<OutOfMemory>(HasSubstr(call)));
+    EXPECT_EQ(fake.live_objects, 0);
+  }
+  fake.failing_call.clear();
+  EXPECT_NE(driver->load(tiny_kernel()).handle, nullptr);
+}
+
+TEST_F(CudaDriver, ACachedKernelIsNotCompiled) {
+  const KernelSource source{.name = "cached", .text = "does not compile", .arch = "sm_90a"};
+  write_cached(source, {.cubin = "\177ELF", .nvrtc_major = 13});
+  EXPECT_NE(driver->load(source).handle, nullptr);
+}
+
+TEST_F(CudaDriver, ARejectedOrTruncatedEntryIsCompiledAgain) {
+  write_cached(tiny_kernel(), {.cubin = "not a cubin", .nvrtc_major = 13});
+  driver->load(tiny_kernel());
+  EXPECT_EQ(count_calls("cuModuleLoadData"), 2);
+  EXPECT_TRUE(read_cached(tiny_kernel()).value().cubin.starts_with("\177ELF"));
+
+  fs::resize_file(files_in(scratch.cache).at(0), 100);
+  make_cuda_driver(0)->load(tiny_kernel());
+  EXPECT_EQ(count_calls("cuModuleLoadData"), 3);
+  EXPECT_TRUE(read_cached(tiny_kernel()));
+}
+
+TEST_F(CudaDriver, AnNvrtcNewerThanTheDriverIsNamedAsTheCause) {
+  const int major = nvrtc_info().major;
+  fake.version = 1000 * (major - 1) + 80;
+  fail("cuModuleLoadData", CUDA_ERROR_INVALID_IMAGE);
+  EXPECT_THAT([&] { driver->load(tiny_kernel()); },
+              ThrowsMessage<Unavailable>(
+                  HasSubstr(concat("NVRTC ", major, ", but the driver only supports CUDA ", major - 1, ".8"))));
+  EXPECT_EQ(count_cached(), 0);
+}
+
+TEST_F(CudaDriver, OutOfMemoryNamesTheSizeAndWhatIsFree) {
+  for (const auto& test : {std::pair(std::size_t{5} << 30, "5 GiB"), std::pair(SIZE_MAX, "16 EiB")}) {
+    EXPECT_THAT(
+        [&] { driver->allocate(test.first, nullptr); },
+        ThrowsMessage<OutOfMemory>(AllOf(HasSubstr("cuda:1"), HasSubstr(test.second), HasSubstr("3 GiB of 80 GiB"))));
+  }
+  EXPECT_NE(DeviceBuffer(*driver, 1).data(), nullptr);
+}
+
+TEST_F(CudaDriver, AnEmptyBufferCostsNothing) {
+  EXPECT_EQ(DeviceBuffer(*driver, 0).data(), nullptr);
+  EXPECT_THAT(fake.calls, IsEmpty());
+}
+
+TEST_F(CudaDriver, ReleaseIsSilentOnceTheDriverHasShutDown) {
+  const DeviceBuffer buffer(*driver, 256);
+  fail("cuCtxGetCurrent", CUDA_ERROR_DEINITIALIZED);
+  driver->release(buffer.data(), nullptr);
+  fake.failing_call.clear();
+  EXPECT_EQ(count_calls("cuMemFreeAsync"), 0);
+}
+
+TEST_F(CudaDriver, EvenAnEmptyCopyReportsAnEarlierFault) {
+  fail("cuStreamSynchronize", CUDA_ERROR_ILLEGAL_ADDRESS);
+  EXPECT_THAT([&] { driver->copy(nullptr, nullptr, 0); },
+              ThrowsMessage<Error>(HasSubstr("CUDA_ERROR_ILLEGAL_ADDRESS")));
+}
+
+TEST_F(CudaDriver, TimesReplaysOfOneCapture) {
+  const auto enqueue = [this](Stream stream) {
+    EXPECT_TRUE(fake.capturing);
+    EXPECT_NE(stream, nullptr);
+    do_capturable_work(stream);
+  };
+  EXPECT_THAT(driver->time_us(enqueue, 3), ElementsAre(250, 250, 250));
+  EXPECT_EQ(count_calls("cuLaunchKernelEx"), 1);
+  EXPECT_EQ(count_calls("cuGraphLaunch"), 3);
+  EXPECT_EQ(fake.live_objects, 1) << "only the module should be left";
+}
+
+TEST_F(CudaDriver, AThrowWhileTimingEndsTheCapture) {
+  EXPECT_THROW(driver->time_us([](Stream) { refuse("no"); }, 3), InvalidArgument);
+  EXPECT_FALSE(fake.capturing);
+  EXPECT_EQ(fake.live_objects, 0);
+}
+
+TEST_F(CudaDriver, EachGpuHasOneDriverAndTheCpuNone) {
+  EXPECT_EQ(driver_for(Device::cpu()), nullptr);
+  for (const int index : {0, 1}) {
+    EXPECT_EQ(driver_for(Device::cuda(index)), driver_for(Device::cuda(index)));
+    EXPECT_EQ(driver_for(Device::cuda(index))->gpu().name, concat("Fake GPU ", index));
+  }
+  for (const int index : {-1, 2}) {
+    EXPECT_THAT([&] { driver_for(Device::cuda(index)); },
+                ThrowsMessage<Unavailable>(HasSubstr(concat("no cuda:", index, ": the CUDA driver sees 2 GPUs"))));
+  }
+}
+
+TEST_F(CudaDriver, OverridesNestAndKeepToTheirDeviceAndThread) {
+  const auto other = make_cuda_driver(0);
+  std::optional<DriverOverride> outer(std::in_place, Device::cpu(), driver);
+  {
+    const DriverOverride inner(Device::cpu(), other);
+    const DriverOverride absent_gpu(Device::cuda(7), driver);
+    EXPECT_EQ(driver_for(Device::cpu()), other);
+    EXPECT_EQ(driver_for(Device::cuda(7)), driver);
+    EXPECT_NE(driver_for(Device::cuda(0)), other);
+    std::jthread([] { EXPECT_EQ(driver_for(Device::cpu()), nullptr); }).join();
+  }
+  EXPECT_EQ(driver_for(Device::cpu()), driver);
+  {
+    const DriverOverride inner(Device::cpu(), other);
+    outer.reset();
+    EXPECT_EQ(driver_for(Device::cpu()), other);
+  }
+  EXPECT_EQ(driver_for(Device::cpu()), nullptr);
+}
+
+TEST_F(CudaDriver, MachineInfoListsWhatIsThere) {
+  driver->load(tiny_kernel());
+  const NvrtcInfo nvrtc = nvrtc_info();
+  EXPECT_THAT(machine_info(), testing::FieldsAre("13.0", "", testing::SizeIs(2), concat(nvrtc.major, ".", nvrtc.minor),
+                                                 nvrtc.path, "", scratch.cache.string(), 1));
+}
+
+}  // namespace
+}  // namespace tilery::test

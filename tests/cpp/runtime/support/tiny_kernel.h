@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+
+#include "core/gpu.h"
+
+namespace tilery::test {
+
+inline KernelSource tiny_kernel(const std::string& name = "tiny") {
+  return {.name = name,
+          .text = "__device__ int sink;\nextern \"C\" __global__ void " + name + "(int value) { sink = value; }\n",
+          .arch = "sm_90a"};
+}
+
+}  // namespace tilery::test
