@@ -14,6 +14,7 @@ SUITES = Path(_core.__file__).with_name("suites")
 _SIZES = ("m", "n", "k")
 _COLUMNS = ("name", "class", *_SIZES)
 _DELIMITERS = ",;\t"
+_SPACES_AND_CONTROLS = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")  # A terminal would obey the controls.
 
 Row = tuple[int, list[str]]  # A line number and its cells.
 
@@ -21,7 +22,7 @@ Row = tuple[int, list[str]]  # A line number and its cells.
 @dataclass(frozen=True)
 class Shape:
     name: str
-    group: str  # The column `class`.
+    group: str  # The column `class`, in lower case.
     m: int
     n: int
     k: int
@@ -54,10 +55,10 @@ def _parse(text: str) -> list[Shape]:
 
 
 def _rows(text: str, delimiter: str) -> Iterator[Row]:
-    reader = csv.reader(text.splitlines(keepends=True), delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(text.splitlines(keepends=True), delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         for cells in reader:
-            yield reader.line_num, [" ".join(cell.split()) for cell in cells]
+            yield reader.line_num, [_SPACES_AND_CONTROLS.sub(" ", cell).strip() for cell in cells]
     except csv.Error as error:
         raise ValueError(f"line {reader.line_num} is not CSV ({error}). Save the file as CSV UTF-8.") from error
 
@@ -84,8 +85,10 @@ def _shape(header: list[str], row: Row) -> Shape:
             "Quote names that hold the delimiter, and write sizes without separators."
         )
     values = dict(zip(header, cells, strict=False))
+    if any(cell.lower() == "total" for cell in cells):
+        raise ValueError(f"line {line} looks like a spreadsheet's totals. Delete it, or give the shape another name.")
     m, n, k = (_size(values.get(column, ""), column, line) for column in _SIZES)
-    return Shape(values.get("name") or f"{m}x{n}x{k}", values.get("class") or "all", m, n, k)
+    return Shape(values.get("name") or f"{m}x{n}x{k}", values.get("class", "").lower() or "all", m, n, k)
 
 
 def _size(text: str, column: str, line: int) -> int:

@@ -21,6 +21,7 @@ app.command()(info.info)
 
 
 def main(arguments: list[str] | None = None) -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(arguments, prog_name="tilery")
     except Error as error:

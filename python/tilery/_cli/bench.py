@@ -15,7 +15,7 @@ from tilery._errors import InvalidArgument, Unavailable
 
 
 def _select(shapes: list[Shape], group: str | None) -> list[Shape]:
-    selected = [shape for shape in shapes if group in (None, shape.group)]
+    selected = [shape for shape in shapes if group is None or group.lower() == shape.group]
     if not selected:
         groups = ", ".join(dict.fromkeys(shape.group for shape in shapes))
         raise InvalidArgument(f'`--class` is "{group}", but the classes are: {groups}.')
@@ -38,11 +38,11 @@ def _require_writable(path: Path, source: Path) -> None:
 def _load_suite() -> ModuleType:
     machine = _core.machine_info()
     if not machine.gpus:
-        raise Unavailable(f"The benchmark needs a GPU. {machine.driver_problem}")
+        raise Unavailable(f"bench needs a GPU: {machine.driver_problem}")
     try:
         import torch
     except ImportError as error:
-        raise Unavailable("The benchmark races PyTorch, which is missing. Run `pip install torch`.") from error
+        raise Unavailable("bench races PyTorch, which is missing. Run `pip install torch`.") from error
     if not torch.cuda.is_available():
         raise Unavailable(f"PyTorch {torch.__version__} cannot use the GPU. Install a build for this driver's CUDA.")
     return import_module("tilery._bench.gemm")

@@ -1,0 +1,54 @@
+import ml_dtypes
+import numpy as np
+import pytest
+import torch
+
+import tilery as ty
+
+cupy = pytest.importorskip("cupy")
+pytestmark = pytest.mark.gpu
+
+RANDOM = np.random.default_rng(0)
+
+
+def integers(*shape):
+    return RANDOM.integers(-3, 4, shape).astype(np.float16)
+
+
+@pytest.mark.parametrize("k", [24, 21])
+def test_the_result_is_a_cupy_array(k):
+    a, b = integers(3, 40, k), integers(16, k)
+    d = ty.gemm(cupy.asarray(a)[:, ::-1], cupy.asarray(b).T, out_dtype=cupy.float32)
+    assert isinstance(d, cupy.ndarray)
+    assert d.dtype == np.float32
+    np.testing.assert_array_equal(d.get(), a[:, ::-1] @ b.T)
+
+
+@pytest.mark.skipif(int(cupy.__version__.split(".")[0]) < 14, reason="CuPy has bf16 from version 14")
+def test_bf16():
+    a, b = integers(40, 24), integers(16, 24)
+    d = ty.gemm(cupy.asarray(a.astype(ml_dtypes.bfloat16)), cupy.asarray(b.astype(ml_dtypes.bfloat16)).T)
+    np.testing.assert_array_equal(d.get().astype(np.float16), a @ b.T)
+
+
+def test_the_call_is_queued_on_the_current_stream():
+    a, b = integers(40, 24), integers(16, 24)
+    a_gpu, b_gpu, out = cupy.asarray(a), cupy.asarray(b).T, cupy.zeros((40, 16), np.float16)
+    cupy.cuda.Device().synchronize()
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        ty.gemm(a_gpu, b_gpu, out=out)
+        graph = stream.end_capture()
+        assert not out.get().any()
+        graph.launch()
+        np.testing.assert_array_equal(out.get(), a @ b.T)
+
+
+def test_an_operand_of_another_framework_is_waited_for():
+    a, b = cupy.asarray(integers(40, 24)), torch.zeros(16, 24, dtype=torch.float16, device="cuda")
+    ty.gemm(a, b.T)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(40_000_000)
+        b.fill_(1)
+        d = ty.gemm(a, b.T)
+    np.testing.assert_array_equal(d.get(), a.get() @ np.ones((24, 16), np.float16))
