@@ -1,4 +1,4 @@
-find_package(GTest REQUIRED)
+include(${PROJECT_SOURCE_DIR}/cmake/googletest.cmake)
 include(GoogleTest)
 
 # One program for each folder, named after the part of src/ that it tests.
@@ -11,3 +11,5 @@ foreach(part core ops plan reference runtime trial)
     gtest_discover_tests(${part}_tests DISCOVERY_MODE PRE_TEST)
   endif()
 endforeach()
+
+include(runtime/runtime.cmake)

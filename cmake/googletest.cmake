@@ -1,0 +1,11 @@
+# GoogleTest and GoogleMock: the system's if it has both, else a release that is downloaded and built here.
+find_package(GTest CONFIG QUIET)
+if(NOT TARGET GTest::gmock)
+  if(GTest_FOUND)
+    message(FATAL_ERROR "The GoogleTest in ${GTest_DIR} lacks GoogleMock. Install it too (libgmock-dev on Debian).")
+  endif()
+  include(FetchContent)
+  set(INSTALL_GTEST OFF)
+  FetchContent_Declare(googletest URL https://github.com/google/googletest/archive/refs/tags/v1.15.2.tar.gz)
+  FetchContent_MakeAvailable(googletest)
+endif()
