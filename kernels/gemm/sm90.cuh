@@ -108,7 +108,7 @@ TILERY_DEVICE void sm90_gemm(const Sm90Params& p) {
   } else if (warp == 1 && ptx::elect_one()) {
     ptx::prefetch_tensor_map(p.a.map);
     ptx::prefetch_tensor_map(p.b.map);
-    if (p.epilogue.store_by_tma) ptx::prefetch_tensor_map(p.epilogue.d_tma.map);
+    if (p.epilogue.tma_columns > 0) ptx::prefetch_tensor_map(p.epilogue.d_tma.map);
   }
   ptx::cluster_arrive_relaxed();
   ptx::cluster_wait();

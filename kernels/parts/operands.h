@@ -28,18 +28,18 @@ struct StridedMatrix {
 
 /// d = activation(alpha * accumulator + bias + beta * c).
 struct EpilogueParams {
-  TmaMatrix d_tma;  // Used if `store_by_tma`; `d` otherwise.
+  TmaMatrix d_tma;
   StridedMatrix d;
   StridedMatrix c;   // Null data if absent.
   const char* bias;  // Null if absent.
   i64 bias_stride_bytes;
   int rows;
   int columns;
+  int tma_columns;  // Panels that end within so many columns are stored through `d_tma`, the others through `d`.
   float alpha;
   float beta;
   DType bias_type;
   Activation activation;
-  bool store_by_tma;
 };
 
 }  // namespace tilery

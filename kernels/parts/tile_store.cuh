@@ -8,8 +8,8 @@ namespace tilery {
 
 /// Rounds a warp's sums and sends them to global memory, a panel at a time, through its staging memory.
 ///
-/// All SMs finish their tiles together, and L2 takes over a microsecond to absorb them. So the last `Held` panels wait
-/// in registers, already rounded, and leave one by one between the next tile's MMAs.
+/// All SMs finish their tiles together, and L2 takes over a microsecond to absorb them. So the last `MaxHeld` panels
+/// wait in registers, already rounded, and leave one by one between the next tile's MMAs.
 template <class Sums, DType Output, int MaxHeld>
 class TileStore {
  public:
@@ -20,8 +20,8 @@ class TileStore {
   TILERY_DEVICE void take(const Sums& sums, Corner corner) {
     row_ = corner.row;
     column_ = corner.column;
-    matrix_offset_ = p_.store_by_tma ? batch_.offset(corner.batch, p_.d_tma.batch_stride_slices)
-                                     : batch_.offset(corner.batch, p_.d.batch_stride_bytes);
+    slice_ = p_.d_tma.first_slice + batch_.offset(corner.batch, p_.d_tma.batch_stride_slices);
+    batch_index_ = corner.batch;
     if constexpr (held < panels) {
       Panel rounded[panels - held];
       round(rounded, sums.values);
@@ -85,15 +85,14 @@ class TileStore {
     const int patch = panel / panels_per_patch;
     const int row = row_ + Sums::first_row(patch);
     const int column = column_ + Sums::first_column(patch) + panel % panels_per_patch * panel_width;
-    if (p_.store_by_tma) {
-      ptx::fence_async_proxy();
-      ptx::sync_warp();
-      const int slice = p_.d_tma.first_slice + static_cast<int>(matrix_offset_);
-      if (ptx::elect_one()) ptx::tma_store(p_.d_tma.map, {.x = column, .y = row, .z = slice}, &buffer);
-    } else {
-      ptx::sync_warp();
-      scatter(buffer, row, column);
+    const bool by_tma = column + panel_width <= p_.tma_columns;
+    if (by_tma) ptx::fence_async_proxy();
+    ptx::sync_warp();
+    if (ptx::elect_one()) {
+      if (by_tma) ptx::tma_store(p_.d_tma.map, {.x = column, .y = row, .z = slice_}, &buffer);
+      ptx::commit_stores();  // Even none, since `reclaim` counts on one group for each panel.
     }
+    if (!by_tma && row < p_.rows && column < p_.columns) scatter(buffer, row, column);
   }
 
   TILERY_DEVICE static void stage(OutputPanel& buffer, const Panel& words) {
@@ -114,9 +113,10 @@ class TileStore {
     }
   }
 
-  /// For outputs that TMA cannot address. Neighbouring lanes take the elements that lie closest together.
+  /// For what TMA cannot store. Neighbouring lanes take the elements that lie closest together.
   TILERY_DEVICE void scatter(OutputPanel& buffer, int first_row, int first_column) const {
     const StridedMatrix& d = p_.d;
+    char* const matrix = d.data + batch_.offset(batch_index_, d.batch_stride_bytes);
     const bool down_columns = d.row_stride_bytes == element_bytes;
 #pragma unroll 2
     for (u32 round = 0; round < panel_values; ++round) {
@@ -128,8 +128,7 @@ class TileStore {
       const int row = first_row + static_cast<int>(row_in_panel);
       const int column = first_column + static_cast<int>(column_in_panel);
       ptx::store_if<element_bytes>(row < p_.rows && column < p_.columns,
-                                   d.data + matrix_offset_ + row * d.row_stride_bytes + column * d.column_stride_bytes,
-                                   bits);
+                                   matrix + row * d.row_stride_bytes + column * d.column_stride_bytes, bits);
     }
   }
 
@@ -138,7 +137,8 @@ class TileStore {
   Staging& staging_;
   int row_ = 0;
   int column_ = 0;
-  i64 matrix_offset_ = 0;  // In slices for TMA, else in bytes.
+  int slice_ = 0;
+  u32 batch_index_ = 0;
   Panel held_[held > 0 ? held : 1];
   int next_held_ = held;
   u32 next_buffer_ = 0;

@@ -37,15 +37,16 @@ TILERY_DEVICE void tma_multicast(void* to, const TensorMap& map, BoxOrigin at, M
       : "memory");
 }
 
-/// Starts a store as a group of its own.
+/// Clips the box to the tensor, but only in units of 16 bytes: on an H100 it also writes the rest of a row's last unit.
 TILERY_DEVICE void tma_store(const TensorMap& map, BoxOrigin at, const void* from) {
   asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];" ::"l"(&map), "r"(at.x),
                "r"(at.y), "r"(at.z), "r"(shared_address(from))
                : "memory");
-  asm volatile("cp.async.bulk.commit_group;" ::: "memory");
 }
 
-/// Waits until all but the latest `Pending` stores of this thread have read their shared memory.
+TILERY_DEVICE void commit_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+
+/// Waits until all but the latest `Pending` groups of stores of this thread have read their shared memory.
 template <int Pending>
 TILERY_DEVICE void wait_for_store_reads() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");

@@ -1,6 +1,7 @@
 #include "ops/kernel_params.h"
 
 #include <algorithm>
+#include <limits>
 
 namespace tilery {
 namespace {
@@ -57,7 +58,9 @@ EpilogueParams epilogue_params(Driver& driver, const GemmOperands& operands, con
                         .activation = operands.activation};
   if (const auto tma = tma_addressing(layout.d, layout.batch)) {
     params.d_tma = tma_matrix(driver, layout.d, *tma, Sm90Config::warp_rows);
-    params.store_by_tma = true;
+    // TMA would write past a row that ends inside a 16-byte unit, so it must not see such a row's last panel.
+    const bool whole_units = params.columns * std::int64_t{size_bytes(layout.d.type)} % tma_alignment_bytes == 0;
+    params.tma_columns = whole_units ? std::numeric_limits<int>::max() : params.columns;
   }
   if (layout.c) params.c = strided_matrix(*layout.c);
   if (const auto& bias = operands.bias) {

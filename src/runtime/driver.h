@@ -27,7 +27,8 @@ struct LaunchShape {
   unsigned shared_bytes = 0;
 };
 
-/// A tiled TMA view of global memory, innermost axis first. What lies outside it loads as zero and is not stored.
+/// A tiled TMA view of global memory, innermost axis first. What lies outside it loads as zero, and is not
+/// stored unless it shares a 16-byte unit with the end of a row.
 struct TensorMapSpec {
   static constexpr int max_rank = 5;
 
