@@ -1,0 +1,74 @@
+// What a GEMM costs the host: compiling its kernel, and a warm call.
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+#include <exception>
+#include <vector>
+
+#include "plan/catalogue.h"
+#include "runtime/compiler.h"
+#include "runtime/driver.h"
+#include "tilery/gemm.h"
+
+namespace {
+
+using namespace tilery;
+
+template <class Work>
+double seconds(Work work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
+/// One kernel of each tile, and each layout and type in turn. The first also pays for opening NVRTC.
+void time_compiles() {
+  const std::vector<KernelSource> sources = catalogue(Coverage::pairwise);
+  std::vector<double> times;
+  for (std::size_t i = 1; i < sources.size(); i += 4) times.push_back(seconds([&] { compile(sources[i]); }));
+  std::printf("compile: first %.2f s, median %.2f s, slowest %.2f s, of %zu kernels\n", times[0], median(times),
+              std::ranges::max(times), times.size());
+}
+
+void time_calls() {
+  constexpr std::int64_t size = 256;
+  constexpr int calls = 200;  // Few enough that the launch queue never fills.
+  const Device gpu = Device::cuda();
+  const auto driver = driver_for(gpu);
+  const DeviceBuffer buffer(*driver, 3 * size * size * size_bytes(bf16));
+  const auto matrix = [&](std::int64_t index) {
+    return TensorView{static_cast<std::uint16_t*>(buffer.data()) + index * size * size, bf16, {size, size}, gpu};
+  };
+  const TensorView a = matrix(0);
+  const TensorView b = matrix(1).transposed();
+  const TensorView d = matrix(2);
+  const GemmPlan plan = plan_gemm(a, b, d);
+
+  const auto report = [&](const char* name, auto call) {
+    std::vector<double> times(101);
+    for (double& time : times) {
+      time = seconds([&] {
+        for (int i = 0; i < calls; ++i) call();
+      });
+      driver->copy(nullptr, nullptr, 0);  // Waits for the GPU.
+    }
+    std::printf("%s: %.2f us a call\n", name, median(times) / calls * 1e6);
+  };
+  report("gemm", [&] { gemm(a, b, d); });
+  report("plan.run", [&] { plan.run(a, b, d); });
+}
+
+}  // namespace
+
+int main() try {
+  time_compiles();
+  time_calls();
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
+}
