@@ -13,13 +13,12 @@ INSTALL := $(PIP) install --no-build-isolation --editable '.[$(NVRTC)]' \
 	-Cbuild-dir=build -Ccmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON
 TIDY := .venv/bin/clang-tidy --quiet
 
-CPP_FILES = $(shell find include src kernels python tests examples -name '*.h' -o -name '*.cpp' -o -name '*.cu*')
+CPP_FILES = $(shell find include src kernels python tests examples bench -name '*.h' -o -name '*.cpp' -o -name '*.cu*')
 BUILT_FILES = $(filter-out examples/%,$(filter %.cpp,$(CPP_FILES)))
 CUDA_INCLUDE = $(wildcard .venv/lib/python*/site-packages/nvidia/cu13/include)
 
 .PHONY: demo test lint format clean package package-with-tests
 .NOTPARALLEL:
-.SECONDARY:
 
 demo: package
 	.venv/bin/tilery gemm 1024 1024 1024
