@@ -26,9 +26,10 @@ double median(std::vector<double> values) {
   return values[values.size() / 2];
 }
 
-/// One kernel of each tile, and each layout and type in turn. The first also pays for opening NVRTC.
+/// A sample of all tiles, layouts and types. The first has the largest tile.
 void time_compiles() {
   const std::vector<KernelSource> sources = catalogue(Coverage::pairwise);
+  std::printf("opening NVRTC: %.2f s\n", seconds(nvrtc_info));
   std::vector<double> times;
   for (std::size_t i = 1; i < sources.size(); i += 4) times.push_back(seconds([&] { compile(sources[i]); }));
   std::printf("compile: first %.2f s, median %.2f s, slowest %.2f s, of %zu kernels\n", times[0], median(times),

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -70,7 +71,7 @@ struct TensorView {
   TensorView(DataPointer data, DType dtype, const Dims& shape, const Dims& strides, Device device = Device::cpu());
 
   [[nodiscard]] int rank() const { return shape.size(); }
-  [[nodiscard]] bool empty() const;
+  [[nodiscard]] bool empty() const { return std::find(shape.begin(), shape.end(), 0) != shape.end(); }
   /// The same memory with the last two axes exchanged.
   [[nodiscard]] TensorView transposed() const;
 

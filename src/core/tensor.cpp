@@ -42,8 +42,6 @@ TensorView::TensorView(DataPointer data, DType dtype, const Dims& shape, Device 
 TensorView::TensorView(DataPointer data, DType dtype, const Dims& shape, const Dims& strides, Device device)
     : data(data.address), dtype(dtype), shape(shape), strides(strides), device(device), writable(data.writable) {}
 
-bool TensorView::empty() const { return std::ranges::find(shape, 0) != shape.end(); }
-
 TensorView TensorView::transposed() const {
   if (rank() < 2 || strides.size() < 2) refuse("transposed: the tensor (", *this, ") needs at least two axes.");
   TensorView result = *this;

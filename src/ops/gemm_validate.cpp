@@ -1,7 +1,10 @@
 #include "ops/gemm_validate.h"
 
 #include <algorithm>
+#include <cmath>
 #include <iomanip>
+#include <limits>
+#include <utility>
 
 #include "core/text.h"
 #include "ops/check_view.h"
@@ -187,6 +190,12 @@ void validate_gemm_for_gpu(const TensorView& a, const TensorView& b, const Tenso
   if (a.dtype != bf16 && a.dtype != fp16) {
     refuse("gemm: ", named("a", a), " is on ", a.device,
            ", where inputs must be bf16 or fp16. Convert them, or use the CPU.");
+  }
+  for (const auto& [name, value] : {std::pair("alpha", options.alpha), std::pair("beta", options.beta.value_or(0))}) {
+    if (std::isfinite(value) && std::abs(value) > std::numeric_limits<float>::max()) {
+      refuse("gemm: `", name, "` is ", value, ", but a GPU applies it in fp32, which ends at ",
+             std::numeric_limits<float>::max(), ". Scale an input instead.");
+    }
   }
   const auto workspace_pairs = static_cast<std::int64_t>(std::min(options.workspace.bytes, gpu.memory_bytes) / 2);
   const TensorView workspace{options.workspace.data, bf16, {workspace_pairs}, a.device};

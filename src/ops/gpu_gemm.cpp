@@ -1,12 +1,10 @@
 #include "ops/gpu_gemm.h"
 
 #include <algorithm>
-#include <tuple>
 #include <utility>
 
 #include "core/text.h"
 #include "ops/kernel_params.h"
-#include "ops/per_driver.h"
 #include "plan/sm90_kernels.h"
 
 namespace tilery {
@@ -31,7 +29,7 @@ struct GpuGemm::Staged {
 GpuGemm::GpuGemm(std::shared_ptr<Driver> driver, const GemmOperands& operands, const GemmChoices& choices)
     : driver_(std::move(driver)) {
   if (operands.d.empty()) {  // There is nothing to launch, but bad choices are still refused.
-    plan_ = plan_sm90({.input = operands.a.dtype, .output = operands.d.dtype}, choices, gpu());
+    launch_.plan = plan_sm90({.input = operands.a.dtype, .output = operands.d.dtype}, choices, gpu());
     return;
   }
   const GemmLayout layout = gemm_layout(operands);
@@ -39,8 +37,8 @@ GpuGemm::GpuGemm(std::shared_ptr<Driver> driver, const GemmOperands& operands, c
   b_ = place_input(layout.b, layout.batch);
   const Staged staged = stage(layout, nullptr);
   workspace_bytes_ = staged.workspace_bytes;
-  plan_ = plan_sm90(problem(staged.layout), choices, gpu());
-  load_kernels();
+  launch_ = plan_and_load(driver_, problem(staged.layout), choices);
+  if (workspace_bytes_ > 0) repack_kernel_ = load_repack(driver_);
 }
 
 GpuGemm::Staged GpuGemm::stage(GemmLayout layout, void* workspace) const {
@@ -81,24 +79,6 @@ GemmProblem GpuGemm::problem(const GemmLayout& layout) const {
           .b_k_major = b_.k_major};
 }
 
-void GpuGemm::load_kernels() {
-  shape_ = {.cluster_ctas = static_cast<unsigned>(plan_.cluster_ctas()),
-            .threads = static_cast<unsigned>(plan_.config.threads()),
-            .shared_bytes = static_cast<unsigned>(plan_.config.shared_bytes(plan_.stages))};
-  const auto [kernel, resident] = per_driver(driver_, std::tuple(plan_.config, plan_.stages, shape_.cluster_ctas), [&] {
-    const Kernel loaded = driver_->load(sm90_gemm_source(plan_.config));
-    return std::pair(loaded, driver_->resident_clusters(loaded, shape_));
-  });
-  if (resident < 1) {
-    refuse("gemm: no ", plan_.cluster, " cluster of this kernel can be resident on the ", gpu().name,
-           ". Choose a smaller `cluster`.");
-  }
-  gemm_kernel_ = kernel;
-  shape_.ctas = std::min(resident, plan_.sm_limit / plan_.cluster_ctas()) * shape_.cluster_ctas;
-  if (workspace_bytes_ > 0)
-    repack_kernel_ = per_driver(driver_, std::tuple(), [&] { return driver_->load(repack_source()); });
-}
-
 void GpuGemm::run(const GemmOperands& operands, Workspace workspace, Stream stream) const {
   if (operands.d.empty()) return;
   if (workspace_bytes_ > (workspace.data != nullptr ? workspace.bytes : 0)) {
@@ -107,25 +87,25 @@ void GpuGemm::run(const GemmOperands& operands, Workspace workspace, Stream stre
            ". Pass that many, or start every row of `a` and `b` at a multiple of 16 bytes.");
   }
   const Staged staged = stage(gemm_layout(operands), workspace.data);
-  const Schedule schedule = make_schedule(problem(staged.layout), plan_);
-  const Sm90Params params = sm90_params(*driver_, operands, staged.layout, plan_, schedule);
+  const Schedule schedule = make_schedule(problem(staged.layout), launch_.plan);
+  const Sm90Params params = sm90_params(*driver_, operands, staged.layout, launch_.plan, schedule);
 
   for (const auto& repack : staged.repacks) {
     if (!repack) continue;
     const auto ctas = static_cast<unsigned>(ceil_div<u64>(repack->vectors, RepackParams::threads));
     driver_->launch(repack_kernel_, {.ctas = ctas, .threads = RepackParams::threads}, bytes_of(*repack), stream);
   }
-  LaunchShape shape = shape_;
+  LaunchShape shape = launch_.shape;
   shape.ctas = std::min(shape.ctas / shape.cluster_ctas, schedule.blocks()) * shape.cluster_ctas;
-  driver_->launch(gemm_kernel_, shape, bytes_of(params), stream);
+  driver_->launch(launch_.kernel, shape, bytes_of(params), stream);
 }
 
 std::string GpuGemm::describe() const {
-  const Sm90Config& config = plan_.config;
+  const Sm90Config& config = launch_.plan.config;
   return concat(kernel_name(config.consumers), ' ',
-                TileShape{.m = config.tile_m, .n = config.tile_n, .k = Sm90Config::tile_k}, ", cluster ", plan_.cluster,
-                ", ", plan_.stages, " stages, raster ", plan_.raster, ", swizzle ", plan_.swizzle,
-                a_.repacked ? ", a repacked" : "", b_.repacked ? ", b repacked" : "");
+                TileShape{.m = config.tile_m, .n = config.tile_n, .k = Sm90Config::tile_k}, ", cluster ",
+                launch_.plan.cluster, ", ", launch_.plan.stages, " stages, raster ", launch_.plan.raster, ", swizzle ",
+                launch_.plan.swizzle, a_.repacked ? ", a repacked" : "", b_.repacked ? ", b repacked" : "");
 }
 
 }  // namespace tilery

@@ -4,8 +4,8 @@
 #include <string>
 
 #include "core/gemm_operands.h"
+#include "ops/loaded_kernels.h"
 #include "plan/gemm_layout.h"
-#include "plan/gemm_planner.h"
 #include "runtime/driver.h"
 
 namespace tilery {
@@ -20,7 +20,7 @@ class GpuGemm {
 
   [[nodiscard]] const GpuDescription& gpu() const { return driver_->gpu(); }
   [[nodiscard]] std::size_t workspace_bytes() const { return workspace_bytes_; }
-  [[nodiscard]] GemmChoices choices() const { return plan_.choices(); }
+  [[nodiscard]] GemmChoices choices() const { return launch_.plan.choices(); }
   [[nodiscard]] std::string describe() const;
 
  private:
@@ -28,16 +28,13 @@ class GpuGemm {
 
   [[nodiscard]] Staged stage(GemmLayout layout, void* workspace) const;
   [[nodiscard]] GemmProblem problem(const GemmLayout& layout) const;
-  void load_kernels();
 
   std::shared_ptr<Driver> driver_;
   Placement a_;
   Placement b_;
   std::size_t workspace_bytes_ = 0;
-  Sm90Plan plan_;
-  Kernel gemm_kernel_;
+  Sm90Launch launch_;
   Kernel repack_kernel_;
-  LaunchShape shape_;  // With as many CTAs as can be resident.
 };
 
 }  // namespace tilery

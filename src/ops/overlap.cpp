@@ -79,8 +79,13 @@ Span span_of(const TensorView& view) {
 
 bool overlap(const TensorView& first, const TensorView& second) {
   if (first.empty() || second.empty()) return false;
+  const Span of_first = span_of(first);
+  const Span of_second = span_of(second);
+  if (of_first.highest + size_bytes(first.dtype) <= of_second.lowest) return false;
+  if (of_second.highest + size_bytes(second.dtype) <= of_first.lowest) return false;
+
   // Count up from the first's lowest element and down from the second's highest, until they meet.
-  const std::int64_t distance = span_of(second).highest - span_of(first).lowest;
+  const std::int64_t distance = of_second.highest - of_first.lowest;
   SumSearch search;
   for (const TensorView* view : {&first, &second}) {
     for (int axis = 0; axis < view->rank(); ++axis) search.add(term_bytes(*view, axis));

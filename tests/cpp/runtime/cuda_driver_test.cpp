@@ -163,7 +163,7 @@ TEST_F(CudaDriver, EncodesTensorMaps) {
     EXPECT_EQ(driver->encode(matrix).opaque[0], reinterpret_cast<std::uintptr_t>(matrix.base));
     EXPECT_THAT(fake.map, testing::FieldsAre(test.type, ElementsAre(100, 7), ElementsAre(208), ElementsAre(64, 8),
                                              ElementsAre(1, 1), CU_TENSOR_MAP_INTERLEAVE_NONE, test.swizzle,
-                                             CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+                                             CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
   }
 }
 

@@ -1,0 +1,23 @@
+// Lets clang-tidy see the device code: what NVRTC has built in, then one instance of each branch of the templates.
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
+#define __CUDACC__
+#define __host__ __attribute__((host))
+#define __device__ __attribute__((device))
+#define __shared__ __attribute__((shared))
+#define __forceinline__ inline
+#define __align__(bytes) __attribute__((aligned(bytes)))
+__device__ unsigned long __cvta_generic_to_shared(const void* pointer);
+__device__ float __fmaf_rn(float a, float b, float c);
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
+
+#include "convert/repack.cuh"
+#include "gemm/sm90.cuh"
+
+namespace tilery {
+
+template __device__ void sm90_gemm<Sm90Config{Consumers::cooperative, 128, 256, bf16, fp32, true, true}>(
+    const Sm90Params&);
+template __device__ void sm90_gemm<Sm90Config{Consumers::pingpong, 128, 64, fp16, fp16, false, false}>(
+    const Sm90Params&);
+
+}  // namespace tilery
