@@ -116,19 +116,26 @@ class TileStore {
   /// For what TMA cannot store. Neighbouring lanes take the elements that lie closest together.
   TILERY_DEVICE void scatter(OutputPanel& buffer, int first_row, int first_column) const {
     const StridedMatrix& d = p_.d;
-    char* const matrix = d.data + batch_.offset(batch_index_, d.batch_stride_bytes);
+    const int lane = static_cast<int>(ptx::lane_index());
     const bool down_columns = d.row_stride_bytes == element_bytes;
-#pragma unroll 2
-    for (u32 round = 0; round < panel_values; ++round) {
-      const u32 i = round * warp_threads + ptx::lane_index();
-      const u32 row_in_panel = down_columns ? i % OutputPanel::rows : i / panel_width;
-      const u32 column_in_panel = down_columns ? i / OutputPanel::rows : i % panel_width;
-      const char* const element = buffer.at(row_in_panel, column_in_panel * element_bytes);
-      const u32 bits = Output == fp32 ? *reinterpret_cast<const u32*>(element) : *reinterpret_cast<const u16*>(element);
-      const int row = first_row + static_cast<int>(row_in_panel);
-      const int column = first_column + static_cast<int>(column_in_panel);
-      ptx::store_if<element_bytes>(row < p_.rows && column < p_.columns,
-                                   matrix + row * d.row_stride_bytes + column * d.column_stride_bytes, bits);
+    const int row_step = down_columns ? 0 : 1;
+    const int column_step = down_columns ? warp_threads / OutputPanel::rows : 0;
+    int row = down_columns ? lane % OutputPanel::rows : 0;
+    int column = down_columns ? lane / OutputPanel::rows : lane;
+    char* to = d.data + batch_.offset(batch_index_, d.batch_stride_bytes) + (first_row + row) * d.row_stride_bytes +
+               (first_column + column) * d.column_stride_bytes;
+    TILERY_ROLLED
+    for (int round = 0; round < OutputPanel::rows; ++round) {
+#pragma unroll
+      for (int right = 0; right < panel_width; right += warp_threads) {
+        const char* const from = buffer.at(row, (column + right) * element_bytes);
+        const u32 bits = Output == fp32 ? *reinterpret_cast<const u32*>(from) : *reinterpret_cast<const u16*>(from);
+        const bool inside = row < p_.rows - first_row && column + right < p_.columns - first_column;
+        ptx::store_if<element_bytes>(inside, to + right * d.column_stride_bytes, bits);
+      }
+      row += row_step;
+      column += column_step;
+      to += row_step * d.row_stride_bytes + column_step * d.column_stride_bytes;
     }
   }
 

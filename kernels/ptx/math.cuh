@@ -5,11 +5,7 @@
 
 namespace tilery::ptx {
 
-TILERY_DEVICE float fma(float a, float b, float c) {
-  float result;
-  asm("fma.rn.f32 %0, %1, %2, %3;" : "=f"(result) : "f"(a), "f"(b), "f"(c));
-  return result;
-}
+TILERY_DEVICE float fma(float a, float b, float c) { return __fmaf_rn(a, b, c); }
 
 TILERY_DEVICE float abs(float x) {
   float result;
