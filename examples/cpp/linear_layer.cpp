@@ -48,18 +48,19 @@ bool run(tilery::Device device) {
   const tilery::TensorView bias{bias_data.get(), tilery::fp32, {outputs}, device};
   const tilery::TensorView y{y_data.get(), tilery::fp32, {tokens, outputs}, device};
 
-  tilery::gemm(x, weight.transposed(), y, {.bias = bias, .activation = tilery::Activation::relu});
+  tilery::GemmOptions options{.bias = bias, .activation = tilery::Activation::relu};
+  tilery::gemm(x, weight.transposed(), y, options);
   synchronize(device);
   if (!is_right(y_data.get())) return false;
 
   // Planning compiles and loads the kernel. Running a plan never compiles, allocates or synchronises.
-  const tilery::GemmPlan plan = tilery::plan_gemm(x, weight.transposed(), y);
+  const tilery::GemmPlan plan = tilery::plan_gemm(x, weight.transposed(), y, {}, options);
   const auto scratch = allocate<std::byte>(plan.workspace_bytes(), device);
   std::cout << "kernel: " << plan.describe() << '\n';
 
   std::fill_n(y_data.get(), tokens * outputs, -1.0F);
-  const tilery::Workspace workspace{scratch.get(), plan.workspace_bytes()};
-  plan.run(x, weight.transposed(), y, {.bias = bias, .activation = tilery::Activation::relu, .workspace = workspace});
+  options.workspace = {scratch.get(), plan.workspace_bytes()};
+  plan.run(x, weight.transposed(), y, options);
   synchronize(device);
   return is_right(y_data.get());
 }

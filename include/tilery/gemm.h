@@ -15,7 +15,8 @@ struct Workspace {
   std::size_t bytes = 0;
 };
 
-/// What a run binds: d = activation(alpha * a @ b + beta * c + bias). None of it needs another kernel.
+/// What a run binds: d = activation(alpha * a @ b + beta * c + bias). Only the activation is part of the
+/// kernel; the rest may change from one run of a plan to the next.
 struct GemmOptions {
   std::optional<TensorView> c{};  // Broadcasts to d, and may be d itself. Not read when beta is 0.
   double alpha = 1.0;
@@ -77,12 +78,15 @@ class GemmPlan {
  private:
   struct State;
   explicit GemmPlan(std::shared_ptr<const State> state);
-  friend GemmPlan plan_gemm(const TensorView&, const TensorView&, const TensorView&, const GemmChoices&);
+  friend GemmPlan plan_gemm(const TensorView&, const TensorView&, const TensorView&, const GemmChoices&,
+                            const GemmOptions&);
 
   std::shared_ptr<const State> state_;
 };
 
-/// Reads the views' descriptions and the alignment of their addresses, never their contents.
-GemmPlan plan_gemm(const TensorView& a, const TensorView& b, const TensorView& d, const GemmChoices& choices = {});
+/// Reads the views' descriptions and the alignment of their addresses, never their contents. `typical` are the options
+/// of a typical run: every run must have their activation.
+GemmPlan plan_gemm(const TensorView& a, const TensorView& b, const TensorView& d, const GemmChoices& choices = {},
+                   const GemmOptions& typical = {});
 
 }  // namespace tilery

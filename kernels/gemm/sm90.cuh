@@ -39,11 +39,20 @@ TILERY_DEVICE void produce(const Sm90Params& p, Sm90Shared<C>& shared, Sm90Ring 
   TmaLoader<decltype(Stage::a)> a{p.a, {cluster.log2_n, cluster.place_n(rank), cluster.ranks_sharing_a(rank)}};
   TmaLoader<decltype(Stage::b)> b{p.b, {cluster.log2_m, cluster.place_m(rank), cluster.ranks_sharing_b(rank)}};
 
+  const auto aim = [&](const Work& work) {
+    a.aim(p.batch, work.batch, work.tile_m * C.tile_m);
+    b.aim(p.batch, work.batch, work.tile_n * C.tile_n);
+  };
+
+  // The earlier grid may still be writing the operands, but it writes through L2, so they may be fetched that far.
+  const Work first = *my_work(p);
+  aim(first);
+  a.prefetch(first.k_begin * C.tile_k);
+  b.prefetch(first.k_begin * C.tile_k);
   ptx::wait_for_earlier_grids();
   ptx::allow_next_grid();
   for (const Work work : my_work(p)) {
-    a.aim(p.batch, work.batch, work.tile_m * C.tile_m);
-    b.aim(p.batch, work.batch, work.tile_n * C.tile_n);
+    aim(work);
     TILERY_ROLLED
     for (int k = work.k_begin; k < work.k_end; ++k) {
       const u32 stage = ring.wait_empty();
@@ -62,8 +71,10 @@ TILERY_DEVICE void consume(const Sm90Params& p, Sm90Shared<C>& shared, Sm90Ring 
   const u32 group = warp / warpgroup_warps;
   const u32 group_row = group % C.groups_per_tile() * C.rows_per_group();
   const int warp_row = static_cast<int>(group_row + warp % warpgroup_warps * C.warp_rows);
+  WarpgroupMma<C> mma{group_row};
   Turns<pingpong> turns{shared.turns, group};
-  Epilogue<typename WarpgroupMma<C>::Sums, C.output, held_panels> epilogue{p.epilogue, p.batch, shared.staging[warp]};
+  Epilogue<typename WarpgroupMma<C>::Sums, C.output, C.activation, held_panels> epilogue{p.epilogue, p.batch,
+                                                                                         shared.staging[warp]};
 
   ptx::wait_for_earlier_grids();
   for (const Work work : my_work(p)) {  // Never an empty k range.
@@ -71,25 +82,22 @@ TILERY_DEVICE void consume(const Sm90Params& p, Sm90Shared<C>& shared, Sm90Ring 
       ring.skip(work.k_end - work.k_begin);
       continue;
     }
-    WarpgroupMma<C> mma{group_row};
-    u32 in_use = ring.wait_full();
-    mma.start(shared.stages[in_use]);
+    epilogue.begin({.batch = work.batch, .row = work.tile_m * C.tile_m + warp_row, .column = work.tile_n * C.tile_n});
+    u32 in_use = 0;
     TILERY_ROLLED
-    for (int k = work.k_begin + 1; k < work.k_end; ++k) {
+    for (int k = work.k_begin; k < work.k_end; ++k) {
       const u32 next = ring.wait_full();
-      mma.start(shared.stages[next]);
+      mma.start(shared.stages[next], k > work.k_begin);
       mma.wait_previous();
-      ring.release(in_use);  // Not a scope guard: the MMA reads the stage after start() returns.
+      if (k > work.k_begin) ring.release(in_use);  // Not a scope guard: the MMA reads the stage after start() returns.
       in_use = next;
-      epilogue.work_ahead();
+      epilogue.work_meanwhile(k + 1 == work.k_end);
     }
     turns.pass();
-    const Corner corner{
-        .batch = work.batch, .row = work.tile_m * C.tile_m + warp_row, .column = work.tile_n * C.tile_n};
-    epilogue.prepare(corner);
+    epilogue.prepare();
     auto& sums = mma.finish();
     ring.release(in_use);
-    epilogue.store(sums, corner);
+    epilogue.store(sums);
   }
   epilogue.drain();
 }

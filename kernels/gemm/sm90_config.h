@@ -28,6 +28,7 @@ struct Sm90Config {
   DType output;
   bool a_k_major;
   bool b_k_major;
+  Activation activation;
 
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int consumer_groups() const {
     return consumers == Consumers::single ? 1 : 2;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ptx/math.cuh"
+#include "base.h"
 
 namespace tilery {
 
@@ -18,30 +18,6 @@ struct Accumulator {
 
   TILERY_DEVICE static int first_row(int patch) { return patch / PatchColumns * warpgroup_warps * patch_height; }
   TILERY_DEVICE static int first_column(int patch) { return patch % PatchColumns * patch_width; }
-
-  // Registers cannot be indexed at run time, so these branch. They let a loop over the values stay rolled, which keeps
-  // the kernel small and quick to compile.
-  template <int Count>
-  TILERY_DEVICE void get(int run, float (&to)[Count]) const {
-#pragma unroll
-    for (int first = 0; first < size; first += Count) {
-      if (first / Count == run) copy<Count>(to, values + first);
-    }
-  }
-
-  template <int Count>
-  TILERY_DEVICE void set(int run, const float (&from)[Count]) {
-#pragma unroll
-    for (int first = 0; first < size; first += Count) {
-      if (first / Count == run) copy<Count>(values + first, from);
-    }
-  }
-
-  template <int Count>
-  TILERY_DEVICE static void copy(float* to, const float* from) {
-#pragma unroll
-    for (int i = 0; i < Count; ++i) to[i] = ptx::move(from[i]);
-  }
 
   float values[size];
 };

@@ -26,18 +26,12 @@ TILERY_DEVICE float silu(float x) {
   return x * ptx::approximate_reciprocal(1.0F + ptx::approximate_exp2(x * -log2_e));
 }
 
-template <int Count>
-TILERY_DEVICE void activate(float (&values)[Count], Activation activation) {
-  if (activation == Activation::relu) {
-#pragma unroll
-    for (float& value : values) value = relu(value);
-  } else if (activation == Activation::gelu) {
-#pragma unroll
-    for (float& value : values) value = gelu(value);
-  } else if (activation == Activation::silu) {
-#pragma unroll
-    for (float& value : values) value = silu(value);
-  }
+template <Activation Act>
+TILERY_DEVICE float activate(float x) {
+  if constexpr (Act == Activation::relu) return relu(x);
+  if constexpr (Act == Activation::gelu) return gelu(x);
+  if constexpr (Act == Activation::silu) return silu(x);
+  return x;
 }
 
 }  // namespace tilery

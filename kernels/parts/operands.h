@@ -39,7 +39,7 @@ struct EpilogueParams {
   float alpha;
   float beta;
   DType bias_type;
-  Activation activation;
+  bool c_in_vectors;  // The rows of C are dense, and start at multiples of 16 bytes.
 };
 
 }  // namespace tilery

@@ -6,11 +6,23 @@
 
 namespace tilery {
 
-/// Sixteen swizzled rows of output on their way to global memory.
-struct alignas(swizzle_atom_bytes) OutputPanel {
+/// Two neighbours in a row, moved by one instruction.
+template <class T>
+struct alignas(2 * sizeof(T)) Pair {
+  T first;
+  T second;
+};
+
+/// Sixteen swizzled rows on their way to or from global memory.
+struct alignas(swizzle_atom_bytes) StagingPanel {
   static constexpr int rows = 16;
 
   TILERY_DEVICE char* at(u32 row, u32 byte) { return &bytes[row][byte ^ row % 8 * 16]; }
+
+  /// What this lane gives to stmatrix or ldmatrix for 32 bytes of all 16 rows.
+  TILERY_DEVICE char* matrix_row(u32 quarter) {
+    return at(ptx::lane_index() % 16, quarter * 32 + ptx::lane_index() / 16 * 16);
+  }
 
   char bytes[rows][panel_row_bytes];
 };
@@ -20,11 +32,11 @@ struct Staging {
   /// Waits until TMA has read all but the latest `Pending` panels, and every lane has finished its earlier reads.
   template <int Pending>
   TILERY_DEVICE void reclaim() {
-    if (ptx::elect_one()) ptx::wait_for_store_reads<Pending>();
+    ptx::wait_for_store_reads<Pending>();
     ptx::sync_warp();
   }
 
-  OutputPanel panels[2];
+  StagingPanel panels[2];
 };
 
 }  // namespace tilery

@@ -6,7 +6,7 @@
 
 namespace tilery {
 
-/// One warpgroup's product over the K steps of one tile.
+/// One warpgroup's products, a tile at a time.
 template <Sm90Config C>
 class WarpgroupMma {
  public:
@@ -14,22 +14,22 @@ class WarpgroupMma {
 
   TILERY_DEVICE explicit WarpgroupMma(u32 first_row) : first_row_(first_row) {}
 
-  /// Starts one K step. The stage is read after this returns, until a later wait.
+  /// Starts one K step. The stage is read after this returns, until a later wait. A tile's first step does not
+  /// `accumulate`: it overwrites the sums, which saves clearing them.
   template <class Stage>
-  TILERY_DEVICE void start(const Stage& stage) {
+  TILERY_DEVICE void start(const Stage& stage, bool accumulate) {
     constexpr int mma_k = 16;
     ptx::wgmma_fence();
 #pragma unroll
     for (int k = 0; k < C.tile_k; k += mma_k) {
 #pragma unroll
       for (int row = 0; row < C.rows_per_group(); row += C.mma_m) {
-        ptx::wgmma<C.tile_n, C.input, !C.a_k_major, !C.b_k_major>(
-            sums_.values + row * C.tile_n / warpgroup_threads, stage.a.descriptor(first_row_ + row, k),
-            stage.b.descriptor(0, k), started_ || k > 0);  // The first MMA overwrites, which saves clearing the sums.
+        ptx::wgmma<C.tile_n, C.input, !C.a_k_major, !C.b_k_major>(sums_.values + row * C.tile_n / warpgroup_threads,
+                                                                  stage.a.descriptor(first_row_ + row, k),
+                                                                  stage.b.descriptor(0, k), accumulate || k > 0);
       }
     }
     ptx::wgmma_commit();
-    started_ = true;
   }
 
   /// Waits for every step but the latest.
@@ -45,7 +45,6 @@ class WarpgroupMma {
  private:
   Sums sums_;
   u32 first_row_;
-  bool started_ = false;
 };
 
 }  // namespace tilery

@@ -7,6 +7,11 @@ namespace tilery::ptx {
 
 TILERY_DEVICE float fma(float a, float b, float c) { return __fmaf_rn(a, b, c); }
 
+/// sum += a * b. Being volatile, it is never computed ahead of a branch and selected afterwards.
+TILERY_DEVICE void accumulate(float& sum, float a, float b) {
+  asm volatile("fma.rn.f32 %0, %1, %2, %0;" : "+f"(sum) : "f"(a), "f"(b));
+}
+
 TILERY_DEVICE float abs(float x) {
   float result;
   asm("abs.f32 %0, %1;" : "=f"(result) : "f"(x));
@@ -48,13 +53,6 @@ TILERY_DEVICE float widen_fp16(u16 bits) {
   float value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
   return value;
-}
-
-/// A copy that the compiler will not turn into a selection, so that a branch around many of them stays a branch.
-TILERY_DEVICE float move(float from) {
-  float to;
-  asm volatile("mov.f32 %0, %1;" : "=f"(to) : "f"(from));
-  return to;
 }
 
 TILERY_DEVICE float float_from_bits(u32 bits) {

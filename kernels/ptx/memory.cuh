@@ -21,6 +21,22 @@ TILERY_DEVICE void store_matrices(void* row, u32 m0, u32 m1, u32 m2, u32 m3) {
                : "memory");
 }
 
+/// The reverse of `store_matrices`.
+TILERY_DEVICE void load_matrices(const void* row, u32* words) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "r"(shared_address(row))
+               : "memory");
+}
+
+/// Starts to fill 16 bytes of shared memory: the first `bytes` of them from global memory, the rest with zeros.
+TILERY_DEVICE void copy_async(void* shared, const void* global, u32 bytes) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(shared)), "l"(global), "r"(bytes)
+               : "memory");
+}
+
+TILERY_DEVICE void wait_for_async_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
 // The predicates stay inside these statements: as C++ branches, dozens of them would slow the compiler down.
 
 /// An element of 2 or 4 bytes, extended with zeros; or 0, with no access, unless `valid`.

@@ -51,19 +51,21 @@ struct GemmPlan::State {
   TensorView a;
   TensorView b;
   TensorView d;
+  Activation activation;
   std::optional<GpuGemm> gpu;  // Absent for CPU tensors.
 };
 
 GemmPlan::GemmPlan(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 
-GemmPlan plan_gemm(const TensorView& a, const TensorView& b, const TensorView& d, const GemmChoices& choices) {
-  const GemmOperands operands = validate_gemm(a, b, d, {});
-  GemmPlan::State state{.a = a, .b = b, .d = d};
+GemmPlan plan_gemm(const TensorView& a, const TensorView& b, const TensorView& d, const GemmChoices& choices,
+                   const GemmOptions& typical) {
+  const GemmOperands operands = validate_gemm(a, b, d, typical);
+  GemmPlan::State state{.a = a, .b = b, .d = d, .activation = typical.activation};
   if (std::shared_ptr<Driver> driver = driver_for(a.device)) {
-    validate_gemm_for_gpu(a, b, d, {}, driver->gpu());
+    validate_gemm_for_gpu(a, b, d, typical, driver->gpu());
     state.gpu.emplace(std::move(driver), operands, choices);
   } else {
-    validate_gemm_for_cpu({}, choices);
+    validate_gemm_for_cpu(typical, choices);
   }
   return GemmPlan(std::make_shared<const GemmPlan::State>(std::move(state)));
 }
@@ -72,6 +74,10 @@ void GemmPlan::run(const TensorView& a, const TensorView& b, const TensorView& d
   check_as_planned("a", a, state_->a);
   check_as_planned("b", b, state_->b);
   check_as_planned("out", d, state_->d);
+  if (options.activation != state_->activation) {
+    refuse("gemm: `activation` is ", options.activation, ", but the plan was made for ", state_->activation,
+           ". Give `plan_gemm` the same one in its last argument.");
+  }
   const GemmOperands operands = validate_gemm(a, b, d, options);
   if (const auto& gpu = state_->gpu) {
     validate_gemm_for_gpu(a, b, d, options, gpu->gpu());

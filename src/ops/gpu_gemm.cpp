@@ -27,9 +27,10 @@ struct GpuGemm::Staged {
 };
 
 GpuGemm::GpuGemm(std::shared_ptr<Driver> driver, const GemmOperands& operands, const GemmChoices& choices)
-    : driver_(std::move(driver)) {
+    : driver_(std::move(driver)), activation_(operands.activation) {
   if (operands.d.empty()) {  // There is nothing to launch, but bad choices are still refused.
-    launch_.plan = plan_sm90({.input = operands.a.dtype, .output = operands.d.dtype}, choices, gpu());
+    launch_.plan =
+        plan_sm90({.input = operands.a.dtype, .output = operands.d.dtype, .activation = activation_}, choices, gpu());
     return;
   }
   const GemmLayout layout = gemm_layout(operands);
@@ -76,7 +77,8 @@ GemmProblem GpuGemm::problem(const GemmLayout& layout) const {
           .input = layout.a.type,
           .output = layout.d.type,
           .a_k_major = a_.k_major,
-          .b_k_major = b_.k_major};
+          .b_k_major = b_.k_major,
+          .activation = activation_};
 }
 
 void GpuGemm::run(const GemmOperands& operands, Workspace workspace, Stream stream) const {

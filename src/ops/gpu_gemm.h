@@ -15,7 +15,7 @@ class GpuGemm {
  public:
   GpuGemm(std::shared_ptr<Driver> driver, const GemmOperands& operands, const GemmChoices& choices);
 
-  /// For operands with the planned shapes and strides. Throws before the first launch, if at all.
+  /// For operands with the planned shapes, strides and activation. Throws before the first launch, if at all.
   void run(const GemmOperands& operands, Workspace workspace, Stream stream) const;
 
   [[nodiscard]] const GpuDescription& gpu() const { return driver_->gpu(); }
@@ -30,6 +30,7 @@ class GpuGemm {
   [[nodiscard]] GemmProblem problem(const GemmLayout& layout) const;
 
   std::shared_ptr<Driver> driver_;
+  Activation activation_;
   Placement a_;
   Placement b_;
   std::size_t workspace_bytes_ = 0;

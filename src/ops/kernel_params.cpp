@@ -49,20 +49,28 @@ TmaMatrix zeros(Driver& driver, char* anywhere, int box_rows) {
   return tma_matrix(driver, {.rows = 1, .columns = 1}, past_the_end, box_rows);
 }
 
+bool rows_are_vectors(const MatrixBatch& matrix) {
+  std::int64_t offsets = reinterpret_cast<std::intptr_t>(matrix.data) | matrix.row_stride_bytes;
+  for (const std::int64_t stride : matrix.batch_stride_bytes) offsets |= stride;
+  return offsets % tma_alignment_bytes == 0 && matrix.column_stride_bytes == size_bytes(matrix.type);
+}
+
 EpilogueParams epilogue_params(Driver& driver, const GemmOperands& operands, const GemmLayout& layout) {
   EpilogueParams params{.d = strided_matrix(layout.d),
                         .rows = static_cast<int>(layout.d.rows),
                         .columns = static_cast<int>(layout.d.columns),
                         .alpha = static_cast<float>(operands.alpha),
-                        .beta = static_cast<float>(operands.beta),
-                        .activation = operands.activation};
+                        .beta = static_cast<float>(operands.beta)};
   if (const auto tma = tma_addressing(layout.d, layout.batch)) {
     params.d_tma = tma_matrix(driver, layout.d, *tma, Sm90Config::warp_rows);
     // TMA would write past a row that ends inside a 16-byte unit, so it must not see such a row's last panel.
     const bool whole_units = params.columns * std::int64_t{size_bytes(layout.d.type)} % tma_alignment_bytes == 0;
     params.tma_columns = whole_units ? std::numeric_limits<int>::max() : params.columns;
   }
-  if (layout.c) params.c = strided_matrix(*layout.c);
+  if (layout.c) {
+    params.c = strided_matrix(*layout.c);
+    params.c_in_vectors = rows_are_vectors(*layout.c);
+  }
   if (const auto& bias = operands.bias) {
     params.bias = static_cast<const char*>(bias->data);
     params.bias_stride_bytes = bias->shape[0] > 1 ? bias->strides[0] * size_bytes(bias->dtype) : 0;

@@ -8,21 +8,25 @@ namespace {
 std::vector<Sm90Config> sm90_configs(Coverage coverage) {
   constexpr std::array inputs{bf16, fp16};
   constexpr std::array outputs{bf16, fp16, fp32};
+  constexpr std::size_t activations = 4;
   constexpr std::size_t flag_sets = 8;  // The input type and the two layouts.
   std::vector<Sm90Config> configs;
   for (std::size_t tile = 0; tile < sm90_tiles.size(); ++tile) {
-    for (std::size_t output = 0; output < outputs.size(); ++output) {
-      // A set of flags and its complement give each tile both values of every flag; the rotation mixes the rest.
-      const std::size_t covering = (output == 1 ? ~tile : tile + output * 3 / 2) % flag_sets;
-      for (std::size_t flags = 0; flags < flag_sets; ++flags) {
-        if (coverage == Coverage::pairwise && flags != covering) continue;
+    for (std::size_t activation = 0; activation < activations; ++activation) {
+      // Sets of flags and their complements give each tile both values of every flag; the rotation mixes the rest.
+      const std::size_t rotated = tile + activation / 2 * 3;
+      const std::size_t covering =
+          (tile + activation) % outputs.size() * flag_sets + (activation % 2 == 0 ? rotated : ~rotated) % flag_sets;
+      for (std::size_t rest = 0; rest < outputs.size() * flag_sets; ++rest) {
+        if (coverage == Coverage::pairwise && rest != covering) continue;
         configs.push_back({.consumers = sm90_tiles[tile].consumers,
                            .tile_m = sm90_tiles[tile].m,
                            .tile_n = sm90_tiles[tile].n,
-                           .input = inputs[flags / 4],
-                           .output = outputs[output],
-                           .a_k_major = (flags & 2) == 0,
-                           .b_k_major = (flags & 1) == 0});
+                           .input = inputs[rest % flag_sets / 4],
+                           .output = outputs[rest / flag_sets],
+                           .a_k_major = (rest & 2) == 0,
+                           .b_k_major = (rest & 1) == 0,
+                           .activation = static_cast<Activation>(activation)});
       }
     }
   }
@@ -39,7 +43,8 @@ std::vector<GemmVariant> gemm_variants(Coverage coverage) {
                         .input = c.input,
                         .output = c.output,
                         .a_k_major = c.a_k_major,
-                        .b_k_major = c.b_k_major});
+                        .b_k_major = c.b_k_major,
+                        .activation = c.activation});
   }
   return variants;
 }

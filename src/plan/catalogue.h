@@ -18,6 +18,7 @@ struct GemmVariant {
   DType output;
   bool a_k_major;  // The elements of a row of a are adjacent.
   bool b_k_major;  // The elements of a column of b are adjacent, as in the transpose of a row-major weight.
+  Activation activation;
 };
 
 enum class Coverage : unsigned char {

@@ -119,7 +119,8 @@ Sm90Plan plan_sm90(const GemmProblem& problem, const GemmChoices& choices, const
                             .input = problem.input,
                             .output = problem.output,
                             .a_k_major = problem.a_k_major,
-                            .b_k_major = problem.b_k_major};
+                            .b_k_major = problem.b_k_major,
+                            .activation = problem.activation};
     const int fitting = stages_that_fit(config, gpu);
     const int stages = choices.stages.value_or(fitting);
     most_stages = std::max(most_stages, fitting);

@@ -18,6 +18,7 @@ struct GemmProblem {
   DType output = bf16;
   bool a_k_major = true;
   bool b_k_major = true;
+  Activation activation = Activation::none;
   bool operator==(const GemmProblem&) const = default;
 };
 

@@ -47,7 +47,7 @@ class Trial {
         device_(device),
         driver_(driver),
         tensors_(test, layouts, device, driver),
-        plan_(validated_plan()),
+        plan_(plan_gemm(tensors_.a(), tensors_.b(), tensors_.d(), test_.choices, tensors_.options())),
         scratch_(lay_out(fp16, {divide_up(static_cast<std::int64_t>(plan_.workspace_bytes()), 2)}, {.offset = 1}),
                  device, driver) {}
 
@@ -86,11 +86,6 @@ class Trial {
   }
 
  private:
-  [[nodiscard]] GemmPlan validated_plan() const {
-    validate_gemm(tensors_.a(), tensors_.b(), tensors_.d(), tensors_.options());  // A plan never sees C or the bias.
-    return plan_gemm(tensors_.a(), tensors_.b(), tensors_.d(), test_.choices);
-  }
-
   void run_plan(const GemmTensors& tensors, Stream stream) const {
     const std::size_t bytes = plan_.workspace_bytes();
     const Workspace workspace{bytes > 0 ? scratch_.view().data : nullptr, bytes};

@@ -42,19 +42,20 @@ GemmCase tiled(const KernelTile& choice, int tiles_m, int tiles_n, int k) {
 }
 
 void add_variants(CaseList& list) {
-  constexpr std::array activations{Activation::relu, Activation::gelu, Activation::silu};
+  constexpr std::array addend_types{bf16, fp16, fp32};
   std::size_t turn = 0;
   for (const GemmVariant& variant : gemm_variants(Coverage::pairwise)) {
     const auto as_variant = [&](GemmCase test) {
       test.a_type = test.b_type = variant.input;
       test.d_type = variant.output;
+      test.activation = variant.activation;
       test.a.column_major = !variant.a_k_major;
       test.b.column_major = variant.b_k_major;
       return test;
     };
     const std::string name =
         concat("variant/", variant.kernel, '_', variant.tile.m, 'x', variant.tile.n, '_', variant.a_k_major ? 't' : 'n',
-               variant.b_k_major ? 'n' : 't', '_', variant.input, '_', variant.output);
+               variant.b_k_major ? 'n' : 't', '_', variant.input, '_', variant.output, '_', variant.activation);
     list.add(name, as_variant(tiled({variant.kernel, variant.tile}, 3, 3, 2 * tile_k + 19)));
 
     GemmCase test = as_variant(tiled({variant.kernel, variant.tile}, 1, 2, tile_k + 5));
@@ -63,7 +64,8 @@ void add_variants(CaseList& list) {
     test.choices.sm_limit = max_cluster_ctas;
     test.beta = 1;
     test.bias = true;
-    test.activation = activations[turn++ % activations.size()];
+    test.c_type = addend_types[turn % addend_types.size()];
+    test.c.offset = static_cast<int>(turn++ / addend_types.size() % 2);
     list.add_normal(name + "_epilogue", test);
   }
 }

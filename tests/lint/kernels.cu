@@ -15,9 +15,9 @@ __device__ float __fmaf_rn(float a, float b, float c);
 
 namespace tilery {
 
-template __device__ void sm90_gemm<Sm90Config{Consumers::cooperative, 128, 256, bf16, fp32, true, true}>(
-    const Sm90Params&);
-template __device__ void sm90_gemm<Sm90Config{Consumers::pingpong, 128, 64, fp16, fp16, false, false}>(
-    const Sm90Params&);
+template __device__ void
+sm90_gemm<Sm90Config{Consumers::cooperative, 128, 256, bf16, fp32, true, true, Activation::gelu}>(const Sm90Params&);
+template __device__ void
+sm90_gemm<Sm90Config{Consumers::pingpong, 128, 64, fp16, fp16, false, false, Activation::none}>(const Sm90Params&);
 
 }  // namespace tilery

@@ -117,10 +117,10 @@ TEST_F(Launches, TheGridIsWhatCanBeResidentAndHasWork) {
   EXPECT_THAT([&] { ctas(8192, {.cluster = ClusterShape{2, 2}, .stages = 3}); }, is_refused_with("can be resident"));
 }
 
-TEST_F(Launches, OtherSizesAndEpiloguesLoadNoOtherKernel) {
+TEST_F(Launches, OtherSizesAndScalesLoadNoOtherKernel) {
   for (std::int64_t m = 1; m < 3000; ++m) {
     gemm(tensor({m, 64}), strided({64, 64}, {64, 1}), tensor({m, 64}),
-         {.alpha = static_cast<double>(m), .activation = static_cast<Activation>(m % 4)},
+         {.alpha = static_cast<double>(m), .bias = tensor({64}, m % 2 == 0 ? fp32 : bf16)},
          {.kernel = "sm90_single", .tile = TileShape{64, 64}, .cluster = ClusterShape{}});
     ASSERT_EQ(last_params().epilogue.rows, m);
   }
@@ -157,6 +157,7 @@ TEST_F(Launches, APlanRefusesOtherViews) {
               is_refused_with("the plan was made for bf16 [64, 64] with strides [64, 1]"));
   EXPECT_THAT([&] { plan.run(a, b, tensor({64, 64}, fp32)); }, is_refused_with("`out` is fp32"));
   EXPECT_THAT([&] { plan.run(strided({64, 64}, {64, 1}, 2), b, d); }, is_refused_with("multiple of 16 bytes"));
+  EXPECT_THAT([&] { plan.run(a, b, d, {.activation = Activation::relu}); }, is_refused_with("was made for none"));
   const TensorView odd = strided({64, 64}, {65, 1});
   EXPECT_THAT([&] { plan_gemm(odd, b, d).run(odd, b, d); }, is_refused_with("`workspace` holds 0 bytes"));
   EXPECT_THAT(driver->launches, IsEmpty());

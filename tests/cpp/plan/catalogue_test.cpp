@@ -18,9 +18,9 @@ using testing::Not;
 std::set<std::string> pairs_of_properties(Coverage coverage) {
   std::set<std::string> pairs;
   for (const GemmVariant& variant : gemm_variants(coverage)) {
-    const std::array properties{concat(variant.kernel, ' ', variant.tile), concat("in ", variant.input),
-                                concat("out ", variant.output), concat("a ", variant.a_k_major),
-                                concat("b ", variant.b_k_major)};
+    const std::array properties{
+        concat(variant.kernel, ' ', variant.tile), concat("in ", variant.input),    concat("out ", variant.output),
+        concat("a ", variant.a_k_major),           concat("b ", variant.b_k_major), concat(variant.activation)};
     for (const std::string& first : properties) {
       for (const std::string& second : properties) pairs.insert(concat(first, " with ", second));
     }

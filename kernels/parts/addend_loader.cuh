@@ -1,0 +1,121 @@
+#pragma once
+
+#include "parts/accumulator.cuh"
+#include "parts/staging.cuh"
+#include "ptx/math.cuh"
+
+namespace tilery {
+
+/// Brings a warp its share of C, of any type and strides, a patch at a time. A patch passes through the staging memory
+/// as it is: in one panel if its elements have 16 bits, else in both.
+template <class Sums>
+class AddendLoader {
+ public:
+  TILERY_DEVICE AddendLoader(const EpilogueParams& params, const BatchShape& batch, Staging& staging, Corner corner)
+      : p_(params),
+        staging_(staging),
+        corner_(corner),
+        matrix_(params.c.data + batch.offset(corner.batch, params.c.batch_stride_bytes)) {}
+
+  /// Into L2, with a request for each half row of a patch, which is a line or less.
+  TILERY_DEVICE void prefetch() const {
+    TILERY_ROLLED
+    for (int patch = 0; patch < Sums::patches; ++patch) {
+      const int row = corner_.row + Sums::first_row(patch) + lane() / 2;
+      const int column = corner_.column + Sums::first_column(patch) + lane() % 2 * Sums::patch_width / 2;
+      if (row < p_.rows && column < p_.columns) ptx::prefetch_to_l2(address(row, column));
+    }
+  }
+
+  TILERY_DEVICE void fetch(int patch) const {
+    const int row = corner_.row + Sums::first_row(patch);
+    const int column = corner_.column + Sums::first_column(patch);
+    staging_.reclaim<0>();
+    TILERY_ROLLED
+    for (int panel = 0; panel < 1 << (log2_bytes() - 1); ++panel) {
+      const int first_column = column + panel * (panel_row_bytes >> log2_bytes());
+      if (p_.c_in_vectors) {
+        copy_vectors(staging_.panels[panel], row, first_column);
+      } else {
+        gather(staging_.panels[panel], row, first_column);
+      }
+    }
+  }
+
+  /// The latest patch fetched, in the accumulator's layout.
+  TILERY_DEVICE void read(float (&values)[Sums::patch_values]) const {
+    const u32 lane = ptx::lane_index();
+    ptx::wait_for_async_copies();
+    ptx::sync_warp();
+    if (p_.c.type == fp32) {
+#pragma unroll
+      for (int i = 0; i < Sums::patch_values; i += 2) {
+        const auto pair = *reinterpret_cast<const Pair<float>*>(
+            staging_.panels[i / 16].at(lane / 4 + i % 4 * 4, i % 16 / 4 * 32 + lane % 4 * 8));
+        values[i] = pair.first;
+        values[i + 1] = pair.second;
+      }
+      return;
+    }
+    u32 words[Sums::patch_values / 2];
+#pragma unroll
+    for (int i = 0; i < Sums::patch_values / 2; i += 4)
+      ptx::load_matrices(staging_.panels[0].matrix_row(i / 4), words + i);
+    if (p_.c.type == bf16) {
+#pragma unroll
+      for (int i = 0; i < Sums::patch_values; ++i)
+        values[i] = ptx::float_from_bits(i % 2 == 0 ? words[i / 2] << 16 : words[i / 2] & 0xffff0000);
+    } else {
+#pragma unroll
+      for (int i = 0; i < Sums::patch_values; ++i)
+        values[i] = ptx::widen_fp16(static_cast<u16>(words[i / 2] >> i % 2 * 16));
+    }
+  }
+
+ private:
+  TILERY_DEVICE static int lane() { return static_cast<int>(ptx::lane_index()); }
+  [[nodiscard]] TILERY_DEVICE int log2_bytes() const { return p_.c.type == fp32 ? 2 : 1; }
+
+  [[nodiscard]] TILERY_DEVICE const char* address(int row, int column) const {
+    return matrix_ + row * p_.c.row_stride_bytes + column * p_.c.column_stride_bytes;
+  }
+
+  TILERY_DEVICE void copy_vectors(StagingPanel& panel, int first_row, int first_column) const {
+    constexpr int vector_bytes = 16;
+    constexpr int lanes_per_row = panel_row_bytes / vector_bytes;
+    const int byte = lane() % lanes_per_row * vector_bytes;
+    const int column = first_column + (byte >> log2_bytes());
+    const int bytes = smaller(p_.columns - column, vector_bytes >> log2_bytes()) << log2_bytes();
+    TILERY_ROLLED
+    for (int row = lane() / lanes_per_row; row < StagingPanel::rows; row += warp_threads / lanes_per_row) {
+      const bool inside = first_row + row < p_.rows && bytes > 0;
+      ptx::copy_async(panel.at(row, byte), inside ? address(first_row + row, column) : matrix_, inside ? bytes : 0);
+    }
+  }
+
+  /// Moves 2 bytes at a time, whatever the type, with eight rows in flight.
+  TILERY_DEVICE void gather(StagingPanel& panel, int first_row, int first_column) const {
+    constexpr int rows_in_flight = 8;
+    TILERY_ROLLED
+    for (int quarter = 0; quarter < 4; ++quarter) {
+      const int top = quarter / 2 * rows_in_flight;
+      const int byte = (quarter % 2 * warp_threads + lane()) * 2;
+      const int column = first_column + (byte >> log2_bytes());
+      const int valid_rows = column < p_.columns ? p_.rows - first_row - top : 0;
+      const char* from = address(first_row + top, column) + (byte & ((1 << log2_bytes()) - 1));
+      u32 bits[rows_in_flight];
+#pragma unroll
+      for (int i = 0; i < rows_in_flight; ++i, from += p_.c.row_stride_bytes)
+        bits[i] = ptx::load_if<2>(i < valid_rows, from);
+#pragma unroll
+      for (int i = 0; i < rows_in_flight; ++i) *reinterpret_cast<u16*>(panel.at(top + i, byte)) = bits[i];
+    }
+  }
+
+  const EpilogueParams& p_;
+  Staging& staging_;
+  Corner corner_;
+  const char* matrix_;
+};
+
+}  // namespace tilery
