@@ -34,7 +34,7 @@ lint: .venv/lint.installed package-with-tests
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
 	$(TIDY) tests/lint/kernels.cu -- -x cuda --cuda-device-only --cuda-gpu-arch=sm_90a -nocudainc -nocudalib \
-		-std=c++20 -Ikernels -Iinclude
+		-Wno-unknown-cuda-version -std=c++20 -Ikernels -Iinclude
 	$(TIDY) examples/cpp/*.cpp -- -std=c++20 -Iinclude -DHAVE_CUDA_RUNTIME -isystem $(CUDA_INCLUDE)
 	@echo clang-tidy; echo $(BUILT_FILES) | xargs -n 1 -P $(JOBS) $(TIDY) -p build
 
