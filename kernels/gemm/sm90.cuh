@@ -91,7 +91,7 @@ TILERY_DEVICE void consume(const Sm90Params& p, Sm90Shared<C>& shared, Sm90Ring 
       mma.wait_previous();
       if (k > work.k_begin) ring.release(in_use);  // Not a scope guard: the MMA reads the stage after start() returns.
       in_use = next;
-      epilogue.work_meanwhile(k + 1 == work.k_end);
+      epilogue.work_meanwhile(work.k_end - 1 - k);
     }
     turns.pass();
     epilogue.prepare();

@@ -17,11 +17,17 @@ class Epilogue {
   /// Before a tile's first MMA.
   TILERY_DEVICE void begin(Corner corner) {
     corner_ = corner;
-    if (has_c()) AddendLoader<Sums>{p_, batch_, staging_, corner}.prefetch();
+    c_prefetched_ = !has_c();
   }
 
   /// While the MMAs of a K step run: stores some of the previous tile, or on the last step all that is left.
-  TILERY_DEVICE void work_meanwhile(bool last_step) { store_.send_held(last_step); }
+  TILERY_DEVICE void work_meanwhile(int steps_left) {
+    store_.send_held(steps_left == 0);
+    if (!c_prefetched_ && steps_left < c_prefetch_steps) {
+      AddendLoader<Sums>{p_, batch_, staging_, corner_}.prefetch();
+      c_prefetched_ = true;
+    }
+  }
 
   /// While the tile's last MMAs run.
   TILERY_DEVICE void prepare() {
@@ -43,6 +49,8 @@ class Epilogue {
   }
 
  private:
+  static constexpr int c_prefetch_steps = 8;  // Much earlier, the operands would push it out of L2 again.
+
   TILERY_DEVICE static int lane() { return static_cast<int>(ptx::lane_index()); }
   [[nodiscard]] TILERY_DEVICE bool has_c() const { return p_.c.data != nullptr; }
   [[nodiscard]] TILERY_DEVICE bool scales_or_shifts() const { return p_.bias != nullptr || p_.alpha != 1.0F; }
@@ -98,6 +106,7 @@ class Epilogue {
   const BatchShape& batch_;
   Staging& staging_;
   Corner corner_{};
+  bool c_prefetched_ = true;
   TileStore<Sums, Output, HeldPanels> store_;
 };
 

@@ -1,18 +1,20 @@
 // Ordinary accesses that C++ cannot spell.
 #pragma once
 
-#include "base.h"
+#include "ptx/thread.cuh"
 
 namespace tilery::ptx {
 
+TILERY_DEVICE u32 shared_address(const void* pointer) { return static_cast<u32>(__cvta_generic_to_shared(pointer)); }
+
+/// For a whole warp. The address holds the CTA's rank in its cluster. Without the shuffle, ptxas would work it out
+/// afresh from a slow special register in every loop, which costs a GEMM from 1% to 7%.
 template <class Layout>
 TILERY_DEVICE Layout& dynamic_shared() {
   static_assert(alignof(Layout) <= 1024);
   extern __shared__ __align__(1024) char dynamic_shared_bytes[];
-  return *reinterpret_cast<Layout*>(dynamic_shared_bytes);
+  return *static_cast<Layout*>(__cvta_shared_to_generic(uniform(shared_address(dynamic_shared_bytes))));
 }
-
-TILERY_DEVICE u32 shared_address(const void* pointer) { return static_cast<u32>(__cvta_generic_to_shared(pointer)); }
 
 /// Stores four 8x8 matrices of 16-bit values. Lane l gives the address of row l % 8 of matrix l / 8.
 TILERY_DEVICE void store_matrices(void* row, u32 m0, u32 m1, u32 m2, u32 m3) {

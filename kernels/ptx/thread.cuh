@@ -20,13 +20,15 @@ TILERY_SPECIAL_REGISTER(cluster_count, "nclusterid.x")
 TILERY_SPECIAL_REGISTER(rank_in_cluster, "cluster_ctarank")
 #undef TILERY_SPECIAL_REGISTER
 
-// The shuffle tells the compiler that the value is the same in all lanes, so that what is computed from it, such as
-// MMA descriptors, stays in uniform registers.
-TILERY_DEVICE u32 warp_index() {
-  u32 index;
-  asm volatile("shfl.sync.idx.b32 %0, %1, 0, 31, -1;" : "=r"(index) : "r"(thread_index() / warp_threads));
-  return index;
+/// Lane 0's value, for a whole warp. The compiler then knows that all lanes agree, so that what is computed from it,
+/// such as MMA descriptors, stays in uniform registers.
+TILERY_DEVICE u32 uniform(u32 value) {
+  u32 result;
+  asm volatile("shfl.sync.idx.b32 %0, %1, 0, 31, -1;" : "=r"(result) : "r"(value));
+  return result;
 }
+
+TILERY_DEVICE u32 warp_index() { return uniform(thread_index() / warp_threads); }
 
 /// True in one lane of a whole warp, and always in the same one.
 TILERY_DEVICE bool elect_one() {

@@ -10,11 +10,13 @@ namespace {
 
 constexpr double tensor_flops_per_cycle = 4096;
 constexpr double shared_bytes_per_cycle = 128;
-constexpr double load_bytes_per_cycle_per_sm = 56;
-constexpr double l2_bytes_per_cycle = 4000;
-constexpr double store_bytes_per_cycle_per_sm = 24;
-constexpr double cycles_per_tile = 300;
-constexpr double cluster_launch_cycles = 300;
+constexpr double load_bytes_per_cycle_per_sm = 72;
+constexpr double least_step_cycles = 290;  // Waiting for a stage and for the MMAs, however small.
+constexpr double store_bytes_per_cycle_per_sm = 64;
+constexpr double cycles_between_tiles = 220;
+// A cluster starts and ends more slowly, but multicast saves power, which a long GEMM gets back as clock speed.
+constexpr double cluster_launch_cycles = 1000;
+constexpr double cluster_speedup = 1.005;
 
 }  // namespace
 
@@ -25,7 +27,6 @@ double estimate_cycles(const GemmProblem& problem, const Sm90Plan& plan) {
                         blocks_of(problem.n, c.tile_n * plan.cluster.n);
   const int clusters = plan.sm_limit / plan.cluster_ctas();
   const double waves = std::ceil(blocks / clusters);
-  const double busy_ctas = std::min<double>(blocks, clusters) * plan.cluster_ctas();
 
   const double a_bytes = c.tile_m * c.tile_k * c.input_bytes;
   const double b_bytes = c.tile_n * c.tile_k * c.input_bytes;
@@ -33,11 +34,13 @@ double estimate_cycles(const GemmProblem& problem, const Sm90Plan& plan) {
       2.0 * c.tile_m * c.tile_n * c.tile_k / tensor_flops_per_cycle,
       (a_bytes + b_bytes * c.tile_m / c.mma_m) / shared_bytes_per_cycle,  // Every 64 rows read all of B.
       (a_bytes + b_bytes) / load_bytes_per_cycle_per_sm,
-      (a_bytes / plan.cluster.n + b_bytes / plan.cluster.m) * busy_ctas / l2_bytes_per_cycle,
+      least_step_cycles,
   });
-  const double last_store_cycles = c.tile_m * c.tile_n * size_bytes(c.output) / store_bytes_per_cycle_per_sm;
-  return waves * (blocks_of(problem.k, c.tile_k) * step_cycles + cycles_per_tile) + last_store_cycles +
-         (plan.cluster_ctas() > 1 ? cluster_launch_cycles : 0);
+  const double tile_cycles =
+      blocks_of(problem.k, c.tile_k) * step_cycles + (c.consumers == Consumers::pingpong ? 0 : cycles_between_tiles);
+  const double store_cycles = c.tile_m * c.tile_n * size_bytes(c.output) / store_bytes_per_cycle_per_sm;
+  const double cycles = waves * std::max(tile_cycles, store_cycles) + store_cycles;
+  return plan.cluster_ctas() > 1 ? cycles / cluster_speedup + cluster_launch_cycles : cycles;
 }
 
 }  // namespace tilery

@@ -7,6 +7,7 @@
 #define __forceinline__ inline
 #define __align__(bytes) __attribute__((aligned(bytes)))
 __device__ unsigned long __cvta_generic_to_shared(const void* pointer);
+__device__ void* __cvta_shared_to_generic(unsigned long address);
 __device__ float __fmaf_rn(float a, float b, float c);
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 
