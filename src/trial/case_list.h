@@ -26,7 +26,9 @@ class CaseList {
   void push(std::string name, GemmCase test, Fill fill) {
     test.name = std::move(name);
     test.fill = fill;
-    test.seed = cases_.size();  // What one case leaves in shared memory must not be right for the next.
+    // What one case leaves in shared memory must not be right for the next. Taken from the name, the inputs stay the
+    // same when other cases come and go.
+    for (const char letter : test.name) test.seed = test.seed * 131 + static_cast<unsigned char>(letter);
     cases_.push_back(std::move(test));
   }
 
