@@ -49,7 +49,7 @@ struct GemmChoices {
   std::optional<int> stages{};
   std::optional<Raster> raster{};
   std::optional<int> swizzle{};   // 1, 2, 4 or 8 clusters across a band of tiles.
-  std::optional<int> sm_limit{};  // The most SMs that the GEMM kernel may occupy.
+  std::optional<int> sm_limit{};  // The most SMs that the GEMM kernel may occupy. Repacking is not limited.
   bool operator==(const GemmChoices&) const = default;
 };
 
@@ -84,7 +84,7 @@ class GemmPlan {
   std::shared_ptr<const State> state_;
 };
 
-/// Reads the views' descriptions and the alignment of their addresses, never their contents. `typical` are the options
+/// Takes the views of a possible run, with real addresses, but does not read their contents. `typical` are the options
 /// of a typical run: every run must have their activation.
 GemmPlan plan_gemm(const TensorView& a, const TensorView& b, const TensorView& d, const GemmChoices& choices = {},
                    const GemmOptions& typical = {});

@@ -121,13 +121,12 @@ TILERY_DEVICE void sm90_gemm(const Sm90Params& p) {
   ptx::cluster_arrive_relaxed();
   ptx::cluster_wait();
 
-  // Three warpgroups start with 168 registers a thread; two have enough as they are.
   constexpr bool trade_registers = C.consumer_groups() == 2;
   if (warp < warpgroup_warps) {
-    if constexpr (trade_registers) ptx::shrink_registers<40>();
+    if constexpr (trade_registers) ptx::shrink_registers<C.loader_registers>();
     if (warp == 0 && ptx::elect_one()) produce<C>(p, shared, ring);
   } else {
-    if constexpr (trade_registers) ptx::grow_registers<232>();
+    if constexpr (trade_registers) ptx::grow_registers<C.consumer_registers>();
     consume<C>(p, shared, ring, warp - warpgroup_warps);
   }
 }

@@ -18,6 +18,8 @@ struct Sm90Config {
   static constexpr int input_bytes = 2;
   static constexpr int mma_m = 64;
   static constexpr int max_stages = 16;
+  static constexpr int loader_registers = 40;  // With two consumers; one has enough without trading.
+  static constexpr int consumer_registers = 232;
   static constexpr int warp_rows = mma_m / warpgroup_warps;
   static constexpr int staging_bytes_per_warp = 2 * warp_rows * panel_row_bytes;
 

@@ -43,7 +43,7 @@ class WarpgroupMma {
   }
 
  private:
-  Sums sums_;
+  Sums sums_{};  // If the first MMA reads registers that nothing wrote, NVRTC before 12.9 serialises all of them.
   u32 first_row_;
 };
 

@@ -14,7 +14,6 @@ namespace tilery::ptx {
 TILERY_SPECIAL_REGISTER(thread_index, "tid.x")
 TILERY_SPECIAL_REGISTER(lane_index, "laneid")
 TILERY_SPECIAL_REGISTER(cta_index, "ctaid.x")
-TILERY_SPECIAL_REGISTER(cta_count, "nctaid.x")
 TILERY_SPECIAL_REGISTER(cluster_index, "clusterid.x")
 TILERY_SPECIAL_REGISTER(cluster_count, "nclusterid.x")
 TILERY_SPECIAL_REGISTER(rank_in_cluster, "cluster_ctarank")

@@ -20,7 +20,8 @@ struct GpuDescription {
 struct KernelSource {
   std::string name;  // Of its one extern "C" entry point. Different kernels have different names.
   std::string text;
-  std::string arch;  // "sm_90a"
+  std::string arch;         // "sm_90a"
+  int least_registers = 0;  // With fewer for each thread at launch, its setmaxnreg would wait for ever.
 };
 
 }  // namespace tilery

@@ -9,8 +9,6 @@
 
 namespace tilery {
 
-constexpr std::int64_t divide_up(std::int64_t value, std::int64_t divisor) { return (value + divisor - 1) / divisor; }
-
 /// Calls `body(task)` for each task below `count`, and passes on an exception. `work` is the rough cost of all tasks
 /// in multiply-adds. When that would not pay for a thread, the tasks run in order on the caller's.
 template <class Body>

@@ -192,10 +192,14 @@ void validate_gemm_for_gpu(const TensorView& a, const TensorView& b, const Tenso
            ", where inputs must be bf16 or fp16. Convert them, or use the CPU.");
   }
   for (const auto& [name, value] : {std::pair("alpha", options.alpha), std::pair("beta", options.beta.value_or(0))}) {
-    if (std::isfinite(value) && std::abs(value) > std::numeric_limits<float>::max()) {
-      refuse("gemm: `", name, "` is ", value, ", but a GPU applies it in fp32, which ends at ",
-             std::numeric_limits<float>::max(), ". Scale an input instead.");
+    if (std::isnormal(value) && !std::isnormal(static_cast<float>(value))) {
+      refuse("gemm: `", name, "` is ", value, ", but a GPU applies it in fp32, which holds from ",
+             std::numeric_limits<float>::min(), " to ", std::numeric_limits<float>::max(), ". Scale an input instead.");
     }
+  }
+  if (options.workspace.data == nullptr && options.workspace.bytes > 0) {
+    refuse("gemm: `workspace` has ", options.workspace.bytes,
+           " bytes, but its address is null. Pass memory, or leave it unset.");
   }
   const auto workspace_pairs = static_cast<std::int64_t>(std::min(options.workspace.bytes, gpu.memory_bytes) / 2);
   const TensorView workspace{options.workspace.data, bf16, {workspace_pairs}, a.device};
@@ -218,6 +222,7 @@ void validate_gemm_for_cpu(const GemmOptions& options, const GemmChoices& choice
     if (given) refuse("gemm: `", name, "` applies to GPU kernels, but the tensors are on the CPU. Leave it unset.");
   };
   check("stream", options.stream != nullptr);
+  check("workspace", options.workspace.bytes > 0);
   check("kernel", choices.kernel.has_value());
   check("tile", choices.tile.has_value());
   check("cluster", choices.cluster.has_value());

@@ -56,7 +56,7 @@ GpuGemm::Staged GpuGemm::stage(GemmLayout layout, void* workspace) const {
     }
     PackedCopy copy = packed_copy(original, layout.batch);
     free_address = round_up(free_address, copy_alignment_bytes);
-    copy.matrix.data = reinterpret_cast<char*>(free_address);  // NOLINT(performance-no-int-to-ptr)
+    copy.matrix.data = reinterpret_cast<char*>(free_address);
     free_address += copy.bytes;
     staged.workspace_bytes += copy.bytes + copy_alignment_bytes;
     input = placement.orient(copy.matrix);
@@ -83,10 +83,9 @@ GemmProblem GpuGemm::problem(const GemmLayout& layout) const {
 
 void GpuGemm::run(const GemmOperands& operands, Workspace workspace, Stream stream) const {
   if (operands.d.empty()) return;
-  if (workspace_bytes_ > (workspace.data != nullptr ? workspace.bytes : 0)) {
-    refuse("gemm: `workspace` holds ", workspace.data != nullptr ? workspace.bytes : 0,
-           " bytes, but repacking the inputs for TMA takes ", workspace_bytes_,
-           ". Pass that many, or start every row of `a` and `b` at a multiple of 16 bytes.");
+  if (workspace_bytes_ > workspace.bytes) {
+    refuse("gemm: `workspace` holds ", workspace.bytes, " bytes, but repacking the inputs for TMA takes ",
+           workspace_bytes_, ". Pass that many, or start every row of `a` and `b` at a multiple of 16 bytes.");
   }
   const Staged staged = stage(gemm_layout(operands), workspace.data);
   const Schedule schedule = make_schedule(problem(staged.layout), launch_.plan);

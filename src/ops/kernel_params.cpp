@@ -87,8 +87,7 @@ Sm90Params sm90_params(Driver& driver, const GemmOperands& operands, const GemmL
     const int box_rows = (k_major ? tile_extent : Sm90Config::tile_k) / sharers;
     if (matrix.columns == 0) return zeros(driver, layout.d.data, box_rows);
     const MatrixBatch oriented = Placement{.k_major = k_major}.orient(matrix);
-    return tma_matrix(driver, oriented, tma_addressing(oriented, layout.batch).value(),
-                      box_rows);  // NOLINT(*-optional-access)
+    return tma_matrix(driver, oriented, tma_addressing(oriented, layout.batch).value(), box_rows);
   };
   return {.a = input(layout.a, plan.config.a_k_major, plan.config.tile_m, plan.cluster.n),
           .b = input(layout.b, plan.config.b_k_major, plan.config.tile_n, plan.cluster.m),

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <numeric>
 
 namespace tilery {
 namespace {
@@ -32,7 +33,17 @@ class SumSearch {
     ++count_;
   }
 
-  bool can_reach(std::int64_t low, std::int64_t high) { return search(0, reach_, low, high); }
+  bool can_reach(std::int64_t low, std::int64_t high) {
+    // The larger strides only reach multiples of their common divisor. That settles rows taken in different steps.
+    std::int64_t divisor = 0;
+    std::int64_t rest = reach_;
+    for (int index = 0; index < count_ && high >= 0; ++index) {
+      divisor = std::gcd(divisor, terms_[index].stride);
+      rest -= terms_[index].stride * terms_[index].most;
+      if (high / divisor * divisor + rest < low) return false;
+    }
+    return search(0, reach_, low, high);
+  }
 
  private:
   bool search(int index, std::int64_t reach, std::int64_t low, std::int64_t high) {

@@ -12,6 +12,8 @@ constexpr double tensor_flops_per_cycle = 4096;
 constexpr double shared_bytes_per_cycle = 128;
 constexpr double load_bytes_per_cycle_per_sm = 72;
 constexpr double least_step_cycles = 290;  // Waiting for a stage and for the MMAs, however small.
+// Even loads that keep up slow the MMAs a little, which is why a 128x256 tile beats two of 128x128 by 5%.
+constexpr double load_bytes_per_lost_cycle = 280;
 constexpr double store_bytes_per_cycle_per_sm = 64;
 constexpr double cycles_between_tiles = 220;
 // A cluster starts and ends more slowly, but multicast saves power, which a long GEMM gets back as clock speed.
@@ -30,12 +32,14 @@ double estimate_cycles(const GemmProblem& problem, const Sm90Plan& plan) {
 
   const double a_bytes = c.tile_m * c.tile_k * c.input_bytes;
   const double b_bytes = c.tile_n * c.tile_k * c.input_bytes;
-  const double step_cycles = std::max({
-      2.0 * c.tile_m * c.tile_n * c.tile_k / tensor_flops_per_cycle,
-      (a_bytes + b_bytes * c.tile_m / c.mma_m) / shared_bytes_per_cycle,  // Every 64 rows read all of B.
-      (a_bytes + b_bytes) / load_bytes_per_cycle_per_sm,
-      least_step_cycles,
-  });
+  const double step_cycles =
+      std::max({
+          2.0 * c.tile_m * c.tile_n * c.tile_k / tensor_flops_per_cycle,
+          (a_bytes + b_bytes * c.tile_m / c.mma_m) / shared_bytes_per_cycle,  // Every 64 rows read all of B.
+          (a_bytes + b_bytes) / load_bytes_per_cycle_per_sm,
+          least_step_cycles,
+      }) +
+      (a_bytes + b_bytes) / load_bytes_per_lost_cycle;
   const double tile_cycles =
       blocks_of(problem.k, c.tile_k) * step_cycles + (c.consumers == Consumers::pingpong ? 0 : cycles_between_tiles);
   const double store_cycles = c.tile_m * c.tile_n * size_bytes(c.output) / store_bytes_per_cycle_per_sm;

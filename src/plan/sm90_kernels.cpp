@@ -24,7 +24,9 @@ KernelSource sm90_gemm_source(const Sm90Config& c) {
   const std::string function = concat("sm90_gemm<Sm90Config{Consumers{", static_cast<int>(c.consumers), "}, ", c.tile_m,
                                       ", ", c.tile_n, ", ", c.input, ", ", c.output, ", ", std::boolalpha, c.a_k_major,
                                       ", ", c.b_k_major, ", Activation::", c.activation, "}>");
-  return entry_point(name, "gemm/sm90.cuh", "Sm90Params", c.threads(), function);
+  KernelSource source = entry_point(name, "gemm/sm90.cuh", "Sm90Params", c.threads(), function);
+  if (c.consumer_groups() == 2) source.least_registers = (c.loader_registers + 2 * c.consumer_registers) / 3;
+  return source;
 }
 
 KernelSource repack_source() {

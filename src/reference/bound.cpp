@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "base.h"
 #include "core/parallel.h"
 
 namespace tilery::reference {
@@ -31,7 +32,7 @@ constexpr double steepest_activation = 1.13;  // gelu, at the square root of 2.
 ErrorBound::ErrorBound(const GemmOperands& operands, Arithmetic arithmetic) {
   const Model& model = arithmetic == Arithmetic::tensor_core ? tensor_core : float64;
   const bool smooth = operands.activation == Activation::gelu || operands.activation == Activation::silu;
-  const auto steps = static_cast<double>(divide_up(operands.a.shape[-1], model.products_per_step));
+  const auto steps = static_cast<double>(ceil_div<std::int64_t>(operands.a.shape[-1], model.products_per_step));
   const double scaled_steps = std::abs(operands.alpha) * steps;
   per_peak_ = scaled_steps * model.step_error;
   per_term_ = epilogue_roundings * model.rounding;

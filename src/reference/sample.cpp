@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 
+#include "base.h"
 #include "core/parallel.h"
 #include "reference/product.h"
 
@@ -34,14 +35,17 @@ std::vector<Grid> choose_grids(std::int64_t m, std::int64_t n, std::int64_t k, d
 
   // Whole rows and whole columns come first, as no wrong row or column can slip between them.
   for (std::int64_t spacing = 2; spacing <= smallest_tile; spacing *= 2) {
-    if (product_work(divide_up(m, spacing), n, k) + product_work(m, divide_up(n, spacing), k) <= budget) {
+    if (product_work(ceil_div<std::int64_t>(m, spacing), n, k) +
+            product_work(m, ceil_div<std::int64_t>(n, spacing), k) <=
+        budget) {
       const auto rows = spaced(m, spacing);
       return {{rows, spaced(n, 1)}, {all_but(m, rows), spaced(n, spacing)}};
     }
   }
 
   std::int64_t spacing = 2;
-  while (spacing < std::max(m, n) && product_work(divide_up(m, spacing), divide_up(n, spacing), k) > budget) {
+  while (spacing < std::max(m, n) &&
+         product_work(ceil_div<std::int64_t>(m, spacing), ceil_div<std::int64_t>(n, spacing), k) > budget) {
     spacing *= 2;
   }
   return {{spaced(m, spacing), spaced(n, spacing)}};
@@ -51,9 +55,11 @@ std::vector<Grid> choose_grids(std::int64_t m, std::int64_t n, std::int64_t k, d
 
 Sample choose_sample(std::int64_t batches, std::int64_t m, std::int64_t n, std::int64_t k) {
   // Batches are left out only when one element of each tile of each batch is already too much.
-  const double batch_work = product_work(divide_up(m, smallest_tile), divide_up(n, smallest_tile), k);
+  const double batch_work =
+      product_work(ceil_div<std::int64_t>(m, smallest_tile), ceil_div<std::int64_t>(n, smallest_tile), k);
   std::int64_t spacing = 1;
-  while (spacing<batches&& static_cast<double>(divide_up(batches, spacing)) * batch_work> work_budget) spacing *= 2;
+  while (spacing<batches&& static_cast<double>(ceil_div<std::int64_t>(batches, spacing)) * batch_work> work_budget)
+    spacing *= 2;
 
   Sample sample{spaced(batches, spacing)};
   sample.grids = choose_grids(m, n, k, work_budget / static_cast<double>(sample.batches.size()));

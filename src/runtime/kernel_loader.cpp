@@ -1,5 +1,6 @@
 #include "runtime/kernel_loader.h"
 
+#include <cstdio>
 #include <tuple>
 
 #include "core/text.h"
@@ -51,7 +52,13 @@ CUfunction KernelLoader::load(const KernelSource& source) {
   lock.lock();
 
   if (slot.function == nullptr) {
-    const KernelBinary binary{.cubin = compile(source).cubin, .nvrtc_major = nvrtc.major};
+    const CompiledKernel compiled = compile(source);
+    if (compiled.log.find("(C75") != std::string::npos) {
+      std::fprintf(stderr,
+                   "tilery: warning: NVRTC %d.%d made kernel %s slow. Try a newer NVRTC, with an empty cache.\n%s",
+                   nvrtc.major, nvrtc.minor, source.name.c_str(), compiled.log.c_str());
+    }
+    const KernelBinary binary{.cubin = compiled.cubin, .nvrtc_major = nvrtc.major};
     slot.function = load_binary(source, binary);
     write_cached(source, binary);  // Only now, so that a cubin which does not load never displaces one that does.
   }
@@ -74,6 +81,15 @@ CUfunction KernelLoader::load_binary(const KernelSource& source, const KernelBin
   CUfunction function = nullptr;
   const CUresult found = cuda().module_function.unchecked(&function, handle, source.name.c_str());
   check_accepted(cuda().module_function.name, found, source, binary);
+  if (source.least_registers > 0) {
+    int registers = 0;
+    cuda().function_attribute(&registers, CU_FUNC_ATTRIBUTE_NUM_REGS, function);
+    if (registers < source.least_registers) {
+      throw Error(concat("kernel ", source.name, " was compiled with ", registers,
+                         " registers a thread, and would hang with fewer than ", source.least_registers,
+                         ". Use another version of NVRTC."));
+    }
+  }
   int static_bytes = 0;
   cuda().function_attribute(&static_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function);
   cuda().set_function_attribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,

@@ -6,6 +6,7 @@
 #include <deque>
 #include <utility>
 
+#include "base.h"
 #include "core/parallel.h"
 #include "core/text.h"
 #include "ops/gemm.h"
@@ -48,7 +49,8 @@ class Trial {
         driver_(driver),
         tensors_(test, layouts, device, driver),
         plan_(plan_gemm(tensors_.a(), tensors_.b(), tensors_.d(), test_.choices, tensors_.options())),
-        scratch_(lay_out(fp16, {divide_up(static_cast<std::int64_t>(plan_.workspace_bytes()), 2)}, {.offset = 1}),
+        scratch_(lay_out(fp16, {ceil_div<std::int64_t>(static_cast<std::int64_t>(plan_.workspace_bytes()), 2)},
+                         {.offset = 1}),
                  device, driver) {}
 
   TrialReport run() {
@@ -104,6 +106,9 @@ class Trial {
 }  // namespace
 
 TrialReport run_trial(const GemmCase& test, Device device, bool timed) {
+  if (!std::isfinite(test.alpha) || !std::isfinite(test.beta.value_or(0))) {
+    refuse("gemm: `alpha` and `beta` must be finite, or the result cannot be checked.");
+  }
   const GemmLayouts layouts(test);
   const std::shared_ptr<Driver> driver = driver_for(device);
   const std::string name = driver ? concat(device, " (", driver->gpu().name, ')') : concat(device);

@@ -55,6 +55,8 @@ TEST_F(Validation, BadInputIsNamedAndNothingIsLaunched) {
       {"`bias` (bf16 [16]) must have the shape [24]", [&](Call& c) { c.options.bias = tensor({16}); }},
       {"`activation` has the unknown code 9", [](Call& c) { c.options.activation = Activation{9}; }},
       {"`alpha` is 1e+300", [](Call& c) { c.options.alpha = 1e300; }},
+      {"`alpha` is 1e-50", [](Call& c) { c.options.alpha = 1e-50; }},
+      {"its address is null. Pass memory", [](Call& c) { c.options.workspace.bytes = 64; }},
       {"`tile` is 96x96", [](Call& c) { c.choices.tile = {96, 96}; }},
       {"cannot fit in memory", [&](Call& c) { c.a = tensor({huge * huge, 32}); }},
       {"takes 128 GiB, which cannot fit in the 80 GiB",

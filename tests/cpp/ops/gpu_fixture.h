@@ -12,9 +12,7 @@ namespace tilery {
 /// cuda:0 is a RecordingDriver, and tensors lie at made-up addresses far apart.
 class OnRecordedGpu : public testing::Test {
  protected:
-  static char* address(std::uintptr_t slot) {
-    return reinterpret_cast<char*>(slot << 40);
-  }  // NOLINT(performance-no-int-to-ptr)
+  static char* address(std::uintptr_t slot) { return reinterpret_cast<char*>(slot << 40); }
 
   TensorView tensor(const Dims& shape, DType dtype = bf16) { return {address(++slots_), dtype, shape, Device::cuda()}; }
 

@@ -56,6 +56,9 @@ TEST(Overlap, TellsApartInterleavedSlicesOfAnySize) {
   };
   EXPECT_FALSE(overlap(columns(0, 512), columns(512, 512)));
   EXPECT_TRUE(overlap(columns(0, 513), columns(512, 512)));
+  TensorView every_third_row = columns(0, 512);
+  every_third_row.strides[1] *= 3;
+  EXPECT_FALSE(overlap(every_third_row, columns(512, 512)));
   EXPECT_FALSE(overlaps_itself(columns(0, 1024)));
   EXPECT_TRUE(overlaps_itself(columns(0, 1025)));
 }

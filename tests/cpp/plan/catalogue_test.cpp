@@ -54,9 +54,8 @@ TEST_P(Compiles, WithNoSpillStackOrSerialisedMma) {
   EXPECT_THAT(kernel.log, HasSubstr(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads"));
   EXPECT_THAT(kernel.log, Not(HasSubstr("C75")));
   EXPECT_THAT(kernel.log, Not(HasSubstr("warning")));
-  // With fewer, the loader could not give up as many as the consumers wait for, and they would wait for ever.
   if (kernel.ptx.find("setmaxnreg") != std::string::npos) {
-    EXPECT_THAT(kernel.log, HasSubstr("Used 168 registers"));
+    EXPECT_THAT(kernel.log, HasSubstr(concat("Used ", sources()[GetParam()].least_registers, " registers")));
   }
 }
 

@@ -19,6 +19,12 @@ TEST(Planner, GivesLargeProblemsTheLargestTileAndACluster) {
   EXPECT_EQ(plan.swizzle, 8);
 }
 
+TEST(Planner, PrefersOneLargeTileToTwoSmallOnes) {
+  for (const std::int64_t n : {2048, 28672}) {
+    EXPECT_EQ(plan_sm90({.m = 2048, .n = n, .k = 2048}, {}, h100()).config.tile_n, 256) << n;
+  }
+}
+
 TEST(Planner, GivesSmallProblemsEnoughTilesToSpread) {
   const Sm90Plan plan = plan_sm90({.m = 512, .n = 512, .k = 4096}, {}, h100());
   EXPECT_EQ(plan.config.tile_m * plan.config.tile_n, 64 * 64);
