@@ -14,6 +14,7 @@ struct GpuDescription {
   int shared_bytes_per_cta = 0;  // The opt-in limit.
   std::size_t l2_bytes = 0;
   std::size_t memory_bytes = 0;
+  bool emulated = false;
 };
 
 /// One kernel to compile. Its text may include any of the embedded headers, such as "gemm/sm90.cuh".

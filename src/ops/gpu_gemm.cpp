@@ -1,6 +1,7 @@
 #include "ops/gpu_gemm.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "core/text.h"
@@ -91,14 +92,19 @@ void GpuGemm::run(const GemmOperands& operands, Workspace workspace, Stream stre
   const Schedule schedule = make_schedule(problem(staged.layout), launch_.plan);
   const Sm90Params params = sm90_params(*driver_, operands, staged.layout, launch_.plan, schedule);
 
+  const std::array inputs{&operands.a, &operands.b, operands.c ? &*operands.c : nullptr,
+                          operands.bias ? &*operands.bias : nullptr};
+  const Footprint footprint{
+      .inputs = inputs, .output = &operands.d, .workspace = {static_cast<std::byte*>(workspace.data), workspace.bytes}};
   for (const auto& repack : staged.repacks) {
     if (!repack) continue;
     const auto ctas = static_cast<unsigned>(ceil_div<u64>(repack->vectors, RepackParams::threads));
-    driver_->launch(repack_kernel_, {.ctas = ctas, .threads = RepackParams::threads}, bytes_of(*repack), stream);
+    driver_->launch(repack_kernel_, {.ctas = ctas, .threads = RepackParams::threads}, bytes_of(*repack), stream,
+                    footprint);
   }
   LaunchShape shape = launch_.shape;
   shape.ctas = std::min(shape.ctas / shape.cluster_ctas, schedule.blocks()) * shape.cluster_ctas;
-  driver_->launch(launch_.kernel, shape, bytes_of(params), stream);
+  driver_->launch(launch_.kernel, shape, bytes_of(params), stream, footprint);
 }
 
 std::string GpuGemm::describe() const {

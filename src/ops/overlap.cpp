@@ -5,6 +5,8 @@
 #include <cstdlib>
 #include <numeric>
 
+#include "core/extent.h"
+
 namespace tilery {
 namespace {
 
@@ -64,39 +66,21 @@ class SumSearch {
   int steps_left_ = 1 << 20;
 };
 
-/// The addresses of a view's lowest and highest elements.
-struct Span {
-  std::int64_t lowest;
-  std::int64_t highest;
-};
-
 Term term_bytes(const TensorView& view, int axis) {
   const std::int64_t most = view.shape[axis] - 1;
   return {.stride = most > 0 ? std::abs(view.strides[axis]) * size_bytes(view.dtype) : 0, .most = most};
-}
-
-Span span_of(const TensorView& view) {
-  const auto address = reinterpret_cast<std::intptr_t>(view.data);
-  Span span{.lowest = address, .highest = address};
-  for (int axis = 0; axis < view.rank(); ++axis) {
-    const auto [stride, most] = term_bytes(view, axis);
-    if (view.strides[axis] < 0) span.lowest -= stride * most;
-    if (view.strides[axis] > 0) span.highest += stride * most;
-  }
-  return span;
 }
 
 }  // namespace
 
 bool overlap(const TensorView& first, const TensorView& second) {
   if (first.empty() || second.empty()) return false;
-  const Span of_first = span_of(first);
-  const Span of_second = span_of(second);
-  if (of_first.highest + size_bytes(first.dtype) <= of_second.lowest) return false;
-  if (of_second.highest + size_bytes(second.dtype) <= of_first.lowest) return false;
+  const ByteRange of_first = byte_range(first);
+  const ByteRange of_second = byte_range(second);
+  if (of_first.end <= of_second.begin || of_second.end <= of_first.begin) return false;
 
   // Count up from the first's lowest element and down from the second's highest, until they meet.
-  const std::int64_t distance = of_second.highest - of_first.lowest;
+  const std::int64_t distance = of_second.end - size_bytes(second.dtype) - of_first.begin;
   SumSearch search;
   for (const TensorView* view : {&first, &second}) {
     for (int axis = 0; axis < view->rank(); ++axis) search.add(term_bytes(*view, axis));

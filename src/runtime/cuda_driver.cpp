@@ -121,7 +121,8 @@ class CudaDriver final : public Driver {
     return std::bit_cast<TensorMap>(map);
   }
 
-  void launch(Kernel kernel, const LaunchShape& shape, std::span<const std::byte> argument, Stream stream) override {
+  void launch(Kernel kernel, const LaunchShape& shape, std::span<const std::byte> argument, Stream stream,
+              const Footprint& /*footprint*/) override {
     const ContextScope scope(context_);
     std::array attributes{early_start_attribute(), cluster_attribute(shape.cluster_ctas)};
     const CUlaunchConfig config =

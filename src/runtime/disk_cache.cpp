@@ -20,7 +20,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// An entry is "<checksum of the rest>\n<NVRTC's major version>\n<cubin>". A new layout needs a new format name.
+// An entry is "<checksum of the rest>\n<NVRTC's major version>\n<code>". A new layout needs a new format name.
 constexpr std::string_view format_name = "tilery kernel 1";
 constexpr std::string_view extension = ".kernel";
 constexpr int digest_digits = 16;
@@ -116,7 +116,7 @@ std::optional<KernelBinary> read_cached(const KernelSource& source) {
   const std::string_view body = entry.substr(entry.find('\n') + 1);
   if (!entry.starts_with(checksum_line(name, body))) return std::nullopt;
   const std::size_t version_end = body.find('\n');
-  return KernelBinary{.cubin = std::string(body.substr(version_end + 1)),
+  return KernelBinary{.code = std::string(body.substr(version_end + 1)),
                       .nvrtc_major = std::stoi(std::string(body.substr(0, version_end)))};
 }
 
@@ -127,7 +127,7 @@ void write_cached(const KernelSource& source, const KernelBinary& binary) {
     return;
   }
   const std::string name = entry_name(source);
-  const std::string body = concat(binary.nvrtc_major, "\n", binary.cubin);
+  const std::string body = concat(binary.nvrtc_major, "\n", binary.code);
   if (const std::error_code error = publish(directory / name, checksum_line(name, body) + body)) {
     warn_once(concat("the cache ", directory, " cannot be written (", error.message(), ")"));
   }

@@ -10,7 +10,7 @@
 namespace tilery {
 
 struct KernelBinary {
-  std::string cubin;
+  std::string code;     // A cubin, or PTX for a virtual architecture such as compute_90a.
   int nvrtc_major = 0;  // Tells why a driver rejects the cubin.
 };
 

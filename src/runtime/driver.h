@@ -41,6 +41,13 @@ struct TensorMapSpec {
   int swizzle_bytes = 0;  // 0, 32, 64 or 128
 };
 
+/// The memory that a launch may touch. A GPU has no use for it; the emulator reports any access outside it.
+struct Footprint {
+  std::span<const TensorView* const> inputs;  // Null for one that is absent.
+  const TensorView* output = nullptr;
+  std::span<std::byte> workspace;
+};
+
 /// One GPU. Every method is safe from many threads and leaves the caller's current CUDA context as it was.
 class Driver {
  public:
@@ -56,7 +63,8 @@ class Driver {
   virtual TensorMap encode(const TensorMapSpec& spec) = 0;
   /// `argument` is the kernel's one parameter. Every launch is a programmatic dependent launch: the kernel may start
   /// early, and must wait for the grids before it before it touches global memory.
-  virtual void launch(Kernel kernel, const LaunchShape& shape, std::span<const std::byte> argument, Stream stream) = 0;
+  virtual void launch(Kernel kernel, const LaunchShape& shape, std::span<const std::byte> argument, Stream stream,
+                      const Footprint& footprint) = 0;
 
   /// In stream order, aligned to 256 bytes, and legal during capture. Throws OutOfMemory.
   virtual void* allocate(std::size_t bytes, Stream stream) = 0;

@@ -58,7 +58,7 @@ CUfunction KernelLoader::load(const KernelSource& source) {
                    "tilery: warning: NVRTC %d.%d made kernel %s slow. Try a newer NVRTC, with an empty cache.\n%s",
                    nvrtc.major, nvrtc.minor, source.name.c_str(), compiled.log.c_str());
     }
-    const KernelBinary binary{.cubin = compiled.cubin, .nvrtc_major = nvrtc.major};
+    const KernelBinary binary{.code = compiled.cubin, .nvrtc_major = nvrtc.major};
     slot.function = load_binary(source, binary);
     write_cached(source, binary);  // Only now, so that a cubin which does not load never displaces one that does.
   }
@@ -75,7 +75,7 @@ CUfunction KernelLoader::load_binary(const KernelSource& source, const KernelBin
   const RelaxedCapture relaxed;
 
   CUmodule handle = nullptr;
-  check_accepted(cuda().load_module.name, cuda().load_module.unchecked(&handle, binary.cubin.data()), source, binary);
+  check_accepted(cuda().load_module.name, cuda().load_module.unchecked(&handle, binary.code.data()), source, binary);
   Owned<CUmodule> loaded(handle, cuda().unload_module.unchecked);
 
   CUfunction function = nullptr;

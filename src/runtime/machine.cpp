@@ -1,5 +1,7 @@
 #include "runtime/machine.h"
 
+#include <unistd.h>
+
 #include "core/text.h"
 #include "runtime/compiler.h"
 #include "runtime/cuda_devices.h"
@@ -28,5 +30,7 @@ MachineInfo machine_info() {
   info.cached_kernels = count_cached();
   return info;
 }
+
+std::size_t host_memory_bytes() { return static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE); }
 
 }  // namespace tilery

@@ -21,4 +21,6 @@ struct MachineInfo {
 
 MachineInfo machine_info();
 
+std::size_t host_memory_bytes();
+
 }  // namespace tilery

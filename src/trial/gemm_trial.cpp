@@ -1,7 +1,5 @@
 #include "trial/gemm_trial.h"
 
-#include <unistd.h>
-
 #include <cmath>
 #include <deque>
 #include <utility>
@@ -11,6 +9,7 @@
 #include "core/text.h"
 #include "ops/gemm.h"
 #include "runtime/driver.h"
+#include "runtime/machine.h"
 #include "trial/gemm_tensors.h"
 #include "trial/timing.h"
 
@@ -23,10 +22,6 @@ void require_room(const GemmLayouts& layouts, double memory_bytes, const std::st
   throw OutOfMemory(concat("gemm: `a` (", tensor(layouts.a), "), `b` (", tensor(layouts.b), ") and the result (",
                            tensor(layouts.d), ") need ", Bytes{layouts.bytes()}, ", but ", owner, " has ",
                            Bytes{memory_bytes}, " of memory. Choose smaller sizes."));
-}
-
-double host_memory_bytes() {
-  return static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
 }
 
 /// Exact where fp32 holds every step on the way: sums stay below 2^15 and so have 19 bits, and the scales add 4.
@@ -80,6 +75,7 @@ class Trial {
 
   std::optional<double> time_us() {
     if (driver_ == nullptr) return wall_time_us([&] { run_plan(tensors_, nullptr); });
+    if (driver_->gpu().emulated) return std::nullopt;
     const int sets = timing_sets(layouts_.bytes());
     std::deque<GemmTensors> copies;
     for (int set = 1; set < sets; ++set) copies.emplace_back(test_, layouts_, device_, driver_).mirror(tensors_);
@@ -113,7 +109,7 @@ TrialReport run_trial(const GemmCase& test, Device device, bool timed) {
   const std::shared_ptr<Driver> driver = driver_for(device);
   const std::string name = driver ? concat(device, " (", driver->gpu().name, ')') : concat(device);
   if (driver) require_room(layouts, static_cast<double>(driver->gpu().memory_bytes), name);
-  require_room(layouts, host_memory_bytes(), "the host");
+  require_room(layouts, static_cast<double>(host_memory_bytes()), "the host");
 
   Trial trial(test, layouts, device, driver.get());
   TrialReport report = trial.run();

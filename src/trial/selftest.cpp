@@ -38,7 +38,8 @@ void add_wide_types(CaseList& list) {
 
 std::vector<GemmCase> selftest_cases(Device device) {
   // Asking for a GPU's Driver would throw on a machine without one, where its cases can still be listed.
-  const bool runs_kernels = device.kind != Device::Kind::cpu || driver_for(device) != nullptr;
+  const std::shared_ptr<Driver> stand_in = device.kind == Device::Kind::cpu ? driver_for(device) : nullptr;
+  const bool runs_kernels = device.kind != Device::Kind::cpu || stand_in != nullptr;
   CaseList list;
   add_operand_cases(list);
   if (runs_kernels) {
@@ -46,7 +47,7 @@ std::vector<GemmCase> selftest_cases(Device device) {
   } else {
     add_wide_types(list);
   }
-  add_large_cases(list);
+  if (stand_in == nullptr || !stand_in->gpu().emulated) add_large_cases(list);
 
   std::vector<GemmCase> cases = list.take();
   if (!runs_kernels) {

@@ -45,7 +45,8 @@ class RecordingDriver : public Driver {
     maps.push_back(spec);
     return {};
   }
-  void launch(Kernel kernel, const LaunchShape& shape, std::span<const std::byte> argument, Stream stream) override {
+  void launch(Kernel kernel, const LaunchShape& shape, std::span<const std::byte> argument, Stream stream,
+              const Footprint& /*footprint*/) override {
     launches.push_back({*static_cast<std::string*>(kernel.handle), shape, {argument.begin(), argument.end()}, stream});
   }
   void* allocate(std::size_t bytes, Stream /*stream*/) override {

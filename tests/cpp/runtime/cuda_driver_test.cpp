@@ -62,7 +62,7 @@ class CudaDriver : public testing::Test {
   }
 
   void launch(Kernel kernel, const LaunchShape& shape = {}, Stream stream = nullptr) const {
-    driver->launch(kernel, shape, std::as_bytes(std::span(&argument, 1)), stream);
+    driver->launch(kernel, shape, std::as_bytes(std::span(&argument, 1)), stream, {});
   }
 
   /// Everything that may happen inside a capture, from a cold start.
@@ -226,15 +226,15 @@ TEST_F(CudaDriver, AFailedLoadIsNotRemembered) {
 
 TEST_F(CudaDriver, ACachedKernelIsNotCompiled) {
   const KernelSource source{.name = "cached", .text = "does not compile", .arch = "sm_90a"};
-  write_cached(source, {.cubin = "\177ELF", .nvrtc_major = 13});
+  write_cached(source, {.code = "\177ELF", .nvrtc_major = 13});
   EXPECT_NE(driver->load(source).handle, nullptr);
 }
 
 TEST_F(CudaDriver, ARejectedOrTruncatedEntryIsCompiledAgain) {
-  write_cached(tiny_kernel(), {.cubin = "not a cubin", .nvrtc_major = 13});
+  write_cached(tiny_kernel(), {.code = "not a cubin", .nvrtc_major = 13});
   driver->load(tiny_kernel());
   EXPECT_EQ(count_calls("cuModuleLoadData"), 2);
-  EXPECT_TRUE(read_cached(tiny_kernel()).value().cubin.starts_with("\177ELF"));
+  EXPECT_TRUE(read_cached(tiny_kernel()).value().code.starts_with("\177ELF"));
 
   fs::resize_file(files_in(scratch.cache).at(0), 100);
   make_cuda_driver(0)->load(tiny_kernel());

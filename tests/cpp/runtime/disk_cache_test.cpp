@@ -22,7 +22,7 @@ class DiskCache : public testing::Test {
 
   Scratch scratch;
   KernelSource source = tiny_kernel();
-  KernelBinary binary{.cubin = "\nany\0bytes\r\n\xff"s, .nvrtc_major = 13};
+  KernelBinary binary{.code = "\nany\0bytes\r\n\xff"s, .nvrtc_major = 13};
 };
 
 TEST_F(DiskCache, LiesWhereTheEnvironmentSays) {
@@ -52,7 +52,7 @@ TEST_F(DiskCache, GivesBackWhatWasWritten) {
   write_cached(source, binary);
   const auto cached = read_cached(source);
   ASSERT_TRUE(cached);
-  EXPECT_EQ(cached->cubin, binary.cubin);
+  EXPECT_EQ(cached->code, binary.code);
   EXPECT_EQ(cached->nvrtc_major, binary.nvrtc_major);
   EXPECT_EQ(count_cached(), 1);
 }

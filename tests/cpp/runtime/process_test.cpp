@@ -194,7 +194,7 @@ TEST_F(Process, APrecompiledCacheNeedsNoNvrtc) {
 }
 
 TEST_F(Process, APrecompiledKernelThatIsTooNewSaysSo) {
-  write_cached(tiny_kernel(), {.cubin = "of a later format", .nvrtc_major = 14});
+  write_cached(tiny_kernel(), {.code = "of a later format", .nvrtc_major = 14});
   hide_nvrtc();
   EXPECT_THAT(run({"load"}),
               AllOf(HasSubstr("NVRTC 14, but the driver only supports CUDA 13.0"), HasSubstr("no NVRTC")));

@@ -23,7 +23,7 @@ class ScriptedDriver : public Driver {
     return description.sm_count / static_cast<int>(shape.cluster_ctas);
   }
   TensorMap encode(const TensorMapSpec&) override { return {}; }
-  void launch(Kernel, const LaunchShape&, std::span<const std::byte>, Stream) override {
+  void launch(Kernel, const LaunchShape&, std::span<const std::byte>, Stream, const Footprint&) override {
     ++launches;
     if (!timing_) on_launch();
   }

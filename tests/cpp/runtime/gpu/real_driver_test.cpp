@@ -47,7 +47,7 @@ class RealDriver : public testing::Test {
   }
 
   void launch(Kernel kernel, unsigned cluster_ctas, void* sizes, Stream stream = nullptr) const {
-    driver->launch(kernel, shape(cluster_ctas), std::as_bytes(std::span(&sizes, 1)), stream);
+    driver->launch(kernel, shape(cluster_ctas), std::as_bytes(std::span(&sizes, 1)), stream, {});
   }
 
   [[nodiscard]] std::vector<unsigned> read(const DeviceBuffer& buffer) const {

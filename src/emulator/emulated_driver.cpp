@@ -1,0 +1,124 @@
+#include "emulator/emulated_driver.h"
+
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <new>
+
+#include "core/extent.h"
+#include "core/text.h"
+#include "emulator/launch.h"
+#include "emulator/tensor_map.h"
+#include "runtime/compiler.h"
+#include "runtime/disk_cache.h"
+#include "runtime/machine.h"
+
+namespace tilery::emulator {
+namespace {
+
+constexpr std::align_val_t allocation_alignment{256};
+
+/// NVRTC stops before ptxas for a virtual architecture, which halves the time.
+std::string ptx_of(KernelSource source) {
+  source.arch.replace(0, source.arch.find('_'), "compute");
+  if (auto cached = read_cached(source)) return std::move(cached->code);
+  const KernelBinary binary{.code = compile(source, /*line_info=*/true).ptx, .nvrtc_major = nvrtc_info().major};
+  write_cached(source, binary);
+  return binary.code;
+}
+
+/// Programs do not depend on the options, so all emulators share them. Like loaded kernels, they are never freed.
+const Program& program_of(const KernelSource& source) {
+  static std::mutex mutex;
+  static auto& programs = *new std::map<std::string, std::unique_ptr<const Program>>;
+  {
+    const std::scoped_lock lock(mutex);
+    if (const auto found = programs.find(source.name); found != programs.end()) return *found->second;
+  }
+  // No lock is held here: finding NVRTC may wait for Python's interpreter lock.
+  auto program = std::make_unique<const Program>(decode_program(ptx_of(source), source.name));
+  const std::scoped_lock lock(mutex);
+  return *programs.emplace(source.name, std::move(program)).first->second;
+}
+
+std::vector<Region> regions_of(const Footprint& footprint) {
+  std::vector<Region> regions;
+  const auto add = [&](const TensorView* view, bool writable) {
+    if (view == nullptr || view->empty()) return;
+    const ByteRange range = byte_range(*view);
+    regions.push_back({.begin = static_cast<std::uintptr_t>(range.begin),
+                       .end = static_cast<std::uintptr_t>(range.end),
+                       .writable = writable});
+  };
+  for (const TensorView* view : footprint.inputs) add(view, false);
+  add(footprint.output, true);
+  const auto workspace = reinterpret_cast<std::uintptr_t>(footprint.workspace.data());
+  if (workspace != 0)
+    regions.push_back({.begin = workspace, .end = workspace + footprint.workspace.size(), .writable = true});
+  return regions;
+}
+
+class EmulatedDriver final : public Driver {
+ public:
+  explicit EmulatedDriver(const EmulatorOptions& options)
+      : options_(options),
+        gpu_{.name = "emulated sm_90a",
+             .capability = 90,
+             .sm_count = options.sms,
+             .shared_bytes_per_cta = most_shared_bytes,
+             .l2_bytes = 50 << 20,
+             .memory_bytes = host_memory_bytes(),
+             .emulated = true} {}
+
+  [[nodiscard]] const GpuDescription& gpu() const override { return gpu_; }
+
+  Kernel load(const KernelSource& source) override { return {const_cast<Program*>(&program_of(source))}; }
+
+  // The limit on resident clusters stands for other work on the GPU, which the occupancy query does not see either.
+  int resident_clusters(Kernel /*kernel*/, const LaunchShape& shape) override {
+    return options_.sms / static_cast<int>(shape.cluster_ctas);
+  }
+
+  TensorMap encode(const TensorMapSpec& spec) override { return encode_tensor_map(spec); }
+
+  void launch(Kernel kernel, const LaunchShape& shape, std::span<const std::byte> argument, Stream stream,
+              const Footprint& footprint) override {
+    if (stream != nullptr) refuse("`stream` is set, but the emulator has no streams. Leave it unset.");
+    run({.program = *static_cast<const Program*>(kernel.handle),
+         .options = options_,
+         .grid = {shape.ctas, 1, 1},
+         .block = {shape.threads, 1, 1},
+         .cluster = {shape.cluster_ctas, 1, 1},
+         .dynamic_shared_bytes = shape.shared_bytes,
+         .parameters = argument,
+         .regions = regions_of(footprint),
+         .dependent = true});
+  }
+
+  void* allocate(std::size_t bytes, Stream /*stream*/) override {
+    void* const address = operator new(bytes, allocation_alignment, std::nothrow);
+    if (address == nullptr)
+      throw OutOfMemory(concat("the host has no room for ", Bytes{static_cast<double>(bytes)}, "."));
+    return address;
+  }
+
+  void release(void* address, Stream /*stream*/) noexcept override { operator delete(address, allocation_alignment); }
+
+  void copy(void* to, const void* from, std::size_t bytes) override {
+    if (bytes > 0) std::memcpy(to, from, bytes);
+  }
+
+  std::vector<double> time_us(const std::function<void(Stream)>& /*enqueue*/, int /*replays*/) override { return {}; }
+
+ private:
+  EmulatorOptions options_;
+  GpuDescription gpu_;
+};
+
+}  // namespace
+
+std::shared_ptr<Driver> make_emulated_driver(const EmulatorOptions& options) {
+  return std::make_shared<EmulatedDriver>(options);
+}
+
+}  // namespace tilery::emulator

@@ -1,0 +1,77 @@
+// cp.async, from global to shared memory.
+#include <algorithm>
+#include <utility>
+
+#include "emulator/instructions/copy_groups.h"
+
+namespace tilery::emulator {
+namespace {
+
+struct Piece {
+  SharedPlace to;
+  const std::byte* from;
+  std::uint32_t bytes_read;
+};
+
+void decode_copy(Decoder& d) {
+  const bool only_16 = d.require_any({"ca", "cg"}) == 1;
+  d.require_any({"shared", "shared::cta"});
+  d.require("global");
+  d.take_any({"L2::64B", "L2::128B", "L2::256B"});
+  const Address to = d.address(Space::shared_cta);
+  const Address from = d.address(Space::global);
+  const auto bytes = static_cast<std::uint32_t>(d.immediate(only_16 ? 16 : 4, 16));
+  if (!std::has_single_bit(bytes)) d.malformed("the size must be 4, 8 or 16");
+  const std::optional<Slot> source_bytes = d.operands_left() > 0 ? std::optional(d.source()) : std::nullopt;
+
+  d.emit([=](Step& step) {
+    std::vector<Piece> pieces;
+    step.for_each_lane([&](unsigned lane) {
+      const Pointer target = step.pointer(to, lane);
+      const Pointer source = step.pointer(from, lane);
+      const auto bytes_read = source_bytes ? static_cast<std::uint32_t>(step[*source_bytes][lane]) : bytes;
+      if (bytes_read > bytes) step.fail(Fault::illegal, "it would read ", bytes_read, " bytes into ", bytes, ".");
+      check_alignment(step.origin, target, bytes);
+      if (bytes_read > 0) check_alignment(step.origin, source, bytes);
+      pieces.push_back(
+          {.to = locate_shared(step.origin, target, bytes),
+           .from = bytes_read > 0 ? access_global(reader(step.origin), source.address, bytes_read) : nullptr,
+           .bytes_read = bytes_read});
+    });
+
+    CopyGroups& groups = step.warp.copies;
+    const auto land = [bytes, pieces = std::move(pieces),
+                       access = next_in_group(step, groups, "a cp.async")](const AsyncCopy& copy) {
+      if (copy.origin.warp.cta.exited()) return;  // Kernels often leave copies that nobody needs.
+      const Accessor writer = Accessor{.origin = copy.origin, .clock = copy.clock, .access = access}.writing();
+      for (const Piece& piece : pieces) {
+        std::byte* const target = access_shared(writer, piece.to, bytes);
+        std::fill(std::copy_n(piece.from, piece.bytes_read, target), target + bytes, std::byte{0});
+      }
+    };
+    // Any lane's wait will do. The lanes of a warp share one clock, so it could not show whose data has landed.
+    groups.members.push_back({.group = groups.committed + 1, .lanes = ~Mask{0}, .copy = step.start_copy({land})});
+  });
+}
+
+void emit_commit(Decoder& d) {
+  d.emit([](Step& step) { ++step.warp.copies.committed; });
+}
+
+void emit_wait(Decoder& d, Epoch latest) {
+  d.emit([=](Step& step) { wait_for_groups(step, step.warp.copies, latest, 1); });
+}
+
+}  // namespace
+
+void add_async_copy(Opcodes& opcodes) {
+  opcodes["cp.async"] = decode_copy;
+  opcodes["cp.async.commit_group"] = emit_commit;
+  opcodes["cp.async.wait_group"] = [](Decoder& d) { emit_wait(d, d.immediate(0, 255)); };
+  opcodes["cp.async.wait_all"] = [](Decoder& d) {
+    emit_commit(d);
+    emit_wait(d, 0);
+  };
+}
+
+}  // namespace tilery::emulator

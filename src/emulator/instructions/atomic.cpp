@@ -1,0 +1,79 @@
+// `atom` and `red`.
+#include <cstring>
+
+#include "emulator/numbers.h"
+#include "emulator/step.h"
+
+namespace tilery::emulator {
+namespace {
+
+using u64 = std::uint64_t;
+
+enum class Operation : unsigned char {
+  add,
+  min,
+  max,
+  bit_and,
+  bit_or,
+  bit_xor,
+  increment,
+  decrement,
+  exchange,
+  compare_and_swap
+};
+
+/// All values are extended by the type.
+u64 apply(Operation operation, Type type, u64 old, u64 value, u64 replacement) {
+  const bool old_is_less =
+      type.is_signed() ? static_cast<std::int64_t>(old) < static_cast<std::int64_t>(value) : old < value;
+  switch (operation) {
+    case Operation::add:
+      return type.kind == Type::Kind::floating ? bits_of(float_of(old) + float_of(value)) : old + value;
+    case Operation::min: return old_is_less ? old : value;
+    case Operation::max: return old_is_less ? value : old;
+    case Operation::bit_and: return old & value;
+    case Operation::bit_or: return old | value;
+    case Operation::bit_xor: return old ^ value;
+    case Operation::increment: return old_is_less ? old + 1 : 0;
+    case Operation::decrement: return old == 0 || old > value ? value : old - 1;
+    case Operation::exchange: return value;
+    case Operation::compare_and_swap: break;
+  }
+  return old == value ? replacement : old;
+}
+
+void decode_atomic(Decoder& d, bool returns) {
+  d.take_any({"relaxed", "acquire", "release", "acq_rel"});
+  d.take_any({"cta", "cluster", "gpu", "sys"});
+  const Space space = d.space();
+  const auto operation =
+      static_cast<Operation>(d.require_any({"add", "min", "max", "and", "or", "xor", "inc", "dec", "exch", "cas"}));
+  const Type type = d.type();
+  if (type.bits < 32 || (type.kind == Type::Kind::floating && (type.bits != 32 || operation != Operation::add)))
+    d.unknown();
+  const Slot to = returns ? d.destination() : Symbols::sink;
+  const Address address = d.address(space);
+  const Slot value = d.source(type);
+  const Slot replacement = operation == Operation::compare_and_swap ? d.source(type) : value;
+  d.emit([=](Step& step) {
+    ++step.progress.effects;
+    step.for_each_lane([&](unsigned lane) {
+      std::byte* const data = access_atomically(step.origin, step.pointer(address, lane), type.bytes(), returns, true);
+      u64 old = 0;
+      std::memcpy(&old, data, type.bytes());
+      const u64 result =
+          apply(operation, type, type.extend(old), type.extend(step[value][lane]), step[replacement][lane]);
+      std::memcpy(data, &result, type.bytes());
+      step[to][lane] = old;
+    });
+  });
+}
+
+}  // namespace
+
+void add_atomic(Opcodes& opcodes) {
+  opcodes["atom"] = [](Decoder& d) { decode_atomic(d, true); };
+  opcodes["red"] = [](Decoder& d) { decode_atomic(d, false); };
+}
+
+}  // namespace tilery::emulator

@@ -1,0 +1,31 @@
+#include "emulator/instructions/copy_groups.h"
+
+#include <algorithm>
+
+namespace tilery::emulator {
+
+Access next_in_group(Step& step, CopyGroups& groups, std::string_view what) {
+  if (!groups.agent) groups.agent = step.warp.cta.cluster.add_agent(concat(what, " of ", step.warp.name()));
+  return {.agent = *groups.agent, .epoch = groups.committed + 1, .statement = step.origin.statement};
+}
+
+void wait_for_groups(Step& step, CopyGroups& groups, Epoch latest, unsigned stages) {
+  if (!groups.agent) return;
+  const Epoch last = groups.committed - std::min(latest, groups.committed);
+  for (const auto& [group, lanes, copy, waited] : groups.members) {
+    if (group <= last && (lanes & step.lanes) != 0 && copy->stages_done < stages) {
+      return step.wait([&] { return concat("the copies of group ", group); });
+    }
+  }
+  Epoch known = last;
+  for (CopyGroups::Member& member : groups.members) {
+    if (member.group > last) break;
+    member.waited |= (member.lanes & step.lanes) != 0;
+    if (!member.waited) known = std::min(known, member.group - 1);
+  }
+  step.warp.clock.seen.raise(*groups.agent, known);
+  std::erase_if(groups.members,
+                [](const CopyGroups::Member& member) { return member.waited && member.copy->stages.empty(); });
+}
+
+}  // namespace tilery::emulator

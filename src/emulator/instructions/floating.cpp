@@ -1,0 +1,86 @@
+// fp32 arithmetic, rounded to nearest. The approximate instructions give the nearest result, not the hardware's bits.
+#include <cmath>
+#include <tuple>
+
+#include "emulator/instructions/compare.h"
+#include "emulator/numbers.h"
+
+namespace tilery::emulator {
+namespace {
+
+constexpr Type f32{.kind = Type::Kind::floating, .bits = 32};
+
+float flushed(float value, bool flush) {
+  return flush && std::fpclassify(value) == FP_SUBNORMAL ? std::copysign(0.0F, value) : value;
+}
+
+template <std::size_t Sources, class Function>
+void emit_arithmetic(Decoder& d, Function function) {
+  d.require("f32");
+  const bool flush = d.take("ftz");
+  const Slot to = d.destination();
+  std::array<Slot, Sources> from{};
+  for (Slot& slot : from) slot = d.source(f32);
+  const auto on_bits = [=](auto... bits) {
+    return bits_of(flushed(function(flushed(float_of(bits), flush)...), flush));
+  };
+  d.emit([=](Step& step) { std::apply([&](auto... slots) { step.assign(to, on_bits, slots...); }, from); });
+}
+
+/// `modes` are the modifiers, of which one may be given, that all come to the nearest result here.
+template <std::size_t Sources, class Function, class... Modes>
+auto arithmetic(Function function, Modes... modes) {
+  return [=](Decoder& d) {
+    d.take_any({modes...});
+    emit_arithmetic<Sources>(d, function);
+  };
+}
+
+void decode_extreme(Decoder& d, bool largest) {
+  const bool passes_nan = d.take("NaN");
+  emit_arithmetic<2>(d, [=](float a, float b) {
+    if (std::isnan(a) || std::isnan(b)) return std::isnan(a) == passes_nan ? a : b;
+    const bool a_is_less = a < b || (a == b && std::signbit(a));
+    return a_is_less == largest ? b : a;
+  });
+}
+
+unsigned decode_relation(Decoder& d) {
+  if (d.take("num")) return ~outcome::unordered;
+  if (d.take("nan")) return outcome::unordered;
+  const int or_unordered = d.take_any({"equ", "neu", "ltu", "leu", "gtu", "geu"});
+  if (or_unordered >= 0) return outcomes_of_relation[or_unordered] | outcome::unordered;
+  return outcomes_of_relation[d.require_any({"eq", "ne", "lt", "le", "gt", "ge"})];
+}
+
+void decode_setp(Decoder& d) {
+  d.require("f32");
+  const bool flush = d.take("ftz");
+  emit_comparison(d, f32, decode_relation(d), [flush](std::uint64_t a_bits, std::uint64_t b_bits) {
+    const float a = flushed(float_of(a_bits), flush);
+    const float b = flushed(float_of(b_bits), flush);
+    return a < b ? outcome::less : a > b ? outcome::greater : a == b ? outcome::equal : outcome::unordered;
+  });
+}
+
+}  // namespace
+
+void add_floating(Opcodes& opcodes) {
+  opcodes["add float"] = arithmetic<2>([](float a, float b) { return a + b; }, "rn");
+  opcodes["sub float"] = arithmetic<2>([](float a, float b) { return a - b; }, "rn");
+  opcodes["mul float"] = arithmetic<2>([](float a, float b) { return a * b; }, "rn");
+  opcodes["div float"] = arithmetic<2>([](float a, float b) { return a / b; }, "rn", "approx", "full");
+  opcodes["abs float"] = arithmetic<1>([](float a) { return std::abs(a); });
+  opcodes["neg float"] = arithmetic<1>([](float a) { return -a; });
+  opcodes["min float"] = [](Decoder& d) { decode_extreme(d, false); };
+  opcodes["max float"] = [](Decoder& d) { decode_extreme(d, true); };
+  opcodes["setp float"] = decode_setp;
+  opcodes["fma.rn"] = arithmetic<3>([](float a, float b, float c) { return std::fma(a, b, c); });
+  opcodes["rcp"] = arithmetic<1>([](float a) { return 1 / a; }, "rn", "approx");
+  opcodes["sqrt"] = arithmetic<1>([](float a) { return std::sqrt(a); }, "rn", "approx");
+  opcodes["ex2.approx"] = arithmetic<1>([](float a) { return std::exp2(a); });
+  opcodes["lg2.approx"] = arithmetic<1>([](float a) { return std::log2(a); });
+  opcodes["tanh.approx"] = arithmetic<1>([](float a) { return std::tanh(a); });
+}
+
+}  // namespace tilery::emulator

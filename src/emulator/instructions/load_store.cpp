@@ -1,0 +1,84 @@
+// `ld`, `st` and `prefetch`. The host is little-endian, like the GPU.
+#include <cstring>
+
+#include "emulator/step.h"
+
+namespace tilery::emulator {
+namespace {
+
+struct Form {
+  bool atomic;
+  Space space;
+  std::size_t count;
+  Type type;
+
+  [[nodiscard]] std::uint32_t bytes() const { return count * type.bytes(); }
+};
+
+Form decode_form(Decoder& d) {
+  const int order = d.take_any({"weak", "volatile", "relaxed", "acquire", "release"});
+  if (order > 1) d.require_any({"cta", "cluster", "gpu", "sys"});
+  d.take("nc");
+  d.take_any({"ca", "cg", "cs", "lu", "cv", "wb", "wt", "L1::evict_first", "L1::evict_last", "L1::no_allocate"});
+  const Space space = d.space();
+  const std::size_t count = 1U << (d.take_any({"v2", "v4"}) + 1);
+  const Form form{.atomic = order > 0, .space = space, .count = count, .type = d.type()};
+  if (form.bytes() == 0 || form.bytes() > 16) d.unknown();
+  return form;
+}
+
+std::byte* reach(Step& step, const Form& form, Pointer pointer, bool writes) {
+  if (form.atomic) return access_atomically(step.origin, pointer, form.bytes(), !writes, writes);
+  return access(writes ? reader(step.origin).writing() : reader(step.origin), pointer, form.bytes());
+}
+
+void decode_load(Decoder& d) {
+  const Form form = decode_form(d);
+  const std::vector<Slot> to = d.destinations(form.count);
+  const Address address = d.address(form.space);
+  d.emit([=](Step& step) {
+    step.for_each_lane([&](unsigned lane) {
+      const std::byte* from = reach(step, form, step.pointer(address, lane), false);
+      for (const Slot slot : to) {
+        std::uint64_t value = 0;
+        std::memcpy(&value, from, form.type.bytes());
+        step[slot][lane] = form.type.extend(value);
+        from += form.type.bytes();
+      }
+    });
+  });
+}
+
+void decode_store(Decoder& d) {
+  const Form form = decode_form(d);
+  const Address address = d.address(form.space);
+  const std::vector<Slot> from = d.sources(form.count, form.type);
+  d.emit([=](Step& step) {
+    ++step.progress.effects;
+    step.for_each_lane([&](unsigned lane) {
+      std::byte* to = reach(step, form, step.pointer(address, lane), true);
+      for (const Slot slot : from) {
+        std::memcpy(to, &step[slot][lane], form.type.bytes());
+        to += form.type.bytes();
+      }
+    });
+  });
+}
+
+/// A prefetch never faults.
+void decode_prefetch(Decoder& d) {
+  const Space space = d.space();
+  d.require_any({"L1", "L2", "tensormap"});
+  d.address(space);
+  d.emit([](Step&) {});
+}
+
+}  // namespace
+
+void add_load_store(Opcodes& opcodes) {
+  opcodes["ld"] = decode_load;
+  opcodes["st"] = decode_store;
+  opcodes["prefetch"] = decode_prefetch;
+}
+
+}  // namespace tilery::emulator

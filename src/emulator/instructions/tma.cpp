@@ -1,0 +1,218 @@
+// cp.async.bulk.tensor, in tiled mode.
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "emulator/instructions/copy_groups.h"
+#include "emulator/instructions/mbarrier.h"
+#include "emulator/tensor_map.h"
+
+namespace tilery::emulator {
+namespace {
+
+constexpr std::uint32_t unit_bytes = 16;
+
+/// A box of a tensor. In shared memory its rows lie one after another.
+struct Box {
+  TensorMapSpec map;
+  std::array<std::int64_t, TensorMapSpec::max_rank> origin{};
+  std::uint32_t row_bytes = 0;
+  std::uint32_t bytes = 0;
+
+  /// Calls `visit(offset in the box, global address, bytes)` for the part of each row that is inside the tensor.
+  /// Rows end at a multiple of `granule_bytes`.
+  template <class Visit>
+  void for_each_row(std::int64_t granule_bytes, Visit visit) const {
+    const std::int64_t left = origin[0] * map.element_bytes;
+    const auto width = static_cast<std::int64_t>(map.sizes[0]) * map.element_bytes;
+    const std::int64_t begin = std::max<std::int64_t>(left, 0);
+    const std::int64_t end = std::min(left + row_bytes, (width + granule_bytes - 1) / granule_bytes * granule_bytes);
+    for (std::uint32_t row = 0; row < bytes / row_bytes && begin < end; ++row) {
+      std::uint64_t address = reinterpret_cast<std::uintptr_t>(map.base) + begin;
+      bool inside = true;
+      for (std::uint32_t axis = 1, rest = row; std::cmp_less(axis, map.rank); rest /= map.box[axis++]) {
+        const auto position = static_cast<std::uint64_t>(origin[axis] + rest % map.box[axis]);
+        inside &= position < map.sizes[axis];
+        address += position * map.stride_bytes[axis - 1];
+      }
+      if (inside) visit(row * row_bytes + (begin - left), address, static_cast<std::uint32_t>(end - begin));
+    }
+  }
+};
+
+TensorMapSpec read_map(Step& step, Pointer pointer) {
+  if (pointer.is_shared()) step.fail(Fault::illegal, "a tensor map cannot be read from shared memory.");
+  check_alignment(step.origin, pointer, alignof(TensorMap));
+  TensorMap map;
+  for (std::size_t word = 0; word < std::size(map.opaque); ++word, pointer.address += sizeof map.opaque[0]) {
+    std::memcpy(&map.opaque[word], access(reader(step.origin), pointer, sizeof map.opaque[0]), sizeof map.opaque[0]);
+  }
+  const auto spec = decode_tensor_map(map);
+  if (!spec) step.fail(Fault::illegal, "its operand does not point to a tensor map.");
+  return *spec;
+}
+
+Box read_box(Step& step, const Address& address, unsigned lane) {
+  Box box{.map = read_map(step, step.pointer(address, lane))};
+  const TensorMapSpec& map = box.map;
+  if (std::cmp_not_equal(map.rank, address.coordinates.size()))
+    step.fail(Fault::illegal, "the tensor map has ", map.rank, " axes.");
+  std::uint64_t bytes = map.element_bytes;
+  for (int axis = 0; axis < map.rank; ++axis) {
+    box.origin[axis] = static_cast<std::int32_t>(step[address.coordinates[axis]][lane]);
+    bytes *= map.box[axis];
+  }
+  if (bytes > most_shared_bytes)
+    step.fail(Fault::out_of_bounds, "its box of ", bytes, " bytes is larger than shared memory.");
+  box.bytes = bytes;
+  box.row_bytes = map.box[0] * map.element_bytes;
+  if (map.swizzle_bytes != 0 && std::cmp_not_equal(box.row_bytes, map.swizzle_bytes)) {
+    step.fail(Fault::illegal, "the emulator does not know how a box that is narrower than its swizzle is laid out.");
+  }
+  if (box.origin[0] * map.element_bytes % unit_bytes != 0) {
+    step.fail(Fault::misaligned, "the box starts at element ", box.origin[0],
+              " of a row, which is not a multiple of 16 bytes.");
+  }
+  return box;
+}
+
+SharedPlace locate_box(Step& step, const Address& address, unsigned lane, const Box& box) {
+  constexpr std::uint32_t box_alignment = 128;
+  const Pointer pointer = step.pointer(address, lane);
+  check_alignment(step.origin, pointer, box_alignment);
+  return locate_shared(step.origin, pointer, box.bytes);
+}
+
+/// Calls `move(bytes in shared memory, offset in the box)` for each unit, after the swizzle.
+template <class Move>
+void for_each_unit(const Accessor& accessor, SharedPlace place, const Box& box, Move move) {
+  for (std::uint32_t offset = 0; offset < box.bytes; offset += unit_bytes) {
+    const std::uint32_t address = swizzled(place.offset + offset, box.map.swizzle_bytes);
+    if (address + unit_bytes > place.cta->shared.size())
+      fault(accessor.origin, Fault::out_of_bounds, "its swizzle leaves shared memory.");
+    move(access_shared(accessor, {.cta = place.cta, .offset = address}, unit_bytes), offset);
+  }
+}
+
+void start_load(Step& step, const Box& box, SharedPlace to, SharedPlace barrier) {
+  step.start_copy({[=](const AsyncCopy& copy) {
+    const Accessor accessor = completing_on(copy, barrier);
+    std::vector<std::byte> data(box.bytes);
+    box.for_each_row(1, [&](std::size_t offset, std::uint64_t address, std::uint32_t bytes) {
+      std::memcpy(&data[offset], access_global(accessor, address, bytes), bytes);
+    });
+    for_each_unit(accessor.writing(), to, box,
+                  [&](std::byte* shared, std::uint32_t offset) { std::memcpy(shared, &data[offset], unit_bytes); });
+    complete_bytes(accessor, barrier, box.bytes);
+  }});
+}
+
+void decode_load(Decoder& d, std::size_t rank, Space space) {
+  d.require("mbarrier::complete_tx::bytes");
+  const bool multicast = d.take("multicast::cluster");
+  const Address to = d.address(space);
+  const Address tensor = d.address(Space::generic, rank);
+  const Address barrier = d.address(space);
+  const std::optional<Slot> ranks = multicast ? std::optional(d.source()) : std::nullopt;
+  d.emit([=](Step& step) {
+    step.for_each_lane([&](unsigned lane) {
+      const Box box = read_box(step, tensor, lane);
+      SharedPlace target = locate_box(step, to, lane, box);
+      check_alignment(step.origin, step.pointer(barrier, lane), mbarrier_bytes);
+      SharedPlace signal = locate_shared(step.origin, step.pointer(barrier, lane), mbarrier_bytes);
+      if (signal.cta != target.cta) step.fail(Fault::illegal, "its mbarrier is not in the CTA that it writes to.");
+      std::deque<Cta>& ctas = step.warp.cta.cluster.ctas;
+      const unsigned receivers = ranks ? static_cast<std::uint16_t>(step[*ranks][lane]) : 1U << target.cta->rank;
+      if (receivers >> ctas.size() != 0)
+        step.fail(Fault::out_of_bounds, "its mask, ", hex(receivers), ", reaches beyond a cluster of ", ctas.size(),
+                  ".");
+      for (Cta& cta : ctas) {
+        target.cta = signal.cta = &cta;
+        if ((receivers >> cta.rank & 1) != 0) start_load(step, box, target, signal);
+      }
+    });
+  });
+}
+
+/// A store first reads shared memory, and may write global memory much later. Like the H100, it writes the whole of
+/// the 16 bytes in which a row ends.
+void start_store(Step& step, const Box& box, SharedPlace from, unsigned lane) {
+  CopyGroups& groups = step.warp.bulk_stores;
+  Access access = next_in_group(step, groups, "a TMA store");
+  access.async_proxy = true;
+  const auto data = std::make_shared<std::vector<std::byte>>(box.bytes);
+  const auto read = [=](const AsyncCopy& copy) {
+    for_each_unit(
+        {.origin = copy.origin, .clock = copy.clock, .access = access}, from, box,
+        [&](const std::byte* shared, std::uint32_t offset) { std::memcpy(&(*data)[offset], shared, unit_bytes); });
+  };
+  const auto write = [=](const AsyncCopy& copy) {
+    const Accessor writer = Accessor{.origin = copy.origin, .clock = copy.clock, .access = access}.writing();
+    box.for_each_row(unit_bytes, [&](std::size_t offset, std::uint64_t address, std::uint32_t bytes) {
+      std::memcpy(access_global(writer, address, bytes), &(*data)[offset], bytes);
+    });
+  };
+  groups.members.push_back({.group = access.epoch, .lanes = 1U << lane, .copy = step.start_copy({read, write})});
+}
+
+void decode_store(Decoder& d, std::size_t rank) {
+  d.require("bulk_group");
+  const Address tensor = d.address(Space::generic, rank);
+  const Address from = d.address(Space::shared_cta);
+  d.emit([=](Step& step) {
+    step.for_each_lane([&](unsigned lane) {
+      const Box box = read_box(step, tensor, lane);
+      if (std::ranges::min(box.origin) < 0) step.fail(Fault::illegal, "a store cannot start at a negative coordinate.");
+      start_store(step, box, locate_box(step, from, lane, box), lane);
+    });
+  });
+}
+
+std::size_t decode_rank(Decoder& d) {
+  d.take("tile");
+  return 1 + d.require_any({"1d", "2d", "3d", "4d", "5d"});
+}
+
+void decode_copy(Decoder& d) {
+  const std::size_t rank = decode_rank(d);
+  const bool has_hint = d.take("L2::cache_hint");
+  const std::string_view to = d.next_modifier();
+  if (to == "global") {
+    d.require("shared::cta");
+    decode_store(d, rank);
+  } else if (to == "shared::cta" || to == "shared::cluster") {
+    d.require("global");
+    decode_load(d, rank, to == "shared::cta" ? Space::shared_cta : Space::shared_cluster);
+  } else {
+    d.unknown();
+  }
+  if (has_hint) d.source(b64);
+}
+
+void decode_prefetch(Decoder& d) {
+  const std::size_t rank = decode_rank(d);
+  d.require("L2");
+  d.require("global");
+  d.emit([tensor = d.address(Space::generic, rank)](Step& step) {
+    step.for_each_lane([&](unsigned lane) { read_box(step, tensor, lane); });
+  });
+}
+
+void decode_wait(Decoder& d) {
+  const unsigned stages = d.take("read") ? 1 : 2;
+  const auto latest = static_cast<Epoch>(d.immediate(0, 255));
+  d.emit([=](Step& step) { wait_for_groups(step, step.warp.bulk_stores, latest, stages); });
+}
+
+}  // namespace
+
+void add_tma(Opcodes& opcodes) {
+  opcodes["cp.async.bulk.tensor"] = decode_copy;
+  opcodes["cp.async.bulk.prefetch.tensor"] = decode_prefetch;
+  opcodes["cp.async.bulk.commit_group"] = [](Decoder& d) {
+    d.emit([](Step& step) { ++step.warp.bulk_stores.committed; });
+  };
+  opcodes["cp.async.bulk.wait_group"] = decode_wait;
+}
+
+}  // namespace tilery::emulator

@@ -1,0 +1,146 @@
+#include "emulator/tensor_core.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <limits>
+#include <vector>
+
+namespace tilery::emulator {
+namespace {
+
+constexpr std::size_t most_columns = 256;
+constexpr std::size_t terms_per_int = 8;    // Each is below 2^27.
+constexpr std::int16_t no_exponent = -500;  // That of a zero. Even added to the largest, it is below every real one.
+constexpr int least_exponent = -300;
+constexpr int double_fraction_bits = 52;
+
+double power_of_two(int exponent) {
+  return std::bit_cast<double>(static_cast<std::uint64_t>(exponent + 1023) << double_fraction_bits);
+}
+
+/// An operand with K outermost, so that the loops over columns vectorise. Doubles hold every product exactly.
+struct Decoded {
+  explicit Decoded(const MmaOperand& operand);
+
+  std::size_t lines;
+  std::size_t depth;
+  std::vector<double> values;
+  std::vector<double> finite_values;  // With 0 for an infinity or a NaN. Empty if there is none.
+  std::vector<std::int16_t> exponents;
+
+  [[nodiscard]] const double* finite() const { return finite_values.empty() ? values.data() : finite_values.data(); }
+};
+
+Decoded::Decoded(const MmaOperand& operand)
+    : lines(operand.lines.size()),
+      depth(sizeof(MmaLine) / operand.format.bytes),
+      values(lines * depth),
+      exponents(lines * depth) {
+  const auto [bytes, exponent_bits, fraction_bits, has_infinity] = operand.format;
+  const std::uint32_t top_field = (1U << exponent_bits) - 1;
+  const std::uint32_t implicit_one = 1U << fraction_bits;
+  bool all_finite = true;
+  for (std::size_t line = 0; line < lines; ++line) {
+    for (std::size_t k = 0; k < depth; ++k) {
+      std::uint32_t code = 0;
+      for (int byte = 0; byte < bytes; ++byte)
+        code |= std::to_integer<std::uint32_t>(operand.lines[line][k * bytes + byte]) << 8 * byte;
+      code >>= 8 * bytes - 1 - exponent_bits - fraction_bits;
+      const std::uint32_t fraction = code & (implicit_one - 1);
+      const std::uint32_t field = code >> fraction_bits & top_field;
+      const int exponent = static_cast<int>(std::max(field, 1U)) - static_cast<int>(top_field / 2);
+      double magnitude = (field == 0 ? fraction : fraction + implicit_one) * power_of_two(exponent - fraction_bits);
+      if (field == top_field && (has_infinity || fraction == implicit_one - 1)) {
+        magnitude = fraction == 0 ? std::numeric_limits<double>::infinity() : std::numeric_limits<double>::quiet_NaN();
+        all_finite = false;
+      }
+      const std::uint64_t sign = code >> (exponent_bits + fraction_bits) ^ (operand.negated ? 1 : 0);
+      values[k * lines + line] = std::bit_cast<double>(std::bit_cast<std::uint64_t>(magnitude) | sign << 63);
+      exponents[k * lines + line] = magnitude == 0 ? no_exponent : static_cast<std::int16_t>(exponent);
+    }
+  }
+  if (all_finite) return;
+  finite_values = values;
+  std::ranges::replace_if(finite_values, [](double value) { return !std::isfinite(value); }, 0.0);
+}
+
+/// Towards zero, keeping so many bits of fraction. A value beyond fp32 becomes infinite.
+float cut(double value, int fraction_bits) {
+  constexpr double least_normal = std::numeric_limits<float>::min();
+  if (std::abs(value) < least_normal) {
+    const double last_place = least_normal * power_of_two(-fraction_bits);
+    return static_cast<float>(static_cast<std::int32_t>(value / last_place) * last_place);
+  }
+  const std::uint64_t dropped = (std::uint64_t{1} << (double_fraction_bits - fraction_bits)) - 1;
+  return static_cast<float>(std::bit_cast<double>(std::bit_cast<std::uint64_t>(value) & ~dropped));
+}
+
+/// One row of sums, all of them finite.
+#if defined(__x86_64__)
+[[gnu::target_clones("avx2", "default")]]
+#endif
+void accumulate_row(const Decoded& a, std::size_t row, const Decoded& b, int kept_bits, float* sums) {
+  const std::size_t columns = b.lines;
+  std::array<std::int16_t, most_columns> largest;
+  for (std::size_t n = 0; n < columns; ++n) {
+    const auto bits = std::bit_cast<std::uint32_t>(sums[n]);
+    largest[n] = static_cast<std::int16_t>(bits << 1 == 0 ? least_exponent : std::max<int>(bits >> 23 & 0xff, 1) - 127);
+  }
+  for (std::size_t k = 0; k < a.depth; ++k) {
+    const std::int16_t of_a = a.exponents[k * a.lines + row];
+    const std::int16_t* const of_b = &b.exponents[k * columns];
+    for (std::size_t n = 0; n < columns; ++n)
+      largest[n] = std::max(largest[n], static_cast<std::int16_t>(of_a + of_b[n]));
+  }
+
+  std::array<double, most_columns> scales;
+  std::array<double, most_columns> totals;
+  for (std::size_t n = 0; n < columns; ++n) {
+    scales[n] = power_of_two(kept_bits - largest[n]);
+    totals[n] = static_cast<std::int32_t>(sums[n] * scales[n]);
+  }
+  for (std::size_t first = 0; first < a.depth; first += terms_per_int) {
+    std::array<double, terms_per_int> of_a;
+    for (std::size_t k = 0; k < terms_per_int; ++k) of_a[k] = a.finite()[(first + k) * a.lines + row];
+    const double* const of_b = b.finite() + first * columns;
+    for (std::size_t n = 0; n < columns; ++n) {
+      std::int32_t total = 0;
+      for (std::size_t k = 0; k < terms_per_int; ++k)
+        total += static_cast<std::int32_t>(of_a[k] * of_b[k * columns + n] * scales[n]);
+      totals[n] += total;
+    }
+  }
+  for (std::size_t n = 0; n < columns; ++n)
+    sums[n] = cut(totals[n] * power_of_two(largest[n] - kept_bits), std::min(kept_bits, 23));
+}
+
+}  // namespace
+
+void multiply_accumulate(const MmaOperand& a_operand, const MmaOperand& b_operand, std::span<float> sums) {
+  const Decoded a(a_operand);
+  const Decoded b(b_operand);
+  const int kept_bits = a_operand.format.bytes == 1 ? 13 : 25;
+  for (std::size_t row = 0; row < a.lines; ++row) {
+    const std::span<float> line = sums.subspan(row * b.lines, b.lines);
+    if (a.finite_values.empty() && b.finite_values.empty() &&
+        std::ranges::all_of(line, [](float sum) { return std::isfinite(sum); })) {
+      accumulate_row(a, row, b, kept_bits, line.data());
+      continue;
+    }
+    // Infinities and NaNs behave as in any other sum.
+    std::vector<double> plain(line.begin(), line.end());
+    for (std::size_t n = 0; n < b.lines; ++n) {
+      for (std::size_t k = 0; k < a.depth; ++k) plain[n] += a.values[k * a.lines + row] * b.values[k * b.lines + n];
+      if (!std::isfinite(plain[n])) line[n] = 0;
+    }
+    accumulate_row(a, row, b, kept_bits, line.data());
+    for (std::size_t n = 0; n < b.lines; ++n) {
+      if (!std::isfinite(plain[n])) line[n] = static_cast<float>(plain[n]);
+    }
+  }
+}
+
+}  // namespace tilery::emulator
