@@ -61,7 +61,7 @@ const Array::Kind& Array::kind_of(nb::handle object, const char* name) {
   const nb::handle type = object.type();
   if (const auto found = kinds.find(type.ptr()); found != kinds.end()) return found->second;
 
-  Kind kind{nb::borrow(type), frameworks().attr("framework_of")(object, name)};
+  Kind kind{nb::borrow(type), frameworks().attr("framework_of")(object, Subject{"gemm", name}.text())};
   if (nb::cast<bool>(kind.framework.attr("has_short_path"))) kind.torch.emplace(type);
   return kinds.try_emplace(type.ptr(), std::move(kind)).first->second;
 }
@@ -75,7 +75,7 @@ Array::Array(nb::handle object, const char* name, Use use)
     view_ = *view;
     return;
   }
-  owner_ = kind_->framework.attr(use == Use::write ? "view_output" : "view")(object, name);
+  owner_ = kind_->framework.attr(use == Use::write ? "view_output" : "view")(object, Subject{"gemm", name}.text());
   view_ = nb::cast<const View&>(owner_).view;
 }
 
@@ -103,9 +103,9 @@ Array Array::empty(const Dims& shape, DType dtype, const char* name) const {
 }
 
 DType Array::parse_dtype(nb::handle dtype, const char* name) const {
-  if (nb::isinstance<nb::str>(dtype)) return tilery::parse_dtype(to_text(dtype, name), name);
+  if (nb::isinstance<nb::str>(dtype)) return tilery::parse_dtype(to_text(dtype, {"gemm", name}), name);
   if (const auto known = kind_->torch ? kind_->torch->dtype(dtype) : std::nullopt) return *known;
-  return tilery::parse_dtype(to_text(frameworks().attr("dtype_name")(dtype), name), name);
+  return tilery::parse_dtype(to_text(frameworks().attr("dtype_name")(dtype), {"gemm", name}), name);
 }
 
 std::optional<Stream> Array::current_stream() const {

@@ -7,6 +7,7 @@ namespace tilery::python {
 
 void bind_views(nanobind::module_& module);
 void bind_gemm(nanobind::module_& module);
+void bind_emulator(nanobind::module_& module);
 void bind_trials(nanobind::module_& module);
 void bind_machine(nanobind::module_& module);
 

@@ -60,11 +60,11 @@ nb::object run_gemm(nb::handle a_object, nb::handle b_object, nb::handle c_objec
   const std::optional<Array> c = optional_array(c_object, "c");
   const std::optional<Array> bias = optional_array(bias_object, "bias");
 
-  GemmOptions options{.alpha = to_number(alpha, "alpha")};
+  GemmOptions options{.alpha = to_number(alpha, {"gemm", "alpha"})};
   if (c) options.c = c->view();
   if (bias) options.bias = bias->view();
-  if (!beta.is_none()) options.beta = to_number(beta, "beta");
-  if (!activation.is_none()) options.activation = parse_activation(to_text(activation, "activation"));
+  if (!beta.is_none()) options.beta = to_number(beta, {"gemm", "beta"});
+  if (!activation.is_none()) options.activation = parse_activation(to_text(activation, {"gemm", "activation"}));
   const GemmChoices choices = to_choices(kernel, tile, cluster, stages, raster, swizzle, sm_limit);
   const Array d = output_for(a, b, out, out_dtype);
 

@@ -5,6 +5,7 @@
 
 #include "bindings.h"
 #include "runtime/compiler.h"
+#include "tilery/emulator.h"
 #include "tilery/error.h"
 
 namespace tilery::python {
@@ -12,9 +13,28 @@ namespace {
 
 namespace nb = nanobind;
 
-void set_error(const char* type_name, const Error& error) {
+const char* name_of(Fault kind) {
+  switch (kind) {
+    case Fault::out_of_bounds: return "out_of_bounds";
+    case Fault::misaligned: return "misaligned";
+    case Fault::race: return "race";
+    case Fault::missing_proxy_fence: return "missing_proxy_fence";
+    case Fault::missing_grid_wait: return "missing_grid_wait";
+    case Fault::accumulator_in_flight: return "accumulator_in_flight";
+    case Fault::exited_cta: return "exited_cta";
+    case Fault::deadlock: return "deadlock";
+    case Fault::budget: return "budget";
+    case Fault::illegal: break;
+  }
+  return "illegal";
+}
+
+template <class... Details>
+void set_error(const char* type_name, const Error& error, Details... details) {
   const nb::object type = nb::module_::import_("tilery._errors").attr(type_name);
-  PyErr_SetString(type.ptr(), error.what());
+  // A message may quote a part of a character from the user's PTX.
+  const nb::object message = nb::bytes(error.what()).attr("decode")("utf-8", "backslashreplace");
+  PyErr_SetObject(type.ptr(), type(message, details...).ptr());
 }
 
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {
@@ -26,6 +46,8 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
     set_error("Unavailable", error);
   } catch (const OutOfMemory& error) {
     set_error("OutOfMemory", error);
+  } catch (const KernelFault& error) {
+    set_error("KernelFault", error, name_of(error.kind()));
   } catch (const Error& error) {
     set_error("Error", error);
   }
@@ -50,6 +72,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
   module.attr("version") = TILERY_VERSION;
   bind_views(module);
   bind_gemm(module);
+  bind_emulator(module);
   bind_trials(module);
   bind_machine(module);
 }

@@ -51,6 +51,44 @@ def gemm(
 ) -> _Array: ...
 def describe_gemm(a: Any, b: Any, out: Any, choices: GemmChoices, /) -> str: ...
 
+class EmulatorOptions:
+    seed: int
+    sms: int
+    budget: int
+    check_proxy_fences: bool
+
+class MemoryArgument:
+    @staticmethod
+    def of_buffer(owner: object, address: int, writable: bool, size_bytes: int, /) -> MemoryArgument: ...
+    @staticmethod
+    def of_tensor_map(
+        owner: object,
+        address: int,
+        writable: bool,
+        element_bytes: int,
+        shape: Sequence[int],
+        strides: Sequence[int],
+        box: tuple[int, ...],
+        swizzle: int,
+    ) -> MemoryArgument: ...
+
+class Emulator:
+    def __init__(
+        self, arch: str, seed: int, sms: int, resident_clusters: int | None, budget: int, check_proxy_fences: bool
+    ) -> None: ...
+    def enter(self) -> None: ...
+    def leave(self) -> None: ...
+    def launch(
+        self,
+        ptx: str,
+        arguments: list[object],
+        grid: int | tuple[int, ...],
+        block: int | tuple[int, ...],
+        cluster: int | tuple[int, ...],
+        shared_bytes: int,
+        entry: str | None,
+    ) -> None: ...
+
 class GemmCase:
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""The exceptions of tilery/error.h. Each gives its public name as its module, for tracebacks and pickles."""
+"""The exceptions of the C++ library. Each gives its public name as its module, for tracebacks and pickles."""
 
 
 class Error(RuntimeError):
@@ -23,3 +23,16 @@ class OutOfMemory(Error, MemoryError):
     """The result or the workspace does not fit."""
 
     __module__ = "tilery"
+
+
+class KernelFault(Error):
+    """The emulator stopped a kernel, whose outputs may be half written. `kind` names the fault, such as "race"."""
+
+    __module__ = "tilery"
+
+    def __init__(self, message: str, kind: str) -> None:
+        super().__init__(message)
+        self.kind = kind
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (str(self), self.kind)

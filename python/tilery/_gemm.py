@@ -39,12 +39,13 @@ def gemm(
         activation: "relu", "gelu" or "silu".
         out: Receives the result and is returned. It may be `c` itself, but may not overlap `a` or `b`.
         out_dtype: "bf16", "fp16", "fp32" or "fp64", or a framework's dtype. The default is the type of `a`.
-        kernel, tile, cluster, stages, raster, swizzle, sm_limit: Override the planner's choices on a GPU.
+        kernel, tile, cluster, stages, raster, swizzle, sm_limit: Override the planner's choices, on a GPU or emulated.
 
     Raises:
         InvalidArgument: Nothing was launched or written.
         Unavailable: There is no driver, no supported GPU or no NVRTC.
         OutOfMemory: The result or the workspace does not fit.
+        KernelFault: Inside `emulate`, the kernel was stopped.
     """
     return _gemm(
         a, b, c, alpha, beta, bias, activation, out, out_dtype, kernel, tile, cluster, stages, raster, swizzle, sm_limit

@@ -7,6 +7,7 @@ import tilery as ty
 from support import run_python
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples/python").glob("*.py"))
+ALSO_PRINTED = {"find_a_race.py": "a fault of kind 'race'"}
 
 LOADED = """
 import sys
@@ -32,9 +33,12 @@ def test_the_library_and_the_package_have_one_version():
 
 def test_the_public_surface():
     public = {name for name in vars(ty) if not name.startswith("_")}
-    assert public == set(ty.__all__) == {"Error", "InvalidArgument", "OutOfMemory", "Unavailable", "gemm"}
+    errors = {"Error", "InvalidArgument", "KernelFault", "OutOfMemory", "Unavailable"}
+    assert public == set(ty.__all__) == {*errors, "TensorMap", "emulate", "gemm"}
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
 def test_examples(example):
-    assert "passed" in run_python(example)
+    printed = run_python(example)
+    assert "passed" in printed
+    assert ALSO_PRINTED.get(example.name, "") in printed

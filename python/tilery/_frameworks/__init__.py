@@ -17,15 +17,15 @@ _ARRAY_TYPES = (
 )
 
 
-def framework_of(array: object, name: str) -> Framework:
+def framework_of(array: object, subject: str) -> Framework:
     """The adapter for `array`. The binding asks once for each type."""
     for module, array_type, adapter in _ARRAY_TYPES:
         if isinstance(array, getattr(sys.modules.get(module), array_type, ())):
             framework: Framework = import_module(f"{__name__}.{adapter}").framework
-            framework.check_type(type(array), name)
+            framework.check_type(type(array), subject)
             return framework
     raise refusal(
-        name,
+        subject,
         f"is of type {type(array).__name__}, but must be a PyTorch, NumPy, CuPy or JAX array",
         "Convert it first, as numpy.asarray or torch.from_dlpack does",
     )

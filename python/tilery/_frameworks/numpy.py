@@ -4,7 +4,7 @@ import numpy as np
 
 from tilery._core import View
 from tilery._errors import Unavailable
-from tilery._frameworks.base import LONG_DTYPE_NAMES, Framework, element_type, refusal
+from tilery._frameworks.base import LONG_DTYPE_NAMES, Framework, Memory, element_type, refusal
 
 
 def numpy_dtype(dtype: str) -> Any:
@@ -22,25 +22,37 @@ def _is_addressable(array: Any) -> bool:
 
 
 class NumPy(Framework):
-    def check_type(self, array_type: type, name: str) -> None:
+    def check_type(self, array_type: type, subject: str) -> None:
         if issubclass(array_type, np.ma.MaskedArray):
-            raise refusal(name, "is a masked array, whose mask would be ignored", "Call .filled() on it")
+            raise refusal(subject, "is a masked array, whose mask would be ignored", "Call .filled() on it")
 
-    def view(self, array: Any, name: str) -> View:
+    def view(self, array: Any, subject: str) -> View:
         array = np.asarray(array)
         if not _is_addressable(array):
             array = array.astype(array.dtype.newbyteorder("="))
-        return self.view_output(array, name)
+        return self.view_output(array, subject)
 
-    def view_output(self, array: Any, name: str) -> View:
+    def view_output(self, array: Any, subject: str) -> View:
         if isinstance(array, np.generic):
-            raise refusal(name, "is a NumPy scalar, which cannot be written", "Pass an array of shape ()")
-        dtype = element_type(array.dtype.name, name)
+            raise refusal(subject, "is a NumPy scalar, which cannot be written", "Pass an array of shape ()")
+        dtype = element_type(array.dtype.name, subject)
         if not _is_addressable(array):
-            raise refusal(name, "has unaligned or byte-swapped elements", "Pass an array from numpy.empty")
+            raise refusal(subject, "has unaligned or byte-swapped elements", "Pass an array from numpy.empty")
         address, read_only = array.__array_interface__["data"]
         strides = [stride_bytes // array.itemsize for stride_bytes in array.strides]
         return View.of_memory(array, address, dtype, array.shape, strides, None, not read_only)
+
+    def memory(self, array: Any, subject: str) -> Memory:
+        if isinstance(array, np.generic):
+            raise refusal(subject, f"is a NumPy scalar of type {array.dtype}", "Pass an int, a float or its .tobytes()")
+        if array.dtype.hasobject:
+            raise refusal(subject, "holds Python objects", "Convert it to numbers with .astype()")
+        if not array.dtype.isnative:
+            raise refusal(subject, "has byte-swapped elements", "Convert it to a native type with .astype()")
+        address, read_only = array.__array_interface__["data"]
+        return Memory(
+            array, address, not read_only, array.itemsize, array.shape, array.strides, array.flags.c_contiguous
+        )
 
     def empty(self, like: Any, shape: list[int], dtype: str) -> Any:
         return np.empty(shape, numpy_dtype(dtype))

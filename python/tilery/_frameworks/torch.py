@@ -3,38 +3,58 @@ from typing import Any
 import torch
 
 from tilery._core import View
-from tilery._frameworks.base import LONG_DTYPE_NAMES, Framework, element_type, refusal
+from tilery._frameworks.base import LONG_DTYPE_NAMES, Framework, Memory, element_type, refusal
+
+
+def _require_dense(array: Any, subject: str) -> None:
+    if array.is_nested:
+        raise refusal(subject, "is a nested tensor", "Pad it, or pass its parts one by one")
+    if array.layout != torch.strided:
+        raise refusal(subject, f"has the layout {array.layout}, but must be dense", "Call .to_dense() on it")
+
+
+def _address(array: Any, subject: str) -> int:
+    try:
+        return int(array.data_ptr())
+    except RuntimeError as error:
+        raise refusal(subject, "has no memory of its own", "Make the call outside torch.func's transforms") from error
 
 
 class Torch(Framework):
     has_short_path = hasattr(torch.Tensor, "__dlpack_c_exchange_api__")
 
-    def check_type(self, array_type: Any, name: str) -> None:
+    def check_type(self, array_type: Any, subject: str) -> None:
         if array_type.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
             raise refusal(
-                name,
+                subject,
                 f"is a {array_type.__name__}, whose values need not be those in its memory",
                 "Pass the plain tensor that it stands for",
             )
 
-    def view(self, array: Any, name: str) -> View:
-        return self.view_output(array.resolve_neg(), name)
+    def view(self, array: Any, subject: str) -> View:
+        return self.view_output(array.resolve_neg(), subject)
 
-    def view_output(self, array: Any, name: str) -> View:
-        if array.is_nested:
-            raise refusal(name, "is a nested tensor", "Pad it, or pass its parts one by one")
-        if array.layout != torch.strided:
-            raise refusal(name, f"has the layout {array.layout}, but must be dense", "Call .to_dense() on it")
+    def view_output(self, array: Any, subject: str) -> View:
+        _require_dense(array, subject)
         if not (array.is_cpu or (array.is_cuda and torch.version.cuda)):
-            raise refusal(name, f"is on {array.device}, but must be on the CPU or an NVIDIA GPU", "Move it to one")
+            raise refusal(subject, f"is on {array.device}, but must be on the CPU or an NVIDIA GPU", "Move it to one")
         if array.is_neg():
-            raise refusal(name, "is a lazily negated view, which cannot be written", "Pass an ordinary tensor")
-        dtype = element_type(str(array.dtype).removeprefix("torch."), name)
-        try:
-            address = array.data_ptr()
-        except RuntimeError as error:
-            raise refusal(name, "has no memory of its own", "Call gemm outside torch.func's transforms") from error
+            raise refusal(subject, "is a lazily negated view, which cannot be written", "Pass an ordinary tensor")
+        dtype = element_type(str(array.dtype).removeprefix("torch."), subject)
+        address = _address(array, subject)
         return View.of_memory(array, address, dtype, array.shape, array.stride(), array.device.index, True)
+
+    def memory(self, array: Any, subject: str) -> Memory:
+        _require_dense(array, subject)
+        if not array.is_cpu:
+            raise refusal(subject, f"is on {array.device}, but must be on the CPU", "Move it there")
+        if array.is_neg() or array.is_conj():
+            raise refusal(subject, "is a lazily negated or conjugated view", "Call .clone() on it")
+        address, size = _address(array, subject), array.element_size()
+        if array.numel() and not array.untyped_storage().nbytes():
+            raise refusal(subject, "has had its memory freed", "Pass a live tensor")
+        stride_bytes = [stride * size for stride in array.stride()]
+        return Memory(array, address, True, size, array.shape, stride_bytes, array.is_contiguous())
 
     def empty(self, like: Any, shape: list[int], dtype: str) -> Any:
         return like.new_empty(shape, dtype=getattr(torch, LONG_DTYPE_NAMES[dtype]))
