@@ -21,7 +21,12 @@ CUDA_INCLUDE = $(wildcard .venv/lib/python*/site-packages/nvidia/cu13/include)
 .NOTPARALLEL:
 
 demo: package
-	.venv/bin/tilery gemm 1024 1024 1024
+	@if .venv/bin/tilery info | grep -q '^cuda:0'; then \
+		set -x; .venv/bin/tilery gemm 1024 1024 1024; \
+	else \
+		echo 'There is no GPU, so the Hopper kernel runs in the emulator.'; \
+		set -x; .venv/bin/tilery gemm 512 512 512 --device emu:sm_90a; \
+	fi
 
 test: .venv/test.installed package-with-tests
 	TILERY_NVRTC="$${TILERY_NVRTC:-$$(.venv/bin/python -c 'from tilery._nvrtc import find; print(find())')}" \

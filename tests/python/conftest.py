@@ -1,10 +1,11 @@
 import os
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
 
-from tilery import _cli, _core
+from tilery import _cli, _core, emulate
 
 # Otherwise JAX takes most of the GPU's memory for itself.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -23,9 +24,24 @@ def pytest_collection_modifyitems(items):
                 item.add_marker(pytest.mark.skip(reason="needs an sm_90 GPU"))
 
 
-@pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def device(request):
+@pytest.fixture(scope="session", params=["cpu", "emu:sm_90a", pytest.param("cuda", marks=pytest.mark.gpu)])
+def target(request):
+    """What runs a call, as `--device` spells it."""
     return request.param
+
+
+@pytest.fixture(scope="session")
+def device(target):
+    """Where the target's tensors live."""
+    return "cuda" if target == "cuda" else "cpu"
+
+
+@pytest.fixture(autouse=True)
+def emulation(request):
+    """Not a part of `device`, which Hypothesis needs to outlive each test."""
+    target = request.getfixturevalue("target") if "device" in request.fixturenames else ""
+    with emulate(target.removeprefix("emu:")) if target.startswith("emu:") else nullcontext():
+        yield
 
 
 @pytest.fixture

@@ -8,21 +8,26 @@ import pytest
 
 import tilery as ty
 from tilery import _core
+from tilery._cli.device import choose_device
 
 
-def test_gemm_reports_device_check_and_speed(tilery, device):
-    run = tilery("gemm", 64, 72, 80, "--device", device)
+def test_gemm_reports_device_check_and_speed(tilery, target):
+    run = tilery("gemm", 64, 72, 80, "--device", target)
     assert run.code == 0
-    assert all(part in run.out for part in (f"device  {device}", "passed", "TFLOP/s"))
+    assert all(part in run.out for part in (f"device  {target}", "passed"))
+    assert ("TFLOP/s" in run.out) != target.startswith("emu:")
 
 
-def test_gemm_json_with_every_option(tilery, device):
+def test_gemm_json_with_every_option(tilery, target):
     options = "--a fp16 --b fp16 --out fp32 --layout cr --batch 3 --alpha 0.5 --beta -2 --bias --activation gelu"
-    run = tilery("gemm", 33, 40, 24, *options.split(), "--device", device, "--seed", 7, "--json")
+    run = tilery("gemm", 33, 40, 24, *options.split(), "--device", target, "--seed", 7, "--json")
     report = json.loads(run.out)
     assert (run.code, report["passed"], report["checked"]) == (0, True, 3 * 33 * 40)
-    assert report["device"].startswith(device)
-    assert report["tflops"] == pytest.approx(2 * 3 * 33 * 40 * 24 / report["time_us"] / 1e6)
+    assert report["device"].startswith(target)
+    if target.startswith("emu:"):
+        assert report["time_us"] is report["tflops"] is None
+    else:
+        assert report["tflops"] == pytest.approx(2 * 3 * 33 * 40 * 24 / report["time_us"] / 1e6)
     assert {"kernel", "max_error"} <= report.keys()
 
 
@@ -39,14 +44,16 @@ def test_the_seed_fixes_the_result(tilery):
 
 
 @pytest.mark.parametrize("sizes", ["0 8 8", "8 8 0", "8 8 8 --batch 0"])
-def test_empty_sizes(tilery, device, sizes):
-    assert tilery("gemm", *sizes.split(), "--device", device).code == 0
+def test_empty_sizes(tilery, target, sizes):
+    assert tilery("gemm", *sizes.split(), "--device", target).code == 0
 
 
-@pytest.mark.gpu
-def test_choices_reach_the_planner(tilery):
+@pytest.mark.parametrize("target", ["emu:sm_90a", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_choices_reach_the_planner(tilery, target):
     choices = "--kernel sm90_cooperative --tile 128x256 --cluster 2x1 --stages 3 --raster along_n --swizzle 2"
-    report = json.loads(tilery("gemm", 512, 512, 512, *choices.split(), "--sm-limit", 4, "--json").out)
+    report = json.loads(
+        tilery("gemm", 512, 512, 512, *choices.split(), "--sm-limit", 4, "--device", target, "--json").out
+    )
     assert report["passed"]
     assert all(part in report["kernel"] for part in ("sm90_cooperative", "128x256", "2x1", "3 stages", "along_n"))
 
@@ -118,19 +125,19 @@ def test_no_gpu(command):
     assert "driver" in child.stderr or "GPU" in child.stderr
 
 
-def test_no_nvrtc(device, tmp_path):
+def test_no_nvrtc(target, tmp_path):
     environment = {"TILERY_NVRTC": str(tmp_path / "absent.so"), "TILERY_CACHE": str(tmp_path)}
-    child = run_module("gemm", "8", "8", "8", "--device", device, **environment)
-    if device == "cpu":
+    child = run_module("gemm", "8", "8", "8", "--device", target, **environment)
+    if target == "cpu":
         assert child.returncode == 0
     else:
         assert child.returncode == 2
         assert "TILERY_NVRTC" in child.stderr
 
 
-def test_selftest_sample(tilery, device):
-    total = len(_core.selftest_cases(None if device == "cpu" else 0))
-    run = tilery("selftest", "--device", device, "--every", total // 8, "--json")
+def test_selftest_sample(tilery, target):
+    total = len(choose_device(target).selftest_cases())
+    run = tilery("selftest", "--device", target, "--every", total // 8, "--json")
     report = json.loads(run.out)
     assert (run.code, report["passed"], report["failures"]) == (0, True, [])
     assert report["cases"] == len(range(0, total, total // 8))

@@ -10,6 +10,7 @@ from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
 import tilery as ty
 from support import assert_same, integers, product
+from tilery import _core
 
 ACTIVATIONS = {
     None: lambda x: x,
@@ -88,6 +89,11 @@ def test_types(device, dtype, out_dtype):
 def test_the_cpu_takes_wide_types(dtype):
     a, b = torch.randn(9, 50, dtype=dtype), torch.randn(50, 11, dtype=dtype)
     torch.testing.assert_close(ty.gemm(a, b), product(a, b))
+
+
+def test_every_target_but_the_cpu_runs_a_kernel(target, device):
+    a, b, out = (integers(8, 8, device=device) for _ in range(3))
+    assert _core.describe_gemm(a, b, out, _core.GemmChoices()).startswith("sm90_") == (target != "cpu")
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)

@@ -30,11 +30,11 @@ def test_both_operators_have_cases():
 
 
 @pytest.mark.parametrize("case", ONNX_CASES, ids=lambda case: case["case"])
-def test_onnx(device, case):
+def test_onnx(target, device, case):
     inputs, expected = load_tensors(case["inputs"]), load_tensors(case["output"])["Y"]
     attributes = {name: float(value) for name, value in (p.split("=") for p in case["attributes"].split(";") if p)}
-    # A GPU takes 16-bit inputs, and rounding to them costs accuracy.
-    dtype, tolerance = (torch.float32, 1e-6) if device == "cpu" else (torch.float16, 5e-3)
+    # The kernels take 16-bit inputs, and rounding to them costs accuracy.
+    dtype, tolerance = (torch.float32, 1e-6) if target == "cpu" else (torch.float16, 5e-3)
     a, b = inputs["A"].to(device, dtype), inputs["B"].to(device, dtype)
     d = ty.gemm(
         a.T if attributes.get("transA") else a,

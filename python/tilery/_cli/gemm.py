@@ -5,6 +5,8 @@ import typer
 
 from tilery import _core
 from tilery._cli import options, output
+from tilery._cli.device import choose_device
+from tilery._errors import KernelFault
 
 _INT64_MAX = 2**63 - 1
 
@@ -45,7 +47,10 @@ def gemm(
     raster: options.Raster = None,
     swizzle: options.Swizzle = None,
     sm_limit: options.SmLimit = None,
-    seed: Annotated[int, typer.Option(callback=_within_64_bits, help="Of the random inputs.")] = 0,
+    seed: Annotated[int, typer.Option(callback=_within_64_bits, help="Of the inputs and of the emulator.")] = 0,
+    sms: options.Sms = None,
+    resident_clusters: options.ResidentClusters = None,
+    budget: options.Budget = None,
     as_json: options.Json = False,
 ) -> None:
     """Run one GEMM on random inputs, check it and time it."""
@@ -67,17 +72,24 @@ def gemm(
         choices=_core.GemmChoices(**options.choices(kernel, tile, cluster, stages, raster, swizzle, sm_limit)),
         seed=seed,
     )
-    report = _core.run_trial(case, options.gpu_index(device), timed=True)
+    place = choose_device(device, input_seed=seed, sms=sms, resident_clusters=resident_clusters, budget=budget)
+    try:
+        report = place.run_trial(case, timed=True)
+    except KernelFault as fault:
+        if as_json:
+            output.print_json({"device": place.emulator_name, **output.fault_json(fault), "tflops": None})
+        raise
+    device_name = place.emulator_name or report.device
     flops = 2 * m * n * k * (1 if batch is None else batch)
     tflops = flops / report.time_us / 1e6 if report.time_us else None
 
     if as_json:
-        output.print_json({**output.report_json(report), "tflops": tflops})
+        output.print_json({"device": device_name, **output.report_json(report), "tflops": tflops})
     else:
         batched = "" if batch is None else f", batch of {batch}"
         fields = {
             "gemm": f"{m} x {n} x {k}{batched}, {a} x {b} -> {out}",
-            "device": report.device,
+            "device": device_name,
             "kernel": report.kernel,
             "check": output.verdict(report),
         }

@@ -5,7 +5,6 @@ from typing import Annotated, Any
 
 import typer
 
-from tilery import _core
 from tilery._errors import InvalidArgument
 
 
@@ -13,8 +12,17 @@ def _choice(description: str, metavar: str) -> Any:
     return typer.Option(help=description, metavar=metavar, rich_help_panel="Choices (default: the planner's)")
 
 
+def _emulator(description: str) -> Any:
+    return typer.Option(help=description, metavar="N", rich_help_panel="Emulator (with --device emu:sm_90a)")
+
+
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-Device = Annotated[str | None, typer.Option(help="cuda, cuda:N or cpu. The default is the GPU, else the CPU.")]
+Device = Annotated[str | None, typer.Option(help="cuda, cuda:N, cpu or emu:sm_90a. The default is the GPU, else cpu.")]
+
+EmulatorSeed = Annotated[int | None, _emulator("Picks the order of warps and of asynchronous work.")]
+Sms = Annotated[int | None, _emulator("The SMs that the planner sees.")]
+ResidentClusters = Annotated[int | None, _emulator("The most clusters that run at once.")]
+Budget = Annotated[int | None, _emulator("The instructions that the warps of one launch may execute in all.")]
 
 Kernel = Annotated[str | None, _choice("sm90_single, sm90_cooperative or sm90_pingpong.", "NAME")]
 Tile = Annotated[str | None, _choice("The tile of the result that one CTA computes, such as 128x256.", "MxN")]
@@ -23,16 +31,6 @@ Stages = Annotated[int | None, _choice("The depth of the load pipeline.", "N")]
 Raster = Annotated[str | None, _choice("along_m or along_n.", "ORDER")]
 Swizzle = Annotated[int | None, _choice("1, 2, 4 or 8 clusters across a band of tiles.", "N")]
 SmLimit = Annotated[int | None, _choice("The most SMs to occupy.", "N")]
-
-
-def gpu_index(device: str | None) -> int | None:
-    """None stands for the CPU."""
-    if device is None:
-        return 0 if _core.machine_info().gpus else None
-    match = re.fullmatch(r"cpu|cuda(?::([0-9]{1,4}))?", device)
-    if not match:
-        raise InvalidArgument(f'`--device` is "{device}", but must be cpu, cuda or a numbered GPU such as cuda:1.')
-    return None if device == "cpu" else int(match[1] or 0)
 
 
 def _sizes(text: str | None, option: str, example: str) -> tuple[int, ...] | None:

@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from tilery._core import TrialReport
+from tilery._errors import KernelFault
 
 EXIT_FAILED = 1
 EXIT_REFUSED = 2
@@ -45,7 +46,6 @@ def _json_number(value: float) -> float | str:
 
 def report_json(report: TrialReport) -> dict[str, Any]:
     return {
-        "device": report.device,
         "kernel": report.kernel,
         "passed": report.passed,
         "max_error": _json_number(report.max_error),
@@ -64,6 +64,12 @@ def report_json(report: TrialReport) -> dict[str, Any]:
             for mismatch in report.mismatches
         ],
     }
+
+
+def fault_json(fault: KernelFault) -> dict[str, Any]:
+    """A stopped kernel has no result to check."""
+    unknown = dict.fromkeys(["kernel", "max_error", "time_us"])
+    return {**unknown, "passed": False, "fault": fault.kind, "error": str(fault)}
 
 
 def verdict(report: TrialReport) -> str:
