@@ -1,6 +1,7 @@
 #include "emulator/emulated_driver.h"
 
 #include <cstring>
+#include <filesystem>
 #include <map>
 #include <mutex>
 #include <new>
@@ -18,11 +19,21 @@ namespace {
 
 constexpr std::align_val_t allocation_alignment{256};
 
+/// NVRTC puts it before the name of every file, though they are all in memory.
+std::string without_working_directory(std::string ptx) {
+  std::error_code ignored;
+  const std::string prefix = '"' + (std::filesystem::current_path(ignored) / "").string();
+  for (std::size_t at = ptx.find(prefix); at != std::string::npos; at = ptx.find(prefix, at + 1))
+    ptx.replace(at, prefix.size(), 1, '"');
+  return ptx;
+}
+
 /// NVRTC stops before ptxas for a virtual architecture, which halves the time.
 std::string ptx_of(KernelSource source) {
   source.arch.replace(0, source.arch.find('_'), "compute");
   if (auto cached = read_cached(source)) return std::move(cached->code);
-  const KernelBinary binary{.code = compile(source, /*line_info=*/true).ptx, .nvrtc_major = nvrtc_info().major};
+  const KernelBinary binary{.code = without_working_directory(compile(source, /*line_info=*/true).ptx),
+                            .nvrtc_major = nvrtc_info().major};
   write_cached(source, binary);
   return binary.code;
 }

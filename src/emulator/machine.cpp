@@ -12,7 +12,7 @@ constexpr std::uint64_t longest_turn = 256;   // Instructions.
 constexpr std::uint64_t slow_warp_odds = 4;   // One in so many warps runs only when it must,
 constexpr std::uint64_t slow_turn_odds = 64;  // or in one of so many rounds.
 constexpr int timeouts_before_deadlock = 100;
-constexpr std::size_t most_warps_listed = 32;
+constexpr std::size_t most_lines = 32;
 
 void add_path(std::vector<Path>& paths, Path path) {
   if (path.lanes == 0) return;
@@ -43,6 +43,16 @@ class Machine {
         budget_left_(launch.options.budget) {}
 
   void run() {
+    try {
+      run_rounds();
+    } catch (const KernelFault& fault) {
+      if (fault.kind() == Fault::illegal) look_for_race();
+      throw;
+    }
+  }
+
+ private:
+  void run_rounds() {
     int timeouts = 0;
     std::uint64_t effects_at_timeout = 0;
     bool stalled = false;
@@ -62,7 +72,16 @@ class Machine {
     }
   }
 
- private:
+  /// A race with a late copy shows only when the copy lands. By then it may have led to another fault, which it
+  /// explains.
+  void look_for_race() {
+    try {
+      for (const Cluster& cluster : clusters_) timing_.finish(cluster);
+    } catch (const KernelFault& fault) {
+      if (fault.kind() == Fault::race) throw;
+    }
+  }
+
   /// Says whether any is left to run.
   bool replace_clusters() {
     const std::size_t ended = std::erase_if(clusters_, [&](const Cluster& cluster) {
@@ -157,22 +176,26 @@ class Machine {
     std::string message = concat("kernel ", launch_.program.entry().name,
                                  kind == Fault::deadlock ? " is deadlocked: " : " was stopped: ", what);
     progress_ = {.explaining = true};
-    std::string previous;
-    std::size_t listed = 0;
+    struct Run {
+      const Warp* first;
+      unsigned last_index;
+      std::string state;
+    };
+    std::vector<Run> runs;
     for_each_warp([&](Warp& warp) {
       for (std::size_t index = 0; index < warp.paths.size(); ++index) {
-        std::string state =
-            "is at " + launch_.program.locate(launch_.program.instructions[warp.paths[index].pc].statement);
+        std::string state = launch_.program.locate(launch_.program.instructions[warp.paths[index].pc].statement);
         if (kind == Fault::deadlock && !execute(warp, index)) state += "\n    waiting for " + progress_.reason;
-        if (state == previous) {
-          if (listed <= most_warps_listed) message += concat("; so is ", warp.name());
-        } else if (++listed <= most_warps_listed) {
-          message += concat("\n  ", warp.name(), ' ', state);
-        }
-        previous = state;
+        if (runs.empty() || runs.back().state != state || runs.back().last_index + 1 != warp.index)
+          runs.push_back({.first = &warp, .state = state});
+        runs.back().last_index = warp.index;
       }
     });
-    if (listed > most_warps_listed) message += "\n  and more.";
+    for (const auto& [first, last_index, state] : std::span(runs).first(std::min(runs.size(), most_lines))) {
+      message +=
+          concat("\n  ", first->name(), last_index > first->index ? concat(" to ", last_index) : "", ", at ", state);
+    }
+    if (runs.size() > most_lines) message += "\n  and more.";
     throw KernelFault(kind, message);
   }
 

@@ -59,21 +59,25 @@ bool Timing::end_round(bool stalled) {
     for (std::size_t left = 1 + pending_.size() / 8; left > 0; --left) pending_[below(pending_.size())]->due_round = 0;
   }
   bool any = false;
-  std::erase_if(pending_, [&](const std::shared_ptr<AsyncCopy>& copy) {
-    if (copy->due_round > round_) return false;
+  for (const auto& copy : pending_) {
+    if (copy->due_round > round_) continue;
     any = true;
     run_stage(*copy);
-    return advance(*copy);
-  });
+    advance(*copy);
+  }
+  if (any) forget_finished();
   return any;
 }
 
 void Timing::finish(const Cluster& cluster) {
-  std::erase_if(pending_, [&](const std::shared_ptr<AsyncCopy>& copy) {
-    if (&copy->origin.warp.cta.cluster != &cluster) return false;
-    while (!copy->stages.empty()) run_stage(*copy);
-    return true;
-  });
+  for (const auto& copy : pending_) {
+    while (&copy->origin.warp.cta.cluster == &cluster && !copy->stages.empty()) run_stage(*copy);
+  }
+  forget_finished();
+}
+
+void Timing::forget_finished() {
+  std::erase_if(pending_, [](const auto& copy) { return copy->stages.empty(); });
 }
 
 }  // namespace tilery::emulator

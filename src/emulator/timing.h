@@ -22,7 +22,7 @@ class Timing {
   void start(const std::shared_ptr<AsyncCopy>& copy);
   /// Runs the stages that are due, and some others if no warp can go on. Says whether there were any.
   bool end_round(bool stalled);
-  /// Completes what is left of a cluster whose CTAs have all exited.
+  /// Completes what is left of the copies of a cluster that runs no further.
   void finish(const Cluster& cluster);
 
  private:
@@ -31,6 +31,7 @@ class Timing {
   /// Runs stages until one has to wait. Says whether the copy is done.
   bool advance(AsyncCopy& copy);
   std::uint64_t delay_rounds();
+  void forget_finished();
 
   std::mt19937_64 random_;
   Completion completion_;

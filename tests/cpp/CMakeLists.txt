@@ -2,7 +2,7 @@ include(${PROJECT_SOURCE_DIR}/cmake/googletest.cmake)
 include(GoogleTest)
 
 # One program for each folder, named after the part of src/ that it tests.
-foreach(part core ops plan reference runtime trial)
+foreach(part core emulator ops plan reference runtime trial)
   file(GLOB sources CONFIGURE_DEPENDS ${part}/*_test.cpp)
   if(sources)
     add_executable(${part}_tests ${sources})
@@ -12,4 +12,5 @@ foreach(part core ops plan reference runtime trial)
   endif()
 endforeach()
 
+target_compile_definitions(emulator_tests PRIVATE H100_HASHES="${CMAKE_CURRENT_SOURCE_DIR}/emulator/h100_hashes.txt")
 include(runtime/runtime.cmake)

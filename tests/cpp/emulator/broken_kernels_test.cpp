@@ -1,0 +1,170 @@
+// The real GEMM kernel with one mistake put into its source. Each must be reported for what it is, under every seed.
+#include <gmock/gmock.h>
+
+#include <set>
+#include <sstream>
+#include <string>
+
+#include "core/text.h"
+#include "emulator/emulated_driver.h"
+#include "runtime/embedded_headers.h"
+#include "trial/gemm_trial.h"
+
+namespace tilery {
+namespace {
+
+struct Mistake {
+  std::string name;
+  std::string header;
+  std::string right;
+  std::string wrong;
+  Fault fault;
+  std::string report;  // A regular expression.
+  std::string kernel = "sm90_cooperative";
+};
+
+/// The text with its includes written out and the mistake made. Every line keeps its file and number.
+std::string expand(const std::string& file, std::string text, const Mistake& mistake, std::set<std::string>& seen) {
+  if (file == mistake.header) {
+    const std::size_t at = text.find(mistake.right);
+    if (at == std::string::npos) throw std::logic_error(file + " no longer holds " + mistake.right);
+    text.replace(at, mistake.right.size(), mistake.wrong);
+  }
+  std::istringstream lines(text);
+  std::string expanded = concat("#line 1 \"", file, "\"\n");
+  int number = 1;
+  for (std::string line; std::getline(lines, line); ++number) {
+    if (!line.starts_with("#include")) {
+      expanded += line == "#pragma once" ? "\n" : line + "\n";
+      continue;
+    }
+    for (const EmbeddedHeader& header : embedded_headers()) {
+      if (line == concat("#include \"", header.name, '"') && seen.insert(header.name).second)
+        expanded += expand(header.name, header.text, mistake, seen);
+    }
+    expanded += concat("#line ", number + 1, " \"", file, "\"\n");
+  }
+  return expanded;
+}
+
+class BreakingDriver : public Driver {
+ public:
+  BreakingDriver(Mistake mistake, std::uint64_t seed)
+      : mistake_(std::move(mistake)), inner_(emulator::make_emulated_driver({.seed = seed})) {}
+
+  Kernel load(const KernelSource& source) override {
+    std::set<std::string> seen;
+    const std::string name = concat(source.name, '_', mistake_.name);
+    return inner_->load(
+        {.name = name,
+         .text = concat("#define ", source.name, ' ', name, '\n', expand("entry.cu", source.text, mistake_, seen)),
+         .arch = source.arch});
+  }
+
+  [[nodiscard]] const GpuDescription& gpu() const override { return inner_->gpu(); }
+  int resident_clusters(Kernel kernel, const LaunchShape& shape) override {
+    return inner_->resident_clusters(kernel, shape);
+  }
+  TensorMap encode(const TensorMapSpec& spec) override { return inner_->encode(spec); }
+  void launch(Kernel kernel, const LaunchShape& shape, std::span<const std::byte> argument, Stream stream,
+              const Footprint& footprint) override {
+    inner_->launch(kernel, shape, argument, stream, footprint);
+  }
+  void* allocate(std::size_t bytes, Stream stream) override { return inner_->allocate(bytes, stream); }
+  void release(void* address, Stream stream) noexcept override { inner_->release(address, stream); }
+  void copy(void* to, const void* from, std::size_t bytes) override { inner_->copy(to, from, bytes); }
+  std::vector<double> time_us(const std::function<void(Stream)>& /*enqueue*/, int /*replays*/) override { return {}; }
+
+ private:
+  Mistake mistake_;
+  std::shared_ptr<Driver> inner_;
+};
+
+/// One cluster of two takes several ragged tiles, with a bias and a C, through a short ring.
+TrialReport run_with(const Mistake& mistake, std::uint64_t seed) {
+  const DriverOverride broken(Device::cpu(), std::make_shared<BreakingDriver>(mistake, seed));
+  const int tile_m = mistake.kernel == "sm90_cooperative" ? 128 : 64;
+  return run_trial(
+      {.m = 4 * tile_m - 3,
+       .n = 376,
+       .k = 320,
+       .beta = 1,
+       .bias = true,
+       .choices = {.kernel = mistake.kernel, .tile = {{tile_m, 192}}, .cluster = {{2, 1}}, .stages = 3, .sm_limit = 2}},
+      Device::cpu(), false);
+}
+
+std::vector<Mistake> mistakes() {
+  const std::string kernel = "gemm/sm90.cuh";
+  const std::string ring = "parts/ring.cuh";
+  const std::string store = "parts/tile_store.cuh";
+  const std::string mma_and_load = "(wgmma.mma_async.*cp.async.bulk.tensor|cp.async.bulk.tensor.*wgmma.mma_async)";
+  return {
+      {"no_wait_for_full", ring, "barriers_.full[next_].wait(parity_);", "", Fault::race, mma_and_load},
+      {"no_wait_for_empty", ring, "barriers_.empty[next_].wait(parity_ ^ 1);",
+       "barriers_.full[next_].wait(parity_ ^ 1);", Fault::race, "at `cp.async.bulk.tensor.*it writes shared address"},
+      {"wrong_phase_to_load", ring, "wait(parity_ ^ 1)", "wait(parity_)", Fault::deadlock,
+       "ring.cuh.*phase 0 of the mbarrier.*lacks 16 of 16 arrivals"},
+      {"early_release", kernel, "mma.wait_previous();", "", Fault::race,
+       "cp.async.bulk.tensor.*races with a read.*a wgmma of"},
+      {"release_only_to_own_cta", ring, "if (tells_a_loader_) barriers_.empty[stage].arrive_in(ptx::lane_index());",
+       "if (tells_a_loader_) barriers_.empty[stage].arrive_in(ptx::rank_in_cluster());", Fault::race,
+       "multicast.*races with"},
+      {"last_stage_never_released", kernel, "    ring.release(in_use);\n    epilogue.store", "\n    epilogue.store",
+       Fault::deadlock, "ring.cuh.*lacks 16 of 16 arrivals"},
+      {"short_byte_count", kernel, "(sizeof(Stage))", "(sizeof(Stage) - 16)", Fault::deadlock,
+       "16 bytes more than it expects"},
+      {"long_byte_count", kernel, "(sizeof(Stage))", "(sizeof(Stage) + 16)", Fault::deadlock,
+       "lacks 0 of 1 arrivals and 16 bytes"},
+      {"early_exit_from_cluster", kernel, "ring.drain();", "", Fault::exited_cta, "mbarrier.arrive.shared::cluster"},
+      {"no_fence_after_init", kernel, "ptx::publish_mbarriers();", "", Fault::race,
+       "races with a write.*mbarrier.init"},
+      {"no_proxy_fence", store, "ptx::fence_async_proxy();", "", Fault::missing_proxy_fence,
+       "tile_store.cuh.*stmatrix"},
+      {"staging_reused_too_soon", store, "staging_.reclaim<1>();", "staging_.reclaim<2>();", Fault::race,
+       "(stmatrix.*a TMA store|bulk_group.*stmatrix)"},
+      {"exit_before_stores", "parts/epilogue.cuh", "store_.send_held(true);\n    staging_.reclaim<0>();",
+       "store_.send_held(true);\n", Fault::exited_cta, "bulk_group"},
+      {"no_wait_for_c", "parts/addend_loader.cuh", "ptx::wait_for_async_copies();", "", Fault::race,
+       "(ldmatrix.*cp.async.cg|cp.async.cg.*ldmatrix)"},
+      {"sums_used_in_flight", kernel, "auto& sums = mma.finish();",
+       "auto& sums = *reinterpret_cast<typename WarpgroupMma<C>::Sums*>(&mma);", Fault::accumulator_in_flight,
+       "epilogue.cuh"},
+      {"too_many_registers", kernel, "<C.consumer_registers>", "<240>", Fault::deadlock,
+       "setmaxnreg.inc.*more registers"},
+      {"no_wait_for_earlier_grids", kernel, "ptx::wait_for_earlier_grids();", "", Fault::missing_grid_wait,
+       "tma_loader.cuh"},
+      {"bias_read_past_its_end", "parts/epilogue.cuh", "p_.columns - column", "p_.columns + 8 - column",
+       Fault::out_of_bounds, "ld.global.u16.*nearest buffer"},
+      {"misaligned_stmatrix", store, "buffer.matrix_row(i / 4)", "buffer.matrix_row(i / 4) + 8", Fault::misaligned,
+       "stmatrix.*multiple of 16"},
+      {"turn_never_passed", kernel, "turns.pass();", "", Fault::deadlock, "turns.cuh.*lacks 4 of 4 arrivals",
+       "sm90_pingpong"},
+  };
+}
+
+class BrokenKernel : public testing::TestWithParam<std::size_t> {};
+
+TEST_P(BrokenKernel, IsReportedForTheRightReason) {
+  const Mistake mistake = mistakes()[GetParam()];
+  for (std::uint64_t seed = 0; seed < 6; ++seed) {
+    try {
+      run_with(mistake, seed);
+      ADD_FAILURE() << "seed " << seed << " reported nothing";
+    } catch (const KernelFault& fault) {
+      EXPECT_EQ(fault.kind(), mistake.fault) << "seed " << seed << ": " << fault.what();
+      EXPECT_THAT(fault.what(), testing::ContainsRegex(mistake.report)) << "seed " << seed;
+      EXPECT_THAT(fault.what(), testing::ContainsRegex("CTA [01], warp [0-9]+.*from gemm/sm90.cuh:[0-9]+"));
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Mistakes, BrokenKernel, testing::Range<std::size_t>(0, mistakes().size()),
+                         [](const auto& info) { return mistakes()[info.param].name; });
+
+TEST(UnbrokenKernel, PassesTheSameWay) {
+  for (std::uint64_t seed = 0; seed < 6; ++seed) EXPECT_TRUE(run_with({.name = "unbroken"}, seed).passed);
+}
+
+}  // namespace
+}  // namespace tilery
