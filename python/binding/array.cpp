@@ -75,6 +75,11 @@ Array::Array(nb::handle object, const char* name, Use use)
     view_ = *view;
     return;
   }
+  const int rank = nb::cast<int>(nb::getattr(object, "ndim", nb::int_(0)));
+  if (rank > max_rank) {
+    refuse(Subject{"gemm", name}.text(), " has ", rank, " axes, but at most ", max_rank,
+           " are supported. Merge some of its batch axes.");
+  }
   owner_ = kind_->framework.attr(use == Use::write ? "view_output" : "view")(object, Subject{"gemm", name}.text());
   view_ = nb::cast<const View&>(owner_).view;
 }
@@ -103,9 +108,11 @@ Array Array::empty(const Dims& shape, DType dtype, const char* name) const {
 }
 
 DType Array::parse_dtype(nb::handle dtype, const char* name) const {
-  if (nb::isinstance<nb::str>(dtype)) return tilery::parse_dtype(to_text(dtype, {"gemm", name}), name);
+  if (nb::isinstance<nb::str>(dtype))
+    return tilery::parse_dtype(to_text(dtype, {"gemm", name}), Subject{"gemm", name}.text());
   if (const auto known = kind_->torch ? kind_->torch->dtype(dtype) : std::nullopt) return *known;
-  return tilery::parse_dtype(to_text(frameworks().attr("dtype_name")(dtype), {"gemm", name}), name);
+  return tilery::parse_dtype(to_text(frameworks().attr("dtype_name")(dtype), {"gemm", name}),
+                             Subject{"gemm", name}.text());
 }
 
 std::optional<Stream> Array::current_stream() const {

@@ -30,7 +30,7 @@ std::optional<Device> to_device(DLDevice device) {
 std::optional<TensorView> to_view(const DLTensor& tensor) {
   const std::optional<DType> dtype = to_dtype(tensor.dtype);
   const std::optional<Device> device = to_device(tensor.device);
-  if (!dtype || !device) return std::nullopt;
+  if (!dtype || !device || tensor.ndim > max_rank) return std::nullopt;
   void* data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
   const Dims shape(std::span(tensor.shape, tensor.ndim));
   if (tensor.strides == nullptr) return TensorView(data, *dtype, shape, *device);

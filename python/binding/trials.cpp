@@ -31,9 +31,9 @@ void init_case(GemmCase* self, std::int64_t m, std::int64_t n, std::int64_t k, s
   test.n = n;
   test.k = k;
   if (batch) test.a_batch = test.b_batch = Dims{*batch};
-  test.a_type = parse_dtype(a_type, "--a");
-  test.b_type = parse_dtype(b_type, "--b");
-  test.d_type = parse_dtype(d_type, "--out");
+  test.a_type = parse_dtype(a_type, "gemm: `--a`");
+  test.b_type = parse_dtype(b_type, "gemm: `--b`");
+  test.d_type = parse_dtype(d_type, "gemm: `--out`");
   test.a.column_major = a_column_major;
   test.b.column_major = b_column_major;
   test.alpha = alpha;

@@ -21,9 +21,9 @@ std::ostream& print(std::ostream& out, Enum value, Names names) {
 }
 
 template <class Enum>
-Enum parse(std::string_view name, std::string_view argument, Names names) {
+Enum parse(std::string_view name, std::string_view subject, Names names) {
   const auto found = std::ranges::find(names, name);
-  if (found == names.end()) refuse("`", argument, "` is \"", name, "\", but must be ", alternatives(names), ".");
+  if (found == names.end()) refuse(subject, " is \"", name, "\", but must be ", alternatives(names), ".");
   return static_cast<Enum>(found - names.begin());
 }
 
@@ -59,10 +59,10 @@ std::ostream& operator<<(std::ostream& out, Bytes bytes) {
   return out << std::round(bytes.count * 10) / 10 << ' ' << units[unit];
 }
 
-DType parse_dtype(std::string_view name, std::string_view argument) {
-  return parse<DType>(name, argument, dtype_names);
+DType parse_dtype(std::string_view name, std::string_view subject) { return parse<DType>(name, subject, dtype_names); }
+Activation parse_activation(std::string_view name) {
+  return parse<Activation>(name, "gemm: `activation`", activation_names);
 }
-Activation parse_activation(std::string_view name) { return parse<Activation>(name, "activation", activation_names); }
-Raster parse_raster(std::string_view name) { return parse<Raster>(name, "raster", raster_names); }
+Raster parse_raster(std::string_view name) { return parse<Raster>(name, "gemm: `raster`", raster_names); }
 
 }  // namespace tilery

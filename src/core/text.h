@@ -25,8 +25,8 @@ struct Bytes {
 };
 std::ostream& operator<<(std::ostream& out, Bytes bytes);
 
-/// Each throws InvalidArgument with the valid names. `argument` is what the message calls the value.
-DType parse_dtype(std::string_view name, std::string_view argument);
+/// Each throws InvalidArgument with the valid names. `subject` begins the message, as in "gemm: `out_dtype`".
+DType parse_dtype(std::string_view name, std::string_view subject);
 Activation parse_activation(std::string_view name);
 Raster parse_raster(std::string_view name);
 

@@ -16,7 +16,7 @@ FAULTS = {
     "inner sizes": (lambda t: {"b": t(9, 24)}, "has 8 columns, but `b` (bf16 [9, 24]) has 9 rows"),
     "batches": (lambda t: {"a": t(2, 16, 8), "b": t(3, 8, 24)}, "do not broadcast"),
     "scalar": (lambda t: {"a": t()}, "is a scalar"),
-    "too many axes": (lambda t: {"a": t(*[1] * 7, 16, 8)}, "9 axes"),
+    "too many axes": (lambda t: {"a": t(*[1] * 7, 16, 8)}, "`a` has 9 axes"),
     "shape of out": (lambda t: {"a": t(15, 8)}, "must have the shape [15, 24]"),
     "shape of c": (lambda t: {"c": t(16, 23)}, "`c` (bf16 [16, 23]) does not broadcast"),
     "shape of bias": (lambda t: {"bias": t(16)}, "`bias` (bf16 [16]) must have the shape [24]"),

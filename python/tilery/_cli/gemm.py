@@ -1,3 +1,6 @@
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import Enum
 from typing import Annotated
 
@@ -24,6 +27,16 @@ def _within_64_bits(value: int | None) -> int | None:
     if value is not None and not 0 <= value <= _INT64_MAX:
         raise typer.BadParameter(f"{value} is not between 0 and 2^63 - 1.")
     return value
+
+
+@contextmanager
+def _ctrl_c_kills() -> Iterator[None]:
+    """Python's own handler would wait until C++ returns, which for a large GEMM on the CPU takes minutes."""
+    previous = signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
 
 
 def gemm(
@@ -74,7 +87,8 @@ def gemm(
     )
     place = choose_device(device, input_seed=seed, sms=sms, resident_clusters=resident_clusters, budget=budget)
     try:
-        report = place.run_trial(case, timed=True)
+        with _ctrl_c_kills():
+            report = place.run_trial(case, timed=True)
     except KernelFault as fault:
         if as_json:
             output.print_json({"device": place.emulator_name, **output.fault_json(fault), "tflops": None})
