@@ -13,4 +13,8 @@ inline std::uint32_t bits_of(float value) {
   return std::isnan(value) ? 0x7fffffff : std::bit_cast<std::uint32_t>(value);
 }
 
+inline float flushed(float value, bool flush) {
+  return flush && std::fpclassify(value) == FP_SUBNORMAL ? std::copysign(0.0F, value) : value;
+}
+
 }  // namespace tilery::emulator

@@ -27,8 +27,7 @@ u64 apply(Operation operation, Type type, u64 old, u64 value, u64 replacement) {
   const bool old_is_less =
       type.is_signed() ? static_cast<std::int64_t>(old) < static_cast<std::int64_t>(value) : old < value;
   switch (operation) {
-    case Operation::add:
-      return type.kind == Type::Kind::floating ? bits_of(float_of(old) + float_of(value)) : old + value;
+    case Operation::add: return old + value;
     case Operation::min: return old_is_less ? old : value;
     case Operation::max: return old_is_less ? value : old;
     case Operation::bit_and: return old & value;
@@ -40,6 +39,12 @@ u64 apply(Operation operation, Type type, u64 old, u64 value, u64 replacement) {
     case Operation::compare_and_swap: break;
   }
   return old == value ? replacement : old;
+}
+
+/// Subnormals survive only in shared memory.
+u64 add_floats(u64 old, u64 value, Pointer pointer) {
+  const bool flush = !pointer.is_shared();
+  return bits_of(flushed(flushed(float_of(old), flush) + flushed(float_of(value), flush), flush));
 }
 
 void decode_atomic(Decoder& d, bool returns) {
@@ -58,11 +63,14 @@ void decode_atomic(Decoder& d, bool returns) {
   d.emit([=](Step& step) {
     ++step.progress.effects;
     step.for_each_lane([&](unsigned lane) {
-      std::byte* const data = access_atomically(step.origin, step.pointer(address, lane), type.bytes(), returns, true);
+      const Pointer pointer = step.pointer(address, lane);
+      std::byte* const data = access_atomically(step.origin, pointer, type.bytes(), returns, true);
       u64 old = 0;
       std::memcpy(&old, data, type.bytes());
       const u64 result =
-          apply(operation, type, type.extend(old), type.extend(step[value][lane]), step[replacement][lane]);
+          type.kind == Type::Kind::floating
+              ? add_floats(old, step[value][lane], pointer)
+              : apply(operation, type, type.extend(old), type.extend(step[value][lane]), step[replacement][lane]);
       std::memcpy(data, &result, type.bytes());
       step[to][lane] = old;
     });

@@ -43,9 +43,9 @@ void add_format(Opcodes& opcodes, const std::string& name) {
   };
 }
 
-/// Saturates, and takes NaN to 0.
+/// Saturates. NaN becomes 0, or just the top bit of a 64-bit integer.
 u64 to_integer(Type type, long double value) {
-  if (std::isnan(value)) return 0;
+  if (std::isnan(value)) return type.bits == 64 ? u64{1} << 63 : 0;
   const long double end = std::ldexp(1.0L, type.bits - (type.is_signed() ? 1 : 0));
   value = std::clamp(value, type.is_signed() ? -end : 0, end - 1);
   return type.is_signed() ? static_cast<u64>(static_cast<std::int64_t>(value)) : static_cast<u64>(value);

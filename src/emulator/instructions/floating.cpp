@@ -10,10 +10,6 @@ namespace {
 
 constexpr Type f32{.kind = Type::Kind::floating, .bits = 32};
 
-float flushed(float value, bool flush) {
-  return flush && std::fpclassify(value) == FP_SUBNORMAL ? std::copysign(0.0F, value) : value;
-}
-
 template <std::size_t Sources, class Function>
 void emit_arithmetic(Decoder& d, Function function) {
   d.require("f32");
