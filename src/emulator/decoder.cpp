@@ -101,6 +101,10 @@ bool Decoder::next_is_register() const {
   return operands_left() > 0 && statement_.operands[next_operand_].kind == Operand::Kind::reg;
 }
 
+bool Decoder::next_is_predicate() const {
+  return operands_left() > 0 && statement_.operands[next_operand_].is_predicate;
+}
+
 std::span<const Operand> Decoder::items(const Operand& operand, std::size_t count) const {
   const auto found = operand.kind == Operand::Kind::vector ? std::span(operand.items) : std::span(&operand, 1);
   if (found.size() != count) malformed("a vector has ", found.size(), " elements, but needs ", count);

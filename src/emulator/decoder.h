@@ -48,6 +48,7 @@ class Decoder {
   /// The items of the next operand if it is a vector, else 0.
   [[nodiscard]] std::size_t vector_size() const;
   [[nodiscard]] bool next_is_register() const;
+  [[nodiscard]] bool next_is_predicate() const;
   Slot destination();
   /// `d` or `d|p`. The second is the sink if absent.
   std::pair<Slot, Slot> destination_pair();

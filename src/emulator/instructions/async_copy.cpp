@@ -22,14 +22,18 @@ void decode_copy(Decoder& d) {
   const Address from = d.address(Space::global);
   const auto bytes = static_cast<std::uint32_t>(d.immediate(only_16 ? 16 : 4, 16));
   if (!std::has_single_bit(bytes)) d.malformed("the size must be 4, 8 or 16");
-  const std::optional<Slot> source_bytes = d.operands_left() > 0 ? std::optional(d.source()) : std::nullopt;
+  const std::optional<Predicate> ignores_source = d.next_is_predicate() ? std::optional(d.predicate()) : std::nullopt;
+  const std::optional<Slot> source_bytes =
+      !ignores_source && d.operands_left() > 0 ? std::optional(d.source()) : std::nullopt;
 
   d.emit([=](Step& step) {
+    const Mask ignoring = ignores_source ? step.where(*ignores_source) : 0;
     std::vector<Piece> pieces;
     step.for_each_lane([&](unsigned lane) {
       const Pointer target = step.pointer(to, lane);
       const Pointer source = step.pointer(from, lane);
-      const auto bytes_read = source_bytes ? static_cast<std::uint32_t>(step[*source_bytes][lane]) : bytes;
+      auto bytes_read = source_bytes ? static_cast<std::uint32_t>(step[*source_bytes][lane]) : bytes;
+      if ((ignoring >> lane & 1) != 0) bytes_read = 0;
       if (bytes_read > bytes) step.fail(Fault::illegal, "it would read ", bytes_read, " bytes into ", bytes, ".");
       check_alignment(step.origin, target, bytes);
       if (bytes_read > 0) check_alignment(step.origin, source, bytes);

@@ -206,7 +206,7 @@ class Parser {
 
   void parse_registers() {
     if (!lexer_.peek().text.starts_with('.')) lexer_.unexpected("a type");
-    lexer_.take();
+    const bool predicates = lexer_.take().text == ".pred";
     do {
       const std::string_view name = word("a register's name");
       std::optional<std::int64_t> number;
@@ -214,7 +214,7 @@ class Parser {
         number = count();
         lexer_.expect(">");
       }
-      scopes_.declare_registers(name, number);
+      scopes_.declare_registers(name, number, predicates);
     } while (lexer_.take_if(","));
     lexer_.expect(";");
   }
@@ -259,9 +259,10 @@ class Parser {
     const bool negated = lexer_.take_if("!");
     const std::string_view name = word("an operand");
     if (name == "_") return {};
-    if (const auto reg = scopes_.find_register(name))
-      return {.kind = Operand::Kind::reg, .negated = negated, .value = *reg};
-    return {.kind = Operand::Kind::name, .negated = negated, .name = std::string(name)};
+    Operand operand =
+        scopes_.find_register(name).value_or(Operand{.kind = Operand::Kind::name, .name = std::string(name)});
+    operand.negated = negated;
+    return operand;
   }
 
   Operand parse_vector() {

@@ -14,7 +14,8 @@ void Scopes::open(int line) {
   current_ = static_cast<int>(scopes_.size()) - 1;
 }
 
-void Scopes::declare_registers(std::string_view name, std::optional<std::int64_t> count) {
+void Scopes::declare_registers(std::string_view name, std::optional<std::int64_t> count, bool predicates) {
+  if (predicates) scopes_[current_].predicates.insert(name);
   if (count) {
     scopes_[current_].families[name] = *count;
   } else {
@@ -27,7 +28,7 @@ void Scopes::declare_label(std::string_view name, std::size_t statement, int lin
     refuse_line(line, "the label `", name, "` is defined twice.");
 }
 
-std::optional<int> Scopes::find_register(std::string_view name) {
+std::optional<Operand> Scopes::find_register(std::string_view name) {
   const std::string_view family_name = name.substr(0, name.find_last_not_of("0123456789") + 1);
   std::int64_t number = 0;
   const bool numbered =
@@ -35,10 +36,13 @@ std::optional<int> Scopes::find_register(std::string_view name) {
   for (int index = current_; index >= 0; index = scopes_[index].parent) {
     Scope& scope = scopes_[index];
     const auto family = scope.families.find(family_name);
-    if (numbered && family != scope.families.end() && number < family->second) scope.registers.emplace(name, -1);
+    const bool in_family = numbered && family != scope.families.end() && number < family->second;
+    if (in_family) scope.registers.emplace(name, -1);
     if (const auto found = scope.registers.find(name); found != scope.registers.end()) {
       if (found->second < 0) found->second = registers_used_++;
-      return found->second;
+      return Operand{.kind = Operand::Kind::reg,
+                     .is_predicate = scope.predicates.contains(in_family ? family_name : name),
+                     .value = found->second};
     }
   }
   return {};
