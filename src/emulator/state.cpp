@@ -94,7 +94,9 @@ Cluster::Cluster(const Launch& launch, std::uint64_t index)
 
 Agent Cluster::add_agent(std::string name) {
   if (agent_names.size() > std::numeric_limits<Agent>::max())
-    throw Error("the emulator cannot follow so many mbarriers in one cluster.");
+    throw KernelFault(Fault::budget, concat("kernel ", launch.program.entry().name,
+                                            " was stopped: one cluster has initialised more mbarriers than the "
+                                            "emulator can follow. Does it loop for ever?"));
   agent_names.push_back(std::move(name));
   return static_cast<Agent>(agent_names.size() - 1);
 }
