@@ -1,0 +1,153 @@
+// Where ldmatrix, stmatrix, cp.async and TMA put each byte. The layouts are those of the PTX manual.
+#include "emulator/small_kernel.h"
+
+namespace tilery::emulator {
+namespace {
+
+using u32 = std::uint32_t;
+
+/// Two 16-bit values.
+constexpr u32 halves(u32 low, u32 high) { return high << 16 | low; }
+
+TEST(MatrixCopies, GiveEachLaneTwoNeighboursOfARowOrAColumn) {
+  // Element i of the four matrices holds i, and lane l points to row l.
+  const std::string filled = R"(mad.lo.u32 %r9, %t, 16, %s; mad.lo.u32 %r1, %t, 0x80008, 0x10000;
+      add.u32 %r2, %r1, 0x20002; add.u32 %r3, %r1, 0x40004; add.u32 %r4, %r1, 0x60006;
+      st.shared.v4.u32 [%r9], {%r1, %r2, %r3, %r4}; bar.warp.sync -1; ldmatrix.sync.aligned.m8n8.)";
+  // Element i of the four fragments holds i.
+  const std::string held = R"(mad.lo.u32 %r9, %t, 16, %s; mad.lo.u32 %r1, %t, 0x20002, 0x10000;
+      add.u32 %r2, %r1, 0x400040; add.u32 %r3, %r1, 0x800080; add.u32 %r4, %r1, 0xc000c0; stmatrix.sync.aligned.m8n8.)";
+  const auto read = [](int matrix) {
+    return concat("bar.warp.sync -1; ld.shared.u32 %r0, [%own + ", 128 * matrix, "];");
+  };
+  const auto last_transposed = [](u32 t) { return halves(192 + t % 4 * 16 + t / 4, 200 + t % 4 * 16 + t / 4); };
+  const auto first = [](u32 t) { return halves(2 * t, 2 * t + 1); };
+  const auto second = [](u32 t) { return halves(64 + 2 * t, 65 + 2 * t); };
+  expect_results({
+      {filled + "x1.shared.b16 {%r0}, [%r9];", first},
+      {filled + "x2.shared.b16 {%r1, %r0}, [%r9];", second},
+      {filled + "x4.trans.shared.b16 {%r1, %r2, %r3, %r0}, [%r9];", last_transposed},
+      {held + "x1.shared.b16 [%r9], {%r1};" + read(0), first},
+      {held + "x1.shared.b16 [%r9], {%r1};" + read(1), [](u32) { return ~0U; }},
+      {held + "x2.shared.b16 [%r9], {%r1, %r2};" + read(1), second},
+      {held + "x4.trans.shared.b16 [%r9], {%r1, %r2, %r3, %r4};" + read(3), last_transposed},
+  });
+}
+
+TEST(AsyncCopies, FillWhatTheyDoNotReadWithZeros) {
+  const std::string copy = "mad.lo.u32 %r9, %t, 16, %s; mad.wide.u32 %d1, %t, 16, %data; cp.async.";
+  const std::string wait = "cp.async.wait_all; ld.shared.u32 %r0, ";
+  expect_results({
+      {copy + "ca.shared.global [%r9], [%d1], 4;" + wait + "[%r9];", [](u32 t) { return 4 * t; }},
+      {copy + "ca.shared.global [%r9], [%d1], 8;" + wait + "[%r9 + 8];", [](u32) { return ~0U; }},
+      {copy + "cg.shared.global.L2::128B [%r9], [%d1], 16;" + wait + "[%r9 + 12];", [](u32 t) { return 4 * t + 3; }},
+      {"and.b32 %r1, %t, 15;" + copy + "cg.shared.global [%r9], [%d1], 16, %r1;" + wait + "[%r9 + 8];",
+       [](u32 t) { return t % 16 > 8 ? 4 * t + 2 : 0; }},
+      {copy + "cg.shared.global [%r9], [%d1 + 65536], 16, 0;" + wait + "[%r9];", [](u32) { return 0U; }},
+      {"setp.lt.u32 %p1, %t, 9;" + copy + "ca.shared.global [%r9], [%d1], 4, %p1;" + wait + "[%r9];",
+       [](u32 t) { return t < 9 ? 0 : 4 * t; }},
+      {copy + R"(ca.shared.global [%r9], [%d1], 4; cp.async.commit_group;
+          cp.async.ca.shared.global [%r9 + 4], [%d1], 4; cp.async.commit_group;
+          cp.async.wait_group 1; ld.shared.u32 %r0, [%r9]; cp.async.wait_group 0;)",
+       [](u32 t) { return 4 * t; }},
+  });
+}
+
+/// Loads a box with a word for each thread, which is its result.
+Words load_box(PtxTensorMap map, const std::string& coordinates, std::uint64_t seed) {
+  unsigned words = 1;
+  for (const std::int64_t side : map.box) words *= side;
+  const std::string box = concat("[%map, {", coordinates, "}]");
+  SmallKernel kernel{
+      .body = concat("@!%first bra meet; mbarrier.init.shared.b64 [bar], 1; fence.proxy.async;",
+                     "prefetch.tensormap [%map]; cp.async.bulk.prefetch.tensor.", map.box.size(), "d.L2.global ", box,
+                     "; mbarrier.expect_tx.relaxed.cta.shared.b64 [bar], ", 4 * words, "; cp.async.bulk.tensor.",
+                     map.box.size(), "d.shared::cluster.global.tile.mbarrier::complete_tx::bytes [%s], ", box,
+                     R"(, [bar]; mbarrier.arrive.shared.b64 _, [bar];
+          meet: bar.sync 0;
+          wait: mbarrier.try_wait.parity.shared.b64 %p1, [bar], 0; @!%p1 bra wait;
+          ld.shared.u32 %r0, [%own];)"),
+      .launch = {.block = {words, 1, 1}},
+      .options = {.seed = seed},
+      .data = counting(1024)};
+  map.data = static_cast<const void*>(kernel.data.data());
+  kernel.map = map;
+  return kernel.run();
+}
+
+/// Stores a 2-D box whose word i in shared memory holds 1 + i, into zeros.
+Words store_box(PtxTensorMap map, const std::string& coordinates, std::uint64_t seed) {
+  SmallKernel kernel{.body = concat("add.u32 %r1, %t, 1; st.shared.u32 [%own], %r1; fence.proxy.async; bar.sync 0;",
+                                    "@%first cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%map, {",
+                                    coordinates, "}], [%s]; cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"),
+                     .launch = {.block = {static_cast<unsigned>(map.box[0] * map.box[1]), 1, 1}},
+                     .options = {.seed = seed},
+                     .data = Words(map.shape[0] * map.strides[0])};
+  map.data = static_cast<void*>(kernel.data.data());
+  kernel.map = map;
+  kernel.run();
+  return kernel.data;
+}
+
+TEST(Tma, ExchangesUnitsOf16BytesByTheRowOf128) {
+  // The bytes of the swizzle, and the rows after which its pattern repeats.
+  for (const auto& [swizzle, period] : {std::pair(0, 1U), {32, 2U}, {64, 4U}, {128, 8U}}) {
+    const std::int64_t width = swizzle == 0 ? 16 : swizzle / 4;
+    const Dims shape{512 / width, width};
+    const PtxTensorMap map{
+        .element_bytes = 4, .shape = shape, .strides = {width, 1}, .box = shape, .swizzle_bytes = swizzle};
+    Words loaded;
+    Words stored;
+    for (u32 word = 0; word < 512; ++word) {
+      const u32 row = word / 32;
+      const u32 unit = word % 32 / 4;
+      loaded.push_back(row * 32 + (unit ^ row % period) * 4 + word % 4);
+      stored.push_back(loaded.back() + 1);
+    }
+    for (std::uint64_t seed = 0; seed < 3; ++seed) {
+      EXPECT_EQ(load_box(map, "0, 0", seed), loaded) << swizzle;
+      EXPECT_EQ(store_box(map, "0, 0", seed), stored) << swizzle;
+    }
+  }
+}
+
+TEST(Tma, LoadsZerosFromOutsideTheTensor) {
+  struct Case {
+    Dims shape;
+    Dims strides;
+    Dims box;
+    std::string coordinates;
+    Words expected;
+  };
+  const Case cases[] = {
+      {{6}, {1}, {4}, "4", {4, 5, 0, 0}},
+      {{3, 6}, {8, 1}, {2, 4}, "4, 2", {20, 21, 0, 0, 0, 0, 0, 0}},
+      {{3, 6}, {8, 1}, {1, 8}, "-4, 1", {0, 0, 0, 0, 8, 9, 10, 11}},
+      {{3, 6}, {8, 1}, {2, 4}, "0, -1", {0, 0, 0, 0, 0, 1, 2, 3}},
+      {{3, 6}, {8, 1}, {1, 4}, "400, 0", {0, 0, 0, 0}},
+      {{2, 2, 4}, {100, 8, 1}, {2, 1, 4}, "0, 1, 0", {8, 9, 10, 11, 108, 109, 110, 111}},
+      {{2, 2, 2, 4}, {200, 100, 8, 1}, {2, 1, 1, 4}, "0, 1, 1, 1", {308, 309, 310, 311, 0, 0, 0, 0}},
+      {{2, 2, 2, 2, 4}, {400, 200, 100, 8, 1}, {1, 1, 1, 1, 4}, "0, 0, 1, 0, 1", {500, 501, 502, 503}},
+  };
+  for (const auto& [shape, strides, box, coordinates, expected] : cases) {
+    for (std::uint64_t seed = 0; seed < 3; ++seed) {
+      EXPECT_EQ(load_box({.element_bytes = 4, .shape = shape, .strides = strides, .box = box}, coordinates, seed),
+                expected)
+          << coordinates;
+    }
+  }
+}
+
+TEST(Tma, StoresNothingOutsideTheTensor) {
+  EXPECT_EQ(store_box({.element_bytes = 4, .shape = {2, 8}, .strides = {8, 1}, .box = {2, 8}}, "4, 1", 0),
+            (Words{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 3, 4}));
+}
+
+// The manual does not say so, but the H100 does it.
+TEST(Tma, StoresAllOfThe16BytesInWhichARowEnds) {
+  EXPECT_EQ(store_box({.element_bytes = 4, .shape = {2, 1}, .strides = {8, 1}, .box = {1, 8}}, "0, 0", 0),
+            (Words{1, 2, 3, 4, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}));
+}
+
+}  // namespace
+}  // namespace tilery::emulator

@@ -1,0 +1,254 @@
+// What one thread computes. The expected values follow from the PTX manual.
+#include <bit>
+
+#include "emulator/small_kernel.h"
+
+namespace tilery::emulator {
+namespace {
+
+/// The code leaves its result in one of %p0, %h0, %r0 and %d0.
+std::uint64_t evaluate(const std::string& code) {
+  SmallKernel kernel{.body = "setp.ne.u32 %p0, %t, 0; mov.b16 %h0, 0; mov.b64 %d0, 0;\n" + code + R"(;
+      selp.u64 %d14, 1, 0, %p0; cvt.u64.u16 %d15, %h0; or.b64 %d0, %d0, %d14; or.b64 %d0, %d0, %d15;
+      st.global.u64 [%data + 64], %d0;)",
+                     .launch = {}};
+  const std::uint32_t word = kernel.run()[0];
+  return word | kernel.data[16] | std::uint64_t{kernel.data[17]} << 32;
+}
+
+void expect_values(const std::vector<std::pair<std::string, std::uint64_t>>& cases) {
+  for (const auto& [code, expected] : cases) EXPECT_EQ(evaluate(code), expected) << code;
+}
+
+TEST(Integers, WrapAndKeepTheirSign) {
+  expect_values({
+      {"add.s32 %r0, 0x7fffffff, 1", 0x80000000},
+      {"add.u32 %r1, 0xffffffff, 2; cvt.u64.u32 %d0, %r1", 1},
+      {"add.u64 %d0, 0xffffffff, 1", 0x100000000},
+      {"sub.u16 %h0, 0, 1", 0xffff},
+      {"neg.s32 %r0, 5", 0xfffffffb},
+      {"abs.s32 %r0, -5", 5},
+      {"abs.s32 %r0, 0x80000000", 0x80000000},
+      {"min.s32 %r0, -1, 1", 0xffffffff},
+      {"min.u32 %r0, -1, 1", 1},
+      {"max.s16 %h0, -1, 1", 1},
+      {"max.u64 %d0, -1, 1", 0xffffffffffffffff},
+      {"mul.lo.s32 %r0, 0x10001, 0x10001", 0x20001},
+      {"mul.hi.u32 %r0, -1, -1", 0xfffffffe},
+      {"mul.hi.s32 %r0, -2, 3", 0xffffffff},
+      {"mul.hi.u64 %d0, -1, -1", 0xfffffffffffffffe},
+      {"mul.hi.s64 %d0, 0x8000000000000000, 4", 0xfffffffffffffffe},
+      {"mul.wide.s32 %d0, -2, 3", 0xfffffffffffffffa},
+      {"mul.wide.u16 %r0, 0xffff, 0xffff", 0xfffe0001},
+      {"mad.hi.u32 %r0, 0x80000000, 6, 4", 7},
+      {"mad.wide.s32 %d0, -1, 1, 0x100000000", 0xffffffff},
+      {"div.s32 %r0, -7, 2", 0xfffffffd},
+      {"div.u32 %r0, -7, 2", 0x7ffffffc},
+      {"div.s64 %d0, 0x8000000000000000, -1", 0x8000000000000000},
+      {"rem.u32 %r0, -1, 10", 5},
+      {"rem.s64 %d0, 0x8000000000000000, -1", 0},
+      {"div.s32 %r1, 1, %t; rem.u32 %r1, 1, %t; mov.u32 %r0, 1", 1},  // Unspecified, but no trap.
+      {"add.u32 %r1, 010, 0b11; add.u32 %r0, %r1, 5U", 16},
+  });
+}
+
+TEST(Integers, HaveTheirBitsMoved) {
+  expect_values({
+      {"and.b32 %r0, 12, 10", 8},
+      {"or.b32 %r0, 12, 10", 14},
+      {"xor.b64 %d0, 12, 10", 6},
+      {"not.b16 %h0, 1", 0xfffe},
+      {"not.pred %p1, %first; xor.pred %p0, %p1, %first", 1},
+      {"not.pred %p1, %first; and.pred %p0, %p1, %first", 0},
+      {"lop3.b32 %r0, 0xf0, 0xcc, 0xaa, 0x1a", 0x1a},
+      {"lop3.b32 %r0, 0xf0, 0xcc, 0xaa, 0x01", 0xffffff01},
+      {"popc.b32 %r0, -1", 32},
+      {"popc.b64 %r0, -2", 63},
+      {"clz.b32 %r0, 0", 32},
+      {"clz.b64 %r0, 0x100", 55},
+      {"shl.b32 %r0, 3, 31", 0x80000000},
+      {"shl.b32 %r0, 1, 32", 0},
+      {"shl.b64 %d0, 1, 64", 0},
+      {"shr.u32 %r0, -1, 31", 1},
+      {"shr.s32 %r0, 0x80000000, 100", 0xffffffff},
+      {"shr.s16 %h0, 0x8000, 4", 0xf800},
+      {"shf.l.wrap.b32 %r0, 0x12345678, 0x9abcdef0, 36", 0xabcdef01},
+      {"shf.r.wrap.b32 %r0, 0x12345678, 0x9abcdef0, 8", 0xf0123456},
+      {"shf.l.clamp.b32 %r0, 0x12345678, 0x9abcdef0, 36", 0x12345678},
+      {"shf.r.clamp.b32 %r0, 0x12345678, 0x9abcdef0, 36", 0x9abcdef0},
+      {"bfe.u32 %r0, 0xabcd, 4, 8", 0xbc},
+      {"bfe.s32 %r0, 0xabcd, 4, 8", 0xffffffbc},
+      {"bfe.s32 %r0, -1, 4, 0", 0},
+      {"bfe.s32 %r0, 0x80000000, 40, 4", 0xffffffff},
+      {"bfe.u64 %d0, 0xf000000000000000, 60, 8", 0xf},
+      {"bfi.b32 %r0, 0xff5, 0x1111, 4, 4", 0x1151},
+      {"bfi.b32 %r0, 0xff, 1, 28, 8", 0xf0000001},
+      {"bfi.b64 %d0, 0xff, 1, 64, 8", 1},
+      {"prmt.b32 %r0, 0x33221100, 0x77665544, 0x0527", 0x00552277},
+      {"prmt.b32 %r0, 0x00007f80, 0, 0x1098", 0x7f8000ff},
+      {"mov.b16 %h1, 1; mov.b16 %h2, -2; mov.b64 %d0, {%h1, %h2, %h2, %h1}", 0x0001fffefffe0001},
+      {"mov.b64 %d1, 0x500000006; mov.b64 {_, %r0}, %d1", 5},
+      {"selp.b32 %r0, 4, 5, %first", 4},
+  });
+}
+
+TEST(Comparisons, HoldForTheRightOutcomes) {
+  const std::array<std::string, 3> integers{"-1, 1", "1, 1", "1, -1"};
+  const std::array<std::string, 4> floats{"1.0, 2.0", "0f00000000, 0f80000000", "2.0, 1.0", "0f7fc00000, 1.0"};
+  const std::pair<std::string, std::string> cases[] = {
+      {"eq.b32", "010"},   {"ne.b64", "101"},   {"lt.s32", "100"},   {"le.s16", "110"},   {"gt.s64", "001"},
+      {"ge.s32", "011"},   {"lt.u32", "001"},   {"lo.u32", "001"},   {"ls.u16", "011"},   {"hi.u64", "100"},
+      {"hs.u32", "110"},   {"eq.f32", "0100"},  {"ne.f32", "1010"},  {"lt.f32", "1000"},  {"le.f32", "1100"},
+      {"gt.f32", "0010"},  {"ge.f32", "0110"},  {"equ.f32", "0101"}, {"neu.f32", "1011"}, {"ltu.f32", "1001"},
+      {"leu.f32", "1101"}, {"gtu.f32", "0011"}, {"geu.f32", "0111"}, {"num.f32", "1110"}, {"nan.f32", "0001"},
+  };
+  for (const auto& [relation, expected] : cases) {
+    std::string found;
+    for (std::size_t i = 0; i < expected.size(); ++i)
+      found += concat(evaluate(concat("setp.", relation, " %p0, ", expected.size() == 3 ? integers[i] : floats[i])));
+    EXPECT_EQ(found, expected) << relation;
+  }
+}
+
+TEST(Floats, RoundToNearestEvenAndFlushOnlyWhenAsked) {
+  expect_values({
+      {"add.f32 %r0, 0f3f800000, 0f33800000", 0x3f800000},
+      {"add.rn.f32 %r0, 0f3f800001, 0f33800000", 0x3f800002},
+      {"add.f32 %r0, 0f00000001, 0f00000001", 2},
+      {"add.ftz.f32 %r0, 0f80000001, 0f80000001", 0x80000000},
+      {"sub.f32 %r0, 0f7f800000, 0f7f800000", 0x7fffffff},
+      {"sub.f32 %r0, 1.5, 2.5e-1", 0x3fa00000},
+      {"mul.f32 %r0, 0f00800000, 0.5", 0x00400000},
+      {"mul.ftz.f32 %r0, 0f00800000, 0.5", 0},
+      {"fma.rn.f32 %r0, 0f3f800001, 0f3f800001, 0fbf800002", 0x28800000},  // 2^-46: the product is not rounded.
+      {"div.rn.f32 %r0, 1.0, 3.0", 0x3eaaaaab},
+      {"rcp.rn.f32 %r0, 0f80000000", 0xff800000},
+      {"sqrt.rn.f32 %r0, 2.0", 0x3fb504f3},
+      {"sqrt.rn.f32 %r0, -1.0", 0x7fffffff},
+      {"abs.f32 %r0, -2.0", 0x40000000},
+      {"neg.f32 %r0, 0f00000000", 0x80000000},
+      {"min.f32 %r0, 0f00000000, 0f80000000", 0x80000000},
+      {"max.f32 %r0, 0f80000000, 0f00000000", 0},
+      {"min.f32 %r0, 0f7fc00000, 1.0", 0x3f800000},
+      {"max.f32 %r0, 1.0, 0f7fc00000", 0x3f800000},
+      {"max.NaN.f32 %r0, 1.0, 0f7fc00000", 0x7fffffff},
+      {"min.NaN.f32 %r0, 0f7fc00000, 1.0", 0x7fffffff},
+      {"setp.eq.ftz.f32 %p0, 0f00000001, 0f00000000", 1},
+      {"ex2.approx.f32 %r0, 0fff800000", 0},
+      {"lg2.approx.f32 %r0, 0f00000000", 0xff800000},
+      {"tanh.approx.f32 %r0, 0fff800000", 0xbf800000},
+  });
+}
+
+TEST(Floats, AreApproximatedClosely) {
+  const std::pair<std::string, float> cases[] = {
+      {"div.approx.f32 %r0, 1.0, 3.0", 0.33333333F}, {"div.full.f32 %r0, 2.0, 3.0", 0.66666667F},
+      {"rcp.approx.ftz.f32 %r0, 5.0", 0.2F},         {"sqrt.approx.f32 %r0, 3.0", 1.7320508F},
+      {"ex2.approx.ftz.f32 %r0, 0.5", 1.4142136F},   {"lg2.approx.f32 %r0, 10.0", 3.3219281F},
+      {"tanh.approx.f32 %r0, 1.0", 0.76159416F},
+  };
+  for (const auto& [code, expected] : cases)
+    EXPECT_FLOAT_EQ(std::bit_cast<float>(static_cast<std::uint32_t>(evaluate(code))), expected) << code;
+}
+
+TEST(Conversions, RoundSaturateAndExtend) {
+  expect_values({
+      {"cvt.s64.s32 %d0, -1", 0xffffffffffffffff},
+      {"mov.b32 %r1, -1; cvt.s64.u32 %d0, %r1", 0xffffffff},
+      {"mov.b32 %r1, 0x180; cvt.s32.s8 %r0, %r1", 0xffffff80},
+      {"cvt.u16.u32 %h0, 0x12345", 0x2345},
+      {"cvt.rn.f32.s32 %r0, -16777217", 0xcb800000},
+      {"cvt.rn.f32.u64 %r0, 0xffffffffffffffff", 0x5f800000},
+      {"cvt.rni.s32.f32 %r0, 2.5", 2},
+      {"cvt.rni.s32.f32 %r0, 3.5", 4},
+      {"cvt.rzi.s32.f32 %r0, -1.5", 0xffffffff},
+      {"cvt.rmi.s32.f32 %r0, -1.5", 0xfffffffe},
+      {"cvt.rpi.s32.f32 %r0, 1.25", 2},
+      {"cvt.rmi.f32.f32 %r0, -0.5", 0xbf800000},
+      {"cvt.rzi.s32.f32 %r0, 3e9", 0x7fffffff},
+      {"cvt.rzi.u32.f32 %r0, -3.0", 0},
+      {"cvt.rzi.s16.f32 %h0, -1e9", 0x8000},
+      {"cvt.rzi.u64.f32 %d0, 0f7f800000", 0xffffffffffffffff},
+      {"cvt.rzi.s32.f32 %r0, 0f7fc00000", 0},
+      {"cvt.rzi.s64.f32 %d0, 0f7fc00000", 0x8000000000000000},
+      {"cvt.rzi.u64.f32 %d0, 0f7fc00000", 0x8000000000000000},
+      {"cvt.rn.f16.f32 %h0, 65519.0", 0x7bff},
+      {"cvt.rn.f16.f32 %h0, 65520.0", 0x7c00},
+      {"cvt.rn.f16.f32 %h0, 0f33000000", 0},  // Half of the least subnormal.
+      {"cvt.rn.f16.f32 %h0, 0f33000001", 1},
+      {"cvt.rn.f16.f32 %h0, 0fffc00000", 0x7fff},
+      {"cvt.rn.bf16.f32 %h0, 0f3f808000", 0x3f80},
+      {"cvt.rn.bf16.f32 %h0, 0f3f818000", 0x3f82},
+      {"cvt.rn.f16x2.f32 %r0, 1.0, -2.0", 0x3c00c000},
+      {"cvt.rn.bf16x2.f32 %r0, 1.0, -2.0", 0x3f80c000},
+      {"mov.b16 %h1, 1; cvt.f32.f16 %r0, %h1", 0x33800000},
+      {"mov.b16 %h1, 0xff80; cvt.f32.bf16 %r0, %h1", 0xff800000},
+  });
+}
+
+TEST(Memory, IsLittleEndianAndStartsPoisonedIfShared) {
+  expect_values({
+      {"st.global.u32 [%data], 0x8001; ld.global.s8 %r0, [%data + 1]", 0xffffff80},
+      {"st.global.u32 [%data], 0x8001; ld.global.cg.u16 %r0, [%data]", 0x8001},
+      {"st.global.v4.u32 [%data], {1, 2, 3, 4}; ld.global.v2.u64 {%d1, %d0}, [%data]", 0x400000003},
+      {"st.wb.u32 [%data], 7; add.u64 %d1, %data, 8; ld.relaxed.gpu.u32 %r0, [%d1 + -8]", 7},
+      {"st.shared.u32 [words + 4], 9; cvta.shared.u64 %d1, words; ld.u32 %r0, [%d1 + 4]", 9},
+      {"cvta.shared.u64 %d1, words; cvta.to.shared.u64 %d1, %d1; st.shared.u32 [%d1], 3; ld.shared.u32 %r0, [%s]", 3},
+      {"prefetch.global.L2 [%data + 1000000]; nanosleep.u32 10; cvta.to.global.u64 %d1, %data;"
+       "ld.global.nc.u32 %r0, [%d1]",
+       0},
+      {"ld.shared.u64 %d0, [%s + 4088]", 0xffffffffffffffff},
+  });
+}
+
+TEST(Atomics, GiveTheOldValueAndLeaveTheNew) {
+  struct Case {
+    std::string operation;
+    std::uint64_t before;
+    std::string operands;
+    std::uint64_t after;
+  };
+  const Case cases[] = {
+      {"add.u32", 0xffffffff, "2", 1},
+      {"add.u64", 0xffffffff, "2", 0x100000001},
+      {"add.f32", 0x3f800000, "2.0", 0x40400000},
+      {"min.s32", 1, "-1", 0xffffffff},
+      {"min.u32", 1, "-1", 1},
+      {"max.s64", 1, "-1", 1},
+      {"max.u32", 1, "-1", 0xffffffff},
+      {"and.b32", 12, "10", 8},
+      {"or.b32", 12, "10", 14},
+      {"xor.b64", 12, "10", 6},
+      {"inc.u32", 4, "5", 5},
+      {"inc.u32", 5, "5", 0},
+      {"dec.u32", 5, "5", 4},
+      {"dec.u32", 0, "5", 5},
+      {"dec.u32", 9, "5", 5},
+      {"exch.b32", 1, "2", 2},
+      {"cas.b32", 0xffffffff, "-1, 7", 7},
+      {"cas.b64", 0x100000001, "1, 7", 0x100000001},
+  };
+  for (const auto& [operation, before, operands, after] : cases) {
+    for (const auto& [space, address] : {std::pair("global", "[%data]"), {"shared", "[%s]"}}) {
+      const std::string set = concat("st.", space, ".u64 ", address, ", ", before, "; ");
+      const std::string get = concat("; ld.", space, ".u64 %d0, ", address);
+      const std::string old = operation.ends_with("64") ? " %d" : " %r";
+      const std::string what = concat(space, '.', operation);
+      expect_values({{concat(set, "atom.", what, old, "0, ", address, ", ", operands), before},
+                     {concat(set, "atom.acq_rel.gpu.", what, old, "1, ", address, ", ", operands, get), after}});
+      if (!operation.starts_with("exch") && !operation.starts_with("cas"))
+        expect_values({{concat(set, "red.", what, ' ', address, ", ", operands, get), after}});
+    }
+  }
+}
+
+TEST(Atomics, FlushSubnormalsOnlyInGlobalMemory) {
+  expect_values({
+      {"st.global.u32 [%data], 1; red.global.add.f32 [%data], 0f00800000; ld.global.u32 %r0, [%data]", 0x00800000},
+      {"st.u32 [%data], 0x80800001; red.add.f32 [%data], 0f00800000; ld.u32 %r0, [%data]", 0x80000000},
+      {"st.shared.u32 [%s], 1; red.shared.add.f32 [%s], 0f00000001; ld.shared.u32 %r0, [%s]", 2},
+  });
+}
+
+}  // namespace
+}  // namespace tilery::emulator
