@@ -246,7 +246,9 @@ class Parser {
       do statement.operands.push_back(parse_operand());
       while (lexer_.take_if(","));
     }
-    statement.text.assign(first.text.data(), lexer_.peek().text.data());
+    const char* const begin = first.text.data();
+    const char* const end = lexer_.peek().text.data();
+    statement.text.assign(begin, end);
     lexer_.expect(";");
     statements.push_back(std::move(statement));
     scopes_.note_statement();
