@@ -34,12 +34,17 @@ class Epochs {
 };
 
 struct Clock {
-  Epochs seen;    // The latest epoch of each agent that happens before now.
-  Epochs fenced;  // The same, with a proxy fence in between.
+  Epochs seen;     // The latest epoch of each agent that happens before now.
+  Epochs fenced;   // The same, with a proxy fence in between.
+  Epochs reached;  // Heard of through relaxed arrivals. That orders no data, but shows that a CTA has started, or is
+                   // done with another.
+
+  [[nodiscard]] Epoch heard_of(Agent agent) const { return std::max(seen[agent], reached[agent]); }
 
   void join(const Clock& other) {
     seen.join(other.seen);
     fenced.join(other.fenced);
+    reached.join(other.reached);
   }
 };
 

@@ -97,13 +97,7 @@ std::size_t Decoder::vector_size() const {
   return operand.kind == Operand::Kind::vector ? operand.items.size() : 0;
 }
 
-bool Decoder::next_is_register() const {
-  return operands_left() > 0 && statement_.operands[next_operand_].kind == Operand::Kind::reg;
-}
-
-bool Decoder::next_is_predicate() const {
-  return operands_left() > 0 && statement_.operands[next_operand_].is_predicate;
-}
+int Decoder::next_register_bits() const { return operands_left() > 0 ? statement_.operands[next_operand_].bits : 0; }
 
 std::span<const Operand> Decoder::items(const Operand& operand, std::size_t count) const {
   const auto found = operand.kind == Operand::Kind::vector ? std::span(operand.items) : std::span(&operand, 1);
@@ -111,18 +105,28 @@ std::span<const Operand> Decoder::items(const Operand& operand, std::size_t coun
   return found;
 }
 
-Slot Decoder::destination(const Operand& operand) {
+Slot Decoder::take_register(const Operand& operand, Type type) {
+  if (operand.bits < type.bits || (operand.bits == pred.bits) != (type.bits == pred.bits)) {
+    const auto describe = [](int bits) {
+      return bits == pred.bits ? std::string("a predicate") : concat("a register of ", bits, " bits");
+    };
+    malformed(describe(operand.bits), " stands for ", describe(type.bits));
+  }
+  return registers_.emplace_back(symbols_.reg(operand.value));
+}
+
+Slot Decoder::destination(const Operand& operand, Type type) {
   if (operand.kind == Operand::Kind::sink) return Symbols::sink;
   if (operand.kind == Operand::Kind::name) malformed('`', operand.name, "` is not a declared register");
   if (operand.kind != Operand::Kind::reg || operand.negated) malformed("a destination must be a register");
-  return registers_.emplace_back(symbols_.reg(operand.value));
+  return take_register(operand, type);
 }
 
 Slot Decoder::source(const Operand& operand, Type type) {
   if (operand.negated) malformed("`!` is out of place");
   const bool floating = type.kind == Type::Kind::floating;
   switch (operand.kind) {
-    case Operand::Kind::reg: return registers_.emplace_back(symbols_.reg(operand.value));
+    case Operand::Kind::reg: return take_register(operand, type);
     case Operand::Kind::name:
       if (const auto slot = symbols_.named(operand.name)) return *slot;
       malformed(
@@ -143,18 +147,18 @@ Slot Decoder::source(const Operand& operand, Type type) {
   malformed("an operand is not a value of its type");
 }
 
-Slot Decoder::destination() { return destinations(1)[0]; }
+Slot Decoder::destination(Type type) { return destinations(1, type)[0]; }
 Slot Decoder::source(Type type) { return sources(1, type)[0]; }
 
 std::pair<Slot, Slot> Decoder::destination_pair() {
   const Operand& operand = next_operand();
-  if (operand.kind != Operand::Kind::pair) return {destination(operand), Symbols::sink};
-  return {destination(operand.items[0]), destination(operand.items[1])};
+  if (operand.kind != Operand::Kind::pair) return {destination(operand, b32), Symbols::sink};
+  return {destination(operand.items[0], b32), destination(operand.items[1], pred)};
 }
 
-std::vector<Slot> Decoder::destinations(std::size_t count) {
+std::vector<Slot> Decoder::destinations(std::size_t count, Type type) {
   std::vector<Slot> slots;
-  for (const Operand& item : items(next_operand(), count)) slots.push_back(destination(item));
+  for (const Operand& item : items(next_operand(), count)) slots.push_back(destination(item, type));
   return slots;
 }
 
@@ -183,7 +187,9 @@ Address Decoder::address(Space space, std::size_t coordinates) {
   if (operand.kind != Operand::Kind::address || operand.items.size() != (coordinates > 0 ? 2 : 1)) {
     malformed("operand ", next_operand_, " must be ", coordinates > 0 ? "[tensor map, {coordinates}]" : "an [address]");
   }
-  Address address{.space = space, .base = source(operand.items[0], b64), .offset = operand.value};
+  Address address{.space = space,
+                  .base = source(operand.items[0], space == Space::generic || space == Space::global ? b64 : b32),
+                  .offset = operand.value};
   if (coordinates > 0) {
     for (const Operand& item : items(operand.items[1], coordinates)) address.coordinates.push_back(source(item, b32));
   }
@@ -199,7 +205,7 @@ std::uint32_t Decoder::label() {
 void Decoder::emit(decltype(Instruction::execute) execute) {
   Instruction instruction{.execute = std::move(execute), .statement = index_, .registers = registers_};
   if (const auto& guard = statement_.guard) {
-    if (guard->kind != Operand::Kind::reg) malformed("the guard is not a declared register");
+    if (guard->bits != pred.bits) malformed("the guard is not a declared predicate");
     instruction.guard = Predicate{.slot = symbols_.reg(guard->value), .negated = guard->negated};
   }
   program_.instructions.push_back(std::move(instruction));

@@ -13,8 +13,10 @@
 
 namespace tilery::emulator {
 
+inline constexpr Type b16{.bits = 16};
 inline constexpr Type b32{.bits = 32};
 inline constexpr Type b64{.bits = 64};
+inline constexpr Type f32{.kind = Type::Kind::floating, .bits = 32};
 inline constexpr Type pred{.kind = Type::Kind::predicate, .bits = 1};
 
 enum class Space : unsigned char { generic, global, param, shared_cta, shared_cluster };
@@ -47,12 +49,13 @@ class Decoder {
   [[nodiscard]] std::size_t operands_left() const { return statement_.operands.size() - next_operand_; }
   /// The items of the next operand if it is a vector, else 0.
   [[nodiscard]] std::size_t vector_size() const;
-  [[nodiscard]] bool next_is_register() const;
-  [[nodiscard]] bool next_is_predicate() const;
-  Slot destination();
+  /// 0 unless the next operand is a register.
+  [[nodiscard]] int next_register_bits() const;
+  /// A register must be at least as wide as its type, and a predicate just if its type is.
+  Slot destination(Type type = b32);
   /// `d` or `d|p`. The second is the sink if absent.
   std::pair<Slot, Slot> destination_pair();
-  std::vector<Slot> destinations(std::size_t count);
+  std::vector<Slot> destinations(std::size_t count, Type type = b32);
   Slot source(Type type = b32);
   std::vector<Slot> sources(std::size_t count, Type type = b32);
   Predicate predicate();
@@ -73,7 +76,8 @@ class Decoder {
 
  private:
   const Operand& next_operand();
-  Slot destination(const Operand& operand);
+  Slot take_register(const Operand& operand, Type type);
+  Slot destination(const Operand& operand, Type type);
   Slot source(const Operand& operand, Type type);
   [[nodiscard]] std::span<const Operand> items(const Operand& operand, std::size_t count) const;
 

@@ -28,7 +28,7 @@ void check_not_in_flight(const Step& step, const Instruction& instruction) {
   const Warp& warp = step.warp;
   if (warp.mma_issued <= warp.mma_waited) return;
   for (const Slot slot : instruction.registers) {
-    if (warp.mma_group_of_register[slot] > warp.mma_waited) {
+    if (warp.in_flight(slot)) {
       step.fail(Fault::accumulator_in_flight, "it uses a register of a wgmma that no wgmma.wait_group has waited for.");
     }
   }
@@ -136,7 +136,7 @@ class Machine {
         ++waiting;
       }
     }
-    spend(done);
+    spend(std::exchange(unpaid_, 0));
     return done > 0;
   }
 
@@ -158,6 +158,7 @@ class Machine {
       instruction.execute(step);
       if (step.waits) return false;
     }
+    unpaid_ += step.cost;
     const Mask jumping = step.jump_to_statement ? step.lanes : 0;
     const Path onward{.pc = path.pc + 1, .lanes = path.lanes & ~jumping & warp.live};
     if (warp.paths.size() == 1 && onward.lanes == path.lanes) {
@@ -205,6 +206,7 @@ class Machine {
   Timing timing_;
   Progress progress_;
   std::uint64_t budget_left_;
+  std::uint64_t unpaid_ = 0;  // The cost of the present turn.
   std::list<Cluster> clusters_;
   std::vector<Warp*> warps_;
 };

@@ -102,6 +102,12 @@ std::byte* access_shared(const Accessor& accessor, SharedPlace place, std::uint3
           concat("it ", verb(accessor.access), " shared address ", hex(place.offset), " of ", cta.name(),
                  ", which has exited."));
   }
+  const auto has_started = [&](const Warp& warp) { return accessor.clock.heard_of(warp.agent) > 0; };
+  if (&cta != &accessor.origin.warp.cta && std::ranges::none_of(cta.warps, has_started)) {
+    fault(accessor.origin, Fault::race,
+          concat("it ", verb(accessor.access), " shared memory of ", cta.name(),
+                 ", which may not have started. A cluster barrier must come first."));
+  }
   if (const auto conflict = cta.shadow.touch(place.offset, bytes, accessor.access, accessor.clock))
     report(accessor, cta, *conflict);
   if (&cta != &accessor.origin.warp.cta || accessor.access.async_proxy)

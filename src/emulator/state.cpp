@@ -25,10 +25,10 @@ unsigned launch_registers(const Launch& launch) {
 
 void check_outlived(const Origin& origin) {
   const Cta& cta = origin.warp.cta;
-  Epochs seen;
-  for (const Warp& warp : cta.warps) seen.join(warp.clock.seen);
+  Clock known;
+  for (const Warp& warp : cta.warps) known.join(warp.clock);
   for (const auto& [agent, access] : cta.must_outlive) {
-    if (access.epoch <= seen[agent]) continue;
+    if (access.epoch <= known.heard_of(agent)) continue;
     fault(origin, Fault::exited_cta,
           concat(
               "its CTA exits, but has not waited for an access to its shared memory, which may come after that.\n  by ",
@@ -44,7 +44,7 @@ Warp::Warp(Cta& cta, unsigned index)
       agent(cta.cluster.add_agent(name())),
       live(~Mask{0} >> (warp_lanes - std::min<std::uint64_t>(warp_lanes, volume(launch().block) - index * warp_lanes))),
       register_limit(launch_registers(launch())),
-      mma_group_of_register(launch().program.slots) {
+      mma_uses(launch().program.slots) {
   Row poisoned;
   poisoned.fill(poison_bits);
   registers.assign(launch().program.slots, poisoned);
@@ -61,6 +61,15 @@ std::string Warp::name() const { return concat(cta.name(), ", warp ", index); }
 void Warp::release(Clock& to) {
   to.join(clock);
   clock.seen.raise(agent, clock.seen[agent] + 1);
+}
+
+void Warp::arrive(Clock& to, bool relaxed) {
+  if (!relaxed) return release(to);
+  Clock mine;
+  release(mine);
+  to.join(at_last_fence);
+  to.reached.join(mine.seen);
+  to.reached.join(mine.reached);
 }
 
 Cta::Cta(Cluster& cluster, unsigned rank, Dim3 index)
@@ -94,9 +103,7 @@ Cluster::Cluster(const Launch& launch, std::uint64_t index)
 
 Agent Cluster::add_agent(std::string name) {
   if (agent_names.size() > std::numeric_limits<Agent>::max())
-    throw KernelFault(Fault::budget, concat("kernel ", launch.program.entry().name,
-                                            " was stopped: one cluster has initialised more mbarriers than the "
-                                            "emulator can follow. Does it loop for ever?"));
+    throw KernelFault(Fault::illegal, "a cluster has mbarriers at more addresses than the emulator can follow.");
   agent_names.push_back(std::move(name));
   return static_cast<Agent>(agent_names.size() - 1);
 }

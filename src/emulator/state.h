@@ -36,7 +36,8 @@ struct AsyncCopy {
   std::uint64_t due_round = 0;
 };
 
-/// The copies of a warp that are waited for by commit and wait_group. Group g is epoch g of the agent.
+/// The copies of a warp that are waited for by commit and wait_group. Each lane counts its own groups,
+/// and group g is epoch g of the agent.
 struct CopyGroups {
   struct Member {
     Epoch group;
@@ -46,7 +47,7 @@ struct CopyGroups {
   };
 
   std::optional<Agent> agent;
-  Epoch committed = 0;
+  std::array<Epoch, warp_lanes> committed{};
   std::deque<Member> members;
 };
 
@@ -58,6 +59,21 @@ struct Path {
 
 using Row = std::array<std::uint64_t, warp_lanes>;
 
+/// Lanes of one warp that synchronise, and the values that they exchange.
+struct Meeting {
+  std::string kind;
+  Mask members = 0;
+  Mask arrived = 0;
+  Row values{};
+  bool acted = false;  // For what is done once for all of them.
+};
+
+/// What a wgmma does with a register, until its group has been waited for.
+struct MmaUse {
+  Epoch group = 0;
+  unsigned columns = 0;  // Of the MMA whose sums it holds; 0 if it holds part of A.
+};
+
 struct Warp {
   Warp(Cta& cta, unsigned index);
 
@@ -65,6 +81,9 @@ struct Warp {
   [[nodiscard]] std::string name() const;
   /// Adds what this warp knows to `to`. What it does from now on is not part of that.
   void release(Clock& to);
+  /// An arrival at a barrier. A relaxed one passes on only what the warp knew at its last fence.
+  void arrive(Clock& to, bool relaxed);
+  [[nodiscard]] bool in_flight(Slot slot) const { return mma_uses[slot].group > mma_waited; }
 
   Cta& cta;
   unsigned index;
@@ -76,14 +95,17 @@ struct Warp {
   Mask live;
   bool slow = false;
 
+  std::array<std::shared_ptr<Meeting>, warp_lanes> meetings;  // Each lane's latest.
   bool at_barrier = false;
+  bool may_give_up = true;  // Its next mbarrier wait may fail at once.
   std::array<Epoch, warp_lanes> cluster_arrivals{};
+  Mask owe_cluster_wait = 0;
   unsigned register_limit;
   CopyGroups copies;
   CopyGroups bulk_stores;
 
-  std::vector<Epoch> mma_group_of_register;  // It is in flight while that group has not been waited for.
-  Epoch mma_issued = 0;                      // The latest group with an MMA in it.
+  std::vector<MmaUse> mma_uses;  // Of each row.
+  Epoch mma_issued = 0;          // The latest group with an MMA in it.
   Epoch mma_committed = 0;
   Epoch mma_waited = 0;
   bool mma_fenced = false;
@@ -98,6 +120,7 @@ struct NamedBarrier {
 
 struct Mbarrier {
   Agent agent = 0;
+  Epoch first_epoch = 0;  // That of phase 0. A barrier that is initialised again keeps its agent.
   int arrivals = 0;
   int arrivals_pending = 0;
   std::int64_t bytes_pending = 0;

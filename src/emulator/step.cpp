@@ -13,8 +13,8 @@ std::uint32_t Step::uniform(Slot slot) {
   return value;
 }
 
-bool Step::converged(Mask members) {
-  members &= warp.live;
+bool Step::converged() {
+  const Mask members = warp.live;
   if (const Mask absent = members & ~present_; absent != 0) {
     wait([&] { return concat("lanes ", hex(absent), " of its warp"); });
     return false;

@@ -70,8 +70,8 @@ class Step {
     return Pointer{.space = address.space, .address = (*this)[address.base][lane] + address.offset}.resolved();
   }
 
-  /// For an instruction that the `members` which are alive must execute together. If false, it has called `wait`.
-  bool converged(Mask members = ~Mask{0});
+  /// For an aligned instruction, which all live lanes must execute together. If false, it has called `wait`.
+  bool converged();
 
   template <class Reason>
   void wait(Reason reason) {
@@ -94,6 +94,7 @@ class Step {
   Progress& progress;
   bool waits = false;
   std::optional<std::uint32_t> jump_to_statement;
+  std::uint64_t cost = 1;  // Towards the budget: about the time that it takes here, in simple instructions.
 
  private:
   Mask present_;

@@ -9,7 +9,6 @@ namespace tilery::emulator {
 namespace {
 
 constexpr std::uint64_t signature = 0x70616d726f736e74;
-constexpr std::uint64_t unit_bytes = 16;
 
 struct Encoded {
   std::uint64_t signature;

@@ -7,6 +7,9 @@
 
 namespace tilery::emulator {
 
+/// TMA and wgmma address, and swizzles permute, units of this size.
+inline constexpr std::uint32_t unit_bytes = 16;
+
 /// Throws InvalidArgument, with the rule, for whatever cuTensorMapEncodeTiled refuses.
 TensorMap encode_tensor_map(const TensorMapSpec& spec);
 

@@ -22,9 +22,8 @@ void decode_copy(Decoder& d) {
   const Address from = d.address(Space::global);
   const auto bytes = static_cast<std::uint32_t>(d.immediate(only_16 ? 16 : 4, 16));
   if (!std::has_single_bit(bytes)) d.malformed("the size must be 4, 8 or 16");
-  const std::optional<Predicate> ignores_source = d.next_is_predicate() ? std::optional(d.predicate()) : std::nullopt;
-  const std::optional<Slot> source_bytes =
-      !ignores_source && d.operands_left() > 0 ? std::optional(d.source()) : std::nullopt;
+  const auto ignores_source = d.next_register_bits() == pred.bits ? std::optional(d.predicate()) : std::nullopt;
+  const auto source_bytes = !ignores_source && d.operands_left() > 0 ? std::optional(d.source()) : std::nullopt;
 
   d.emit([=](Step& step) {
     const Mask ignoring = ignores_source ? step.where(*ignores_source) : 0;
@@ -44,8 +43,8 @@ void decode_copy(Decoder& d) {
     });
 
     CopyGroups& groups = step.warp.copies;
-    const auto land = [bytes, pieces = std::move(pieces),
-                       access = next_in_group(step, groups, "a cp.async")](const AsyncCopy& copy) {
+    const Access access = next_in_group(step, groups, "a cp.async");
+    const auto land = [bytes, pieces = std::move(pieces), access](const AsyncCopy& copy) {
       if (copy.origin.warp.cta.exited()) return;  // Kernels often leave copies that nobody needs.
       const Accessor writer = Accessor{.origin = copy.origin, .clock = copy.clock, .access = access}.writing();
       for (const Piece& piece : pieces) {
@@ -54,12 +53,12 @@ void decode_copy(Decoder& d) {
       }
     };
     // Any lane's wait will do. The lanes of a warp share one clock, so it could not show whose data has landed.
-    groups.members.push_back({.group = groups.committed + 1, .lanes = ~Mask{0}, .copy = step.start_copy({land})});
+    groups.members.push_back({.group = access.epoch, .lanes = ~Mask{0}, .copy = step.start_copy({land})});
   });
 }
 
 void emit_commit(Decoder& d) {
-  d.emit([](Step& step) { ++step.warp.copies.committed; });
+  d.emit([](Step& step) { commit_group(step, step.warp.copies); });
 }
 
 void emit_wait(Decoder& d, Epoch latest) {

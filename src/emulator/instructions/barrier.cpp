@@ -1,5 +1,7 @@
 // The CTA's named barriers, the cluster's barrier, and fences.
-#include "emulator/step.h"
+#include <utility>
+
+#include "emulator/instructions/meeting.h"
 
 namespace tilery::emulator {
 namespace {
@@ -11,9 +13,10 @@ NamedBarrier& named_barrier(Step& step, Slot id) {
 }
 
 void arrive(Step& step, NamedBarrier& barrier, std::optional<unsigned> threads, bool waits) {
+  const unsigned all = step.warp.cta.live_warps * warp_lanes;
   if (threads && (*threads == 0 || *threads % warp_lanes != 0))
     step.fail(Fault::illegal, "a barrier counts whole warps, not ", *threads, " threads.");
-  if (barrier.arrived_threads > 0 && barrier.expected_threads != threads) {
+  if (barrier.arrived_threads > 0 && barrier.expected_threads.value_or(all) != threads.value_or(all)) {
     step.fail(Fault::illegal, "its thread count differs from that of the warps that are already at this barrier.");
   }
   barrier.expected_threads = threads;
@@ -31,10 +34,11 @@ void decode_named_barrier(Decoder& d) {
   const bool waits = d.require_any({"arrive", "sync"}) == 1;
   const Slot id = d.source();
   const std::optional<Slot> count = !waits || d.operands_left() > 0 ? std::optional(d.source()) : std::nullopt;
-  d.emit([=](Step& step) {
-    if (step.converged())
-      arrive(step, named_barrier(step, id), count ? std::optional(step.uniform(*count)) : std::nullopt, waits);
-  });
+  emit_meeting(
+      d, waits ? "barrier.sync" : "barrier.arrive", {}, {}, [=](Step& step, unsigned /*lane*/, Meeting& meeting) {
+        if (std::exchange(meeting.acted, true)) return;
+        arrive(step, named_barrier(step, id), count ? std::optional(step.uniform(*count)) : std::nullopt, waits);
+      });
   if (!waits) return;
   d.emit([=](Step& step) {
     if (!step.warp.at_barrier) return;
@@ -57,11 +61,8 @@ void decode_cluster_arrive(Decoder& d) {
       if (warp.cluster_arrivals[lane]++ > cluster.phases_done)
         step.fail(Fault::illegal, "it arrives again before the phase has ended.");
     });
-    if (relaxed) {
-      cluster.gathered.join(warp.at_last_fence);
-    } else {
-      warp.release(cluster.gathered);
-    }
+    warp.owe_cluster_wait |= step.lanes;
+    warp.arrive(cluster.gathered, relaxed);
     cluster.threads_to_arrive -= std::popcount(step.lanes);
     ++step.progress.effects;
     settle_cluster_barrier(cluster);
@@ -74,12 +75,14 @@ void decode_cluster_wait(Decoder& d) {
   d.emit([=](Step& step) {
     if (aligned && !step.converged()) return;
     const Cluster& cluster = step.warp.cta.cluster;
+    if ((step.lanes & ~step.warp.owe_cluster_wait) != 0) step.fail(Fault::illegal, "it waits without having arrived.");
     bool passed = true;
     step.for_each_lane([&](unsigned lane) { passed &= step.warp.cluster_arrivals[lane] <= cluster.phases_done; });
     if (!passed)
       return step.wait([&] {
         return concat("the cluster barrier, which ", cluster.threads_to_arrive, " threads have yet to reach");
       });
+    step.warp.owe_cluster_wait &= ~step.lanes;
     step.warp.clock.join(cluster.of_phases_done);
   });
 }

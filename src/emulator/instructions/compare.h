@@ -22,7 +22,7 @@ inline constexpr std::array outcomes_of_relation{outcome::equal,   outcome::less
 
 template <class Compare>
 void emit_comparison(Decoder& d, Type type, unsigned relation, Compare compare) {
-  const Slot to = d.destination();
+  const Slot to = d.destination(pred);
   const Slot a = d.source(type);
   const Slot b = d.source(type);
   d.emit([=](Step& step) {

@@ -11,11 +11,9 @@ namespace {
 
 using u64 = std::uint64_t;
 
-constexpr Type f32{.kind = Type::Kind::floating, .bits = 32};
-
 template <class Function>
 void emit_conversion(Decoder& d, Type from, Function function) {
-  const Slot to = d.destination();
+  const Slot to = d.destination({.bits = 8});  // Any register but a predicate.
   const Slot a = d.source(from);
   d.emit([=](Step& step) { step.assign(to, function, a); });
 }
@@ -31,7 +29,7 @@ void add_format(Opcodes& opcodes, const std::string& name) {
   opcodes["cvt.rn." + name + ".f32"] = [](Decoder& d) { emit_conversion(d, f32, narrow<Format>); };
   opcodes["cvt.f32." + name] = [](Decoder& d) {
     emit_conversion(
-        d, b32, [](u64 bits) { return bits_of(static_cast<float>(Format::decode(static_cast<std::uint16_t>(bits)))); });
+        d, b16, [](u64 bits) { return bits_of(static_cast<float>(Format::decode(static_cast<std::uint16_t>(bits)))); });
   };
   opcodes["cvt.rn." + name + "x2.f32"] = [](Decoder& d) {
     const Slot to = d.destination();

@@ -4,14 +4,28 @@
 
 namespace tilery::emulator {
 
+namespace {
+
+Epoch committed(const Step& step, const CopyGroups& groups) {
+  Epoch most = 0;
+  step.for_each_lane([&](unsigned lane) { most = std::max(most, groups.committed[lane]); });
+  return most;
+}
+
+}  // namespace
+
+void commit_group(const Step& step, CopyGroups& groups) {
+  step.for_each_lane([&](unsigned lane) { ++groups.committed[lane]; });
+}
+
 Access next_in_group(Step& step, CopyGroups& groups, std::string_view what) {
   if (!groups.agent) groups.agent = step.warp.cta.cluster.add_agent(concat(what, " of ", step.warp.name()));
-  return {.agent = *groups.agent, .epoch = groups.committed + 1, .statement = step.origin.statement};
+  return {.agent = *groups.agent, .epoch = committed(step, groups) + 1, .statement = step.origin.statement};
 }
 
 void wait_for_groups(Step& step, CopyGroups& groups, Epoch latest, unsigned stages) {
   if (!groups.agent) return;
-  const Epoch last = groups.committed - std::min(latest, groups.committed);
+  const Epoch last = std::max(committed(step, groups), latest) - latest;
   for (const auto& [group, lanes, copy, waited] : groups.members) {
     if (group <= last && (lanes & step.lanes) != 0 && copy->stages_done < stages) {
       return step.wait([&] { return concat("the copies of group ", group); });
@@ -19,7 +33,7 @@ void wait_for_groups(Step& step, CopyGroups& groups, Epoch latest, unsigned stag
   }
   Epoch known = last;
   for (CopyGroups::Member& member : groups.members) {
-    if (member.group > last) break;
+    if (member.group > last) continue;
     member.waited |= (member.lanes & step.lanes) != 0;
     if (!member.waited) known = std::min(known, member.group - 1);
   }

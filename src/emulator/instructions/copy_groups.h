@@ -1,4 +1,4 @@
-// commit_group and wait_group, which cp.async and TMA stores both have. Groups are counted for each warp.
+// commit_group and wait_group, which cp.async and TMA stores both have.
 #pragma once
 
 #include <string_view>
@@ -6,6 +6,8 @@
 #include "emulator/step.h"
 
 namespace tilery::emulator {
+
+void commit_group(const Step& step, CopyGroups& groups);
 
 /// The access of a copy that begins now, as it counts for whoever waits for its group.
 Access next_in_group(Step& step, CopyGroups& groups, std::string_view what);

@@ -8,8 +8,6 @@
 namespace tilery::emulator {
 namespace {
 
-constexpr Type f32{.kind = Type::Kind::floating, .bits = 32};
-
 template <std::size_t Sources, class Function>
 void emit_arithmetic(Decoder& d, Function function) {
   d.require("f32");

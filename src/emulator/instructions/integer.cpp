@@ -11,28 +11,28 @@ namespace {
 using u64 = std::uint64_t;
 using i64 = std::int64_t;
 
-Type integer_type(Decoder& d) {
+Type integer_type(Decoder& d, bool or_predicate = false) {
   const Type type = d.type();
-  if (type.kind == Type::Kind::floating) d.unknown();
+  if (type.kind == Type::Kind::floating || (type.kind == Type::Kind::predicate && !or_predicate)) d.unknown();
   return type;
 }
 
 /// `function` takes the type, and the sources extended by it.
 template <class Function>
-auto unary(Function function) {
-  return [function](Decoder& d) {
-    const Type type = integer_type(d);
-    const Slot to = d.destination();
+auto unary(Function function, bool is_logic = false) {
+  return [=](Decoder& d) {
+    const Type type = integer_type(d, is_logic);
+    const Slot to = d.destination(type.bits > 32 ? b32 : type);  // popc and clz count into 32 bits.
     const Slot a = d.source(type);
     d.emit([=](Step& step) { step.assign(to, [&](u64 x) { return function(type, type.extend(x)); }, a); });
   };
 }
 
 template <class Function>
-auto binary(Function function) {
-  return [function](Decoder& d) {
-    const Type type = integer_type(d);
-    const Slot to = d.destination();
+auto binary(Function function, bool is_logic = false) {
+  return [=](Decoder& d) {
+    const Type type = integer_type(d, is_logic);
+    const Slot to = d.destination(type);
     const Slot a = d.source(type);
     const Slot b = d.source(type);
     d.emit([=](Step& step) {
@@ -45,10 +45,10 @@ auto binary(Function function) {
 template <class Function>
 void emit_ternary(Decoder& d, Function function) {
   const Type type = integer_type(d);
-  const Slot to = d.destination();
+  const Slot to = d.destination(type);
   const Slot a = d.source(type);
-  const Slot b = d.source(type);
-  const Slot c = d.source(type);
+  const Slot b = d.source(type.bits > 32 ? b32 : type);  // Those of bfe have 32 bits.
+  const Slot c = d.source(type.bits > 32 ? b32 : type);
   d.emit([=](Step& step) { step.assign(to, [&](u64 x, u64 y, u64 z) { return function(type, x, y, z); }, a, b, c); });
 }
 
@@ -74,7 +74,7 @@ u64 quotient(Type type, u64 a, u64 b) {
 
 void decode_shift(Decoder& d, bool left) {
   const Type type = integer_type(d);
-  const Slot to = d.destination();
+  const Slot to = d.destination(type);
   const Slot a = d.source(type);
   const Slot b = d.source();
   const auto shift = [=](u64 value, u64 count) -> u64 {
@@ -108,7 +108,7 @@ u64 extract_field(Type type, u64 value, u64 position, u64 length) {
 
 void decode_insert_field(Decoder& d) {
   const Type type = integer_type(d);
-  const Slot to = d.destination();
+  const Slot to = d.destination(type);
   const std::array from{d.source(type), d.source(type), d.source(), d.source()};
   const auto insert = [](u64 field, u64 value, u64 position, u64 length) {
     position &= 0xff;
@@ -165,10 +165,10 @@ void add_integer(Opcodes& opcodes) {
   opcodes["rem"] = binary([](Type type, u64 a, u64 b) { return a - quotient(type, a, b) * b; });
   opcodes["min"] = binary([](Type type, u64 a, u64 b) { return less(type, a, b) ? a : b; });
   opcodes["max"] = binary([](Type type, u64 a, u64 b) { return less(type, a, b) ? b : a; });
-  opcodes["and"] = binary([](Type, u64 a, u64 b) { return a & b; });
-  opcodes["or"] = binary([](Type, u64 a, u64 b) { return a | b; });
-  opcodes["xor"] = binary([](Type, u64 a, u64 b) { return a ^ b; });
-  opcodes["not"] = unary([](Type, u64 a) { return ~a; });
+  opcodes["and"] = binary([](Type, u64 a, u64 b) { return a & b; }, true);
+  opcodes["or"] = binary([](Type, u64 a, u64 b) { return a | b; }, true);
+  opcodes["xor"] = binary([](Type, u64 a, u64 b) { return a ^ b; }, true);
+  opcodes["not"] = unary([](Type, u64 a) { return ~a; }, true);
   opcodes["neg"] = unary([](Type, u64 a) { return 0 - a; });
   opcodes["abs"] = unary([](Type type, u64 a) { return less(type, a, 0) ? 0 - a : a; });
   opcodes["popc"] = unary([](Type, u64 a) { return std::popcount(a); });

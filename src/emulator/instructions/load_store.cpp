@@ -34,7 +34,7 @@ std::byte* reach(Step& step, const Form& form, Pointer pointer, bool writes) {
 
 void decode_load(Decoder& d) {
   const Form form = decode_form(d);
-  const std::vector<Slot> to = d.destinations(form.count);
+  const std::vector<Slot> to = d.destinations(form.count, form.type);
   const Address address = d.address(form.space);
   d.emit([=](Step& step) {
     step.for_each_lane([&](unsigned lane) {

@@ -1,7 +1,9 @@
-// An mbarrier's state is kept beside shared memory. Its 8 bytes are only there to be checked for races.
+// An mbarrier's state is kept beside shared memory. Its 8 bytes hold a mark, and are checked for races.
 #include "emulator/instructions/mbarrier.h"
 
 #include <cstdlib>
+#include <cstring>
+#include <utility>
 
 #include "emulator/step.h"
 
@@ -9,6 +11,7 @@ namespace tilery::emulator {
 namespace {
 
 constexpr std::int64_t largest_count = (1 << 20) - 1;  // Of arrivals, and of bytes.
+constexpr std::uint64_t live_mark = 0x726569727261626d;
 
 std::string name(SharedPlace place) { return concat("the mbarrier at ", hex(place.offset), " of ", place.cta->name()); }
 
@@ -29,6 +32,9 @@ Mbarrier& find(const Origin& origin, SharedPlace place) {
   const auto found = place.cta->mbarriers.find(place.offset);
   if (found == place.cta->mbarriers.end())
     fault(origin, Fault::race, concat(name(place), " has not been initialised."));
+  if (std::memcmp(&place.cta->shared[place.offset], &live_mark, mbarrier_bytes) != 0) {
+    fault(origin, Fault::illegal, concat(name(place), " has been invalidated or overwritten."));
+  }
   return found->second;
 }
 
@@ -49,7 +55,7 @@ void add_pending_bytes(const Origin& origin, SharedPlace place, Mbarrier& barrie
 void end_phase_if_complete(Mbarrier& barrier) {
   if (barrier.arrivals_pending != 0 || barrier.bytes_pending != 0) return;
   barrier.arrivals_pending = barrier.arrivals;
-  barrier.gathered.seen.raise(barrier.agent, ++barrier.phases_done);
+  barrier.gathered.seen.raise(barrier.agent, barrier.first_epoch + barrier.phases_done++);
   barrier.of_phases_done = barrier.gathered;
 }
 
@@ -76,9 +82,13 @@ void decode_init(Decoder& d) {
       const auto arrivals = static_cast<std::int32_t>(step[count][lane]);
       if (arrivals < 1 || arrivals > largest_count)
         step.fail(Fault::illegal, "an mbarrier cannot expect ", arrivals, " arrivals.");
-      access_shared(reader(step.origin).writing(), place, mbarrier_bytes);
-      const Agent agent = place.cta->cluster.add_agent("a copy that completes on " + name(place));
-      place.cta->mbarriers[place.offset] = {.agent = agent, .arrivals = arrivals, .arrivals_pending = arrivals};
+      std::memcpy(access_shared(reader(step.origin).writing(), place, mbarrier_bytes), &live_mark, mbarrier_bytes);
+      Mbarrier& barrier = place.cta->mbarriers[place.offset];
+      barrier = {.agent = barrier.agent != 0 ? barrier.agent
+                                             : place.cta->cluster.add_agent("a copy that completes on " + name(place)),
+                 .first_epoch = barrier.first_epoch + barrier.phases_done + 1,
+                 .arrivals = arrivals,
+                 .arrivals_pending = arrivals};
     });
   });
 }
@@ -88,8 +98,7 @@ void decode_invalidate(Decoder& d) {
   d.emit([=](Step& step) {
     step.for_each_lane([&](unsigned lane) {
       const SharedPlace place = locate_own(step, address, lane);
-      access_shared(reader(step.origin).writing(), place, mbarrier_bytes);
-      place.cta->mbarriers.erase(place.offset);
+      std::memset(access_shared(reader(step.origin).writing(), place, mbarrier_bytes), 0, mbarrier_bytes);
     });
   });
 }
@@ -99,7 +108,7 @@ void decode_arrive(Decoder& d) {
   const bool relaxed = d.take_any({"release", "relaxed"}) == 1;
   d.take_any({"cta", "cluster"});
   const Space space = decode_space(d);
-  const Slot state = d.destination();
+  const Slot state = d.destination(b64);
   const Address address = d.address(space);
   const std::optional<Slot> operand = expects || d.operands_left() > 0 ? std::optional(d.source()) : std::nullopt;
   d.emit([=](Step& step) {
@@ -113,11 +122,7 @@ void decode_arrive(Decoder& d) {
         step.fail(Fault::illegal, "it counts ", arrivals, " arrivals towards ", describe_wait(place, barrier), ".");
       }
       if (expects) add_pending_bytes(step.origin, place, barrier, number);
-      if (relaxed) {
-        barrier.gathered.join(step.warp.at_last_fence);
-      } else {
-        step.warp.release(barrier.gathered);
-      }
+      step.warp.arrive(barrier.gathered, relaxed);
       step[state][lane] = barrier.phases_done;
       barrier.arrivals_pending -= static_cast<int>(arrivals);
       end_phase_if_complete(barrier);
@@ -146,7 +151,7 @@ void decode_wait(Decoder& d) {
   d.take("acquire");
   d.take_any({"cta", "cluster"});
   const Space space = decode_space(d);
-  const Slot done = d.destination();
+  const Slot done = d.destination(pred);
   const Address address = d.address(space);
   const Slot parity = d.source();
   if (d.operands_left() > 0) d.source();  // A hint of how long to wait.
@@ -164,7 +169,9 @@ void decode_wait(Decoder& d) {
       step.warp.clock.join(barrier.of_phases_done);
       passed |= alike;
     }
-    if (passed == 0 && !step.progress.timing_out)
+    // A wait may fail whenever its phase has not ended. If it did so more than once in a row, no stall would show.
+    const bool gives_up = std::exchange(step.warp.may_give_up, passed != 0) && step.timing.below(2) == 0;
+    if (passed == 0 && !gives_up && !step.progress.timing_out)
       return step.wait([&] { return describe_wait(place, find(step.origin, place)); });
     step.for_each_lane([&](unsigned lane) { step[done][lane] = passed >> lane & 1; });
   });
@@ -178,7 +185,7 @@ Accessor completing_on(const AsyncCopy& copy, SharedPlace barrier) {
           .clock = copy.clock,
           .access = {.async_proxy = true,
                      .agent = state.agent,
-                     .epoch = state.phases_done + 1,
+                     .epoch = state.first_epoch + state.phases_done,
                      .statement = copy.origin.statement}};
 }
 

@@ -14,7 +14,7 @@ Type part_type(Decoder& d, Type whole, std::size_t parts) {
 
 void decode_unpack(Decoder& d, Type type) {
   const Type part = part_type(d, type, d.vector_size());
-  const std::vector<Slot> to = d.destinations(d.vector_size());
+  const std::vector<Slot> to = d.destinations(d.vector_size(), part);
   const Slot from = d.source(type);
   d.emit([=](Step& step) {
     step.for_each_lane([&](unsigned lane) {
@@ -39,21 +39,26 @@ void decode_pack(Decoder& d, Type type, Slot to) {
 void decode_mov(Decoder& d) {
   const Type type = d.type();
   if (d.vector_size() > 0) return decode_unpack(d, type);
-  const Slot to = d.destination();
+  const Slot to = d.destination(type);
   if (d.vector_size() > 0) return decode_pack(d, type, to);
-  const bool copies_register = d.next_is_register();
+  const bool copies_register = d.next_register_bits() > 0;
   const Slot from = d.source(type);
   // Compilers rename accumulators with moves that ptxas removes. The new name is then in flight as well.
   if (copies_register) d.allow_in_flight();
   d.emit([=](Step& step) {
     step.assign(to, [](u64 value) { return value; }, from);
-    step.warp.mma_group_of_register[to] = step.warp.mma_group_of_register[from];
+    Warp& warp = step.warp;
+    if (warp.in_flight(to) && !warp.in_flight(from)) {
+      step.fail(Fault::accumulator_in_flight,
+                "it overwrites a register of a wgmma that no wgmma.wait_group has waited for.");
+    }
+    warp.mma_uses[to] = warp.mma_uses[from];
   });
 }
 
 void decode_selp(Decoder& d) {
   const Type type = d.type();
-  const Slot to = d.destination();
+  const Slot to = d.destination(type);
   const std::array from{d.source(type), d.source(type), d.source(pred)};
   d.emit([=](Step& step) {
     step.assign(to, [](u64 a, u64 b, u64 first) { return (first & 1) != 0 ? a : b; }, from[0], from[1], from[2]);
@@ -66,7 +71,7 @@ void decode_cvta(Decoder& d) {
   d.require("u64");
   if (space == Space::generic) d.unknown();
   const u64 window = space == Space::global ? 0 : space == Space::param ? param_window : shared_window;
-  const Slot to = d.destination();
+  const Slot to = d.destination(b64);
   const Slot from = d.source(b64);
   d.emit([=](Step& step) {
     step.assign(to, [&](u64 address) { return from_generic ? address - window : address + window; }, from);

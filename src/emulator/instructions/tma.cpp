@@ -10,8 +10,6 @@
 namespace tilery::emulator {
 namespace {
 
-constexpr std::uint32_t unit_bytes = 16;
-
 /// A box of a tensor. In shared memory its rows lie one after another.
 struct Box {
   TensorMapSpec map;
@@ -65,6 +63,7 @@ Box read_box(Step& step, const Address& address, unsigned lane) {
   if (bytes > most_shared_bytes)
     step.fail(Fault::out_of_bounds, "its box of ", bytes, " bytes is larger than shared memory.");
   box.bytes = bytes;
+  step.cost += bytes / unit_bytes;
   box.row_bytes = map.box[0] * map.element_bytes;
   if (map.swizzle_bytes != 0 && std::cmp_not_equal(box.row_bytes, map.swizzle_bytes)) {
     step.fail(Fault::illegal, "the emulator does not know how a box that is narrower than its swizzle is laid out.");
@@ -113,7 +112,7 @@ void decode_load(Decoder& d, std::size_t rank, Space space) {
   const Address to = d.address(space);
   const Address tensor = d.address(Space::generic, rank);
   const Address barrier = d.address(space);
-  const std::optional<Slot> ranks = multicast ? std::optional(d.source()) : std::nullopt;
+  const std::optional<Slot> ranks = multicast ? std::optional(d.source(b16)) : std::nullopt;
   d.emit([=](Step& step) {
     step.for_each_lane([&](unsigned lane) {
       const Box box = read_box(step, tensor, lane);
@@ -210,7 +209,7 @@ void add_tma(Opcodes& opcodes) {
   opcodes["cp.async.bulk.tensor"] = decode_copy;
   opcodes["cp.async.bulk.prefetch.tensor"] = decode_prefetch;
   opcodes["cp.async.bulk.commit_group"] = [](Decoder& d) {
-    d.emit([](Step& step) { ++step.warp.bulk_stores.committed; });
+    d.emit([](Step& step) { commit_group(step, step.warp.bulk_stores); });
   };
   opcodes["cp.async.bulk.wait_group"] = decode_wait;
 }

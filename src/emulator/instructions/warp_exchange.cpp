@@ -1,20 +1,10 @@
 // What the lanes of a warp do together: shuffles, votes and elections.
-#include "emulator/step.h"
+#include <utility>
+
+#include "emulator/instructions/meeting.h"
 
 namespace tilery::emulator {
 namespace {
-
-/// Waits for every lane that an executing lane names.
-bool members_met(Step& step, Slot members) {
-  Mask all = 0;
-  step.for_each_lane([&](unsigned lane) {
-    const auto named = static_cast<Mask>(step[members][lane]);
-    if ((named >> lane & 1) == 0)
-      step.fail(Fault::illegal, "lane ", lane, " is not in its own member mask, ", hex(named), ".");
-    all |= named;
-  });
-  return step.converged(all);
-}
 
 enum class Shuffle : unsigned char { up, down, butterfly, index };
 
@@ -38,48 +28,35 @@ void decode_shuffle(Decoder& d) {
   const Slot operand = d.source();
   const Slot control = d.source();
   const Slot members = d.source();
-  d.emit([=](Step& step) {
-    if (!members_met(step, members)) return;
-    const Row values = step[value];
-    step.for_each_lane([&](unsigned lane) {
-      const auto source = source_lane(mode, static_cast<int>(lane), step[operand][lane], step[control][lane]);
-      const unsigned from = source.value_or(lane);
-      step[to][lane] = (step.lanes >> from & 1) != 0 ? values[from] : poison_bits;
-      step[in_range][lane] = source.has_value();
-    });
-  });
+  emit_meeting(d, concat("shfl ", static_cast<int>(mode)), members, {value},
+               [=](Step& step, unsigned lane, const Meeting& meeting) {
+                 const auto source =
+                     source_lane(mode, static_cast<int>(lane), step[operand][lane], step[control][lane]);
+                 const unsigned from = source.value_or(lane);
+                 step[to][lane] = (meeting.arrived >> from & 1) != 0 ? meeting.values[from] : poison_bits;
+                 step[in_range][lane] = source.has_value();
+               });
 }
 
 void decode_vote(Decoder& d) {
   enum Vote : unsigned char { all, any, uniform, ballot };
   const int vote = d.require_any({"all", "any", "uni", "ballot"});
   d.require(vote == ballot ? "b32" : "pred");
-  const Slot to = d.destination();
+  const Slot to = d.destination(vote == ballot ? b32 : pred);
   const Predicate predicate = d.predicate();
-  const Slot members = d.source();
-  d.emit([=](Step& step) {
-    if (!members_met(step, members)) return;
-    const Mask ayes = step.where(predicate);
-    const auto count = [&](std::uint64_t named) -> Mask {
-      const Mask voters = named & step.lanes;
-      const Mask result = ayes & voters;
-      if (vote == ballot) return result;
-      return vote == all ? result == voters : vote == any ? result != 0 : result == 0 || result == voters;
-    };
-    step.assign(to, count, members);
+  emit_meeting(d, concat("vote ", vote), d.source(), predicate, [=](Step& step, unsigned lane, const Meeting& meeting) {
+    Mask ayes = 0;
+    for (unsigned voter = 0; voter < warp_lanes; ++voter) ayes |= (meeting.values[voter] & 1) << voter;
+    const bool unanimous = ayes == meeting.arrived;
+    step[to][lane] = vote == ballot ? ayes : vote == all ? unanimous : vote == any ? ayes != 0 : unanimous || ayes == 0;
   });
 }
 
 void decode_elect(Decoder& d) {
   const auto [leader, elected] = d.destination_pair();
-  const Slot members = d.source();
-  d.emit([=](Step& step) {
-    if (!members_met(step, members)) return;
-    step.for_each_lane([&](unsigned lane) {
-      const unsigned lowest = std::countr_zero(static_cast<Mask>(step[members][lane]) & step.lanes);
-      step[leader][lane] = lowest;
-      step[elected][lane] = lane == lowest;
-    });
+  emit_meeting(d, "elect", d.source(), {}, [=](Step& step, unsigned lane, const Meeting& meeting) {
+    step[leader][lane] = std::countr_zero(meeting.arrived);
+    step[elected][lane] = std::cmp_equal(lane, std::countr_zero(meeting.arrived));
   });
 }
 
@@ -90,7 +67,7 @@ void add_warp_exchange(Opcodes& opcodes) {
   opcodes["vote.sync"] = decode_vote;
   opcodes["elect.sync"] = decode_elect;
   opcodes["bar.warp.sync"] = [](Decoder& d) {
-    d.emit([members = d.source()](Step& step) { members_met(step, members); });
+    emit_meeting(d, "bar.warp", d.source(), {}, [](Step&, unsigned, Meeting&) {});
   };
 }
 

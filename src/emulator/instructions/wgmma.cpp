@@ -13,7 +13,6 @@ namespace {
 
 constexpr unsigned rows = 64;
 constexpr unsigned rows_per_warp = rows / warpgroup_warps;
-constexpr std::uint32_t unit_bytes = 16;
 
 struct Factor {
   MmaFormat format;
@@ -117,6 +116,17 @@ std::vector<MmaLine> read_registers(const Warps& warps, const Factor& factor) {
   return lines;
 }
 
+/// MMAs run in order, so one may add to the sums of another of its shape, or read the same A, without a wait.
+void hold(const Origin& origin, Warp& warp, const std::vector<Slot>& slots, MmaUse use) {
+  for (const Slot slot : slots) {
+    if (warp.in_flight(slot) && warp.mma_uses[slot].columns != use.columns) {
+      fault(origin, Fault::accumulator_in_flight,
+            "it takes a register that another wgmma, which no wgmma.wait_group has waited for, uses in another way.");
+    }
+    warp.mma_uses[slot] = use;
+  }
+}
+
 void execute(const Origin& origin, const Warps& warps, Agent agent, const Mma& mma) {
   Clock clock;
   for (const Warp* warp : warps) clock.join(warp->clock);
@@ -144,9 +154,8 @@ void execute(const Origin& origin, const Warps& warps, Agent agent, const Mma& m
 
   for (Warp* warp : warps) {
     warp->mma_issued = group;
-    for (const Slot slot : mma.sums) warp->mma_group_of_register[slot] = group;
-    if (!a_in_registers) continue;
-    for (const Slot slot : mma.a.slots) warp->mma_group_of_register[slot] = group;
+    hold(origin, *warp, mma.sums, {.group = group, .columns = mma.columns});
+    if (a_in_registers) hold(origin, *warp, mma.a.slots, {.group = group});
   }
 }
 
@@ -177,6 +186,7 @@ void arrive(Step& step, const Mma& mma) {
   for (unsigned i = 0; i < warps.size(); ++i) warps[i] = &warp.cta.warps[first + i];
   execute(step.origin, warps, *group.agent, mma);
   group.arrived = 0;
+  step.cost = 16 * mma.columns;
 }
 
 MmaFormat decode_format(Decoder& d) {
@@ -213,8 +223,8 @@ void decode_mma(Decoder& d) {
   decode_types(d, mma);
   mma.sums = d.destinations(mma.columns / 2);
   const bool a_in_registers = d.vector_size() > 0;
-  mma.a.slots = d.sources(a_in_registers ? 4 : 1, b64);
-  d.allow_in_flight();  // MMAs run in order, so one may take what another is still using.
+  mma.a.slots = d.sources(a_in_registers ? 4 : 1, a_in_registers ? b32 : b64);
+  d.allow_in_flight();  // `hold` checks them.
   mma.b.slots = d.sources(1, b64);
   mma.accumulate = d.source(pred);
   mma.a.negated = decode_negation(d);

@@ -46,7 +46,7 @@ struct Operand {
 
   Kind kind = Kind::sink;
   bool negated = false;
-  bool is_predicate = false;  // A register that is declared as .pred.
+  int bits = 0;  // Of a register: 1 for a predicate.
   std::int64_t value = 0;
   double real = 0;
   std::string name;

@@ -205,8 +205,12 @@ class Parser {
   }
 
   void parse_registers() {
-    if (!lexer_.peek().text.starts_with('.')) lexer_.unexpected("a type");
-    const bool predicates = lexer_.take().text == ".pred";
+    const std::string_view type_name = lexer_.peek().text;
+    const auto type = Type::named(type_name == ".f16"     ? "b16"
+                                  : type_name == ".f16x2" ? "b32"
+                                                          : type_name.substr(type_name.empty() ? 0 : 1));
+    if (!type_name.starts_with('.') || !type) lexer_.unexpected("the type of a scalar register");
+    lexer_.take();
     do {
       const std::string_view name = word("a register's name");
       std::optional<std::int64_t> number;
@@ -214,7 +218,7 @@ class Parser {
         number = count();
         lexer_.expect(">");
       }
-      scopes_.declare_registers(name, number, predicates);
+      scopes_.declare_registers(name, number, type->bits);
     } while (lexer_.take_if(","));
     lexer_.expect(";");
   }
@@ -261,10 +265,9 @@ class Parser {
     const bool negated = lexer_.take_if("!");
     const std::string_view name = word("an operand");
     if (name == "_") return {};
-    Operand operand =
-        scopes_.find_register(name).value_or(Operand{.kind = Operand::Kind::name, .name = std::string(name)});
-    operand.negated = negated;
-    return operand;
+    if (const auto reg = scopes_.find_register(name))
+      return {.kind = Operand::Kind::reg, .negated = negated, .bits = reg->bits, .value = reg->number};
+    return {.kind = Operand::Kind::name, .negated = negated, .name = std::string(name)};
   }
 
   Operand parse_vector() {

@@ -14,12 +14,11 @@ void Scopes::open(int line) {
   current_ = static_cast<int>(scopes_.size()) - 1;
 }
 
-void Scopes::declare_registers(std::string_view name, std::optional<std::int64_t> count, bool predicates) {
-  if (predicates) scopes_[current_].predicates.insert(name);
+void Scopes::declare_registers(std::string_view name, std::optional<std::int64_t> count, int bits) {
   if (count) {
-    scopes_[current_].families[name] = *count;
+    scopes_[current_].families[name] = {.count = *count, .bits = bits};
   } else {
-    scopes_[current_].registers.emplace(name, -1);
+    scopes_[current_].registers.emplace(name, Register{.bits = bits});
   }
 }
 
@@ -28,7 +27,7 @@ void Scopes::declare_label(std::string_view name, std::size_t statement, int lin
     refuse_line(line, "the label `", name, "` is defined twice.");
 }
 
-std::optional<Operand> Scopes::find_register(std::string_view name) {
+std::optional<Register> Scopes::find_register(std::string_view name) {
   const std::string_view family_name = name.substr(0, name.find_last_not_of("0123456789") + 1);
   std::int64_t number = 0;
   const bool numbered =
@@ -36,13 +35,11 @@ std::optional<Operand> Scopes::find_register(std::string_view name) {
   for (int index = current_; index >= 0; index = scopes_[index].parent) {
     Scope& scope = scopes_[index];
     const auto family = scope.families.find(family_name);
-    const bool in_family = numbered && family != scope.families.end() && number < family->second;
-    if (in_family) scope.registers.emplace(name, -1);
+    if (numbered && family != scope.families.end() && number < family->second.count)
+      scope.registers.emplace(name, Register{.bits = family->second.bits});
     if (const auto found = scope.registers.find(name); found != scope.registers.end()) {
-      if (found->second < 0) found->second = registers_used_++;
-      return Operand{.kind = Operand::Kind::reg,
-                     .is_predicate = scope.predicates.contains(in_family ? family_name : name),
-                     .value = found->second};
+      if (found->second.number < 0) found->second.number = registers_used_++;
+      return found->second;
     }
   }
   return {};

@@ -3,13 +3,17 @@
 #include <cstdint>
 #include <map>
 #include <optional>
-#include <set>
 #include <string_view>
 #include <vector>
 
 #include "emulator/ptx/module.h"
 
 namespace tilery::emulator {
+
+struct Register {
+  int bits = 0;
+  int number = -1;  // Until it is used.
+};
 
 /// The nested blocks of one entry, each with its own registers and labels.
 class Scopes {
@@ -19,10 +23,10 @@ class Scopes {
   [[nodiscard]] bool all_closed() const { return current_ < 0; }
 
   /// With a count, declares `name` followed by each number below it.
-  void declare_registers(std::string_view name, std::optional<std::int64_t> count, bool predicates);
+  void declare_registers(std::string_view name, std::optional<std::int64_t> count, int bits);
   void declare_label(std::string_view name, std::size_t statement, int line);
   /// Registers are numbered as they are first used, so that one which is only declared costs nothing.
-  std::optional<Operand> find_register(std::string_view name);
+  std::optional<Register> find_register(std::string_view name);
   [[nodiscard]] int registers_used() const { return registers_used_; }
 
   /// A label may follow its use, so each statement's block is noted, and its labels are looked up at the end.
@@ -30,12 +34,16 @@ class Scopes {
   void resolve_labels(std::vector<Statement>& statements) const;
 
  private:
+  struct Family {
+    std::int64_t count;
+    int bits;
+  };
+
   struct Scope {
     int parent = -1;
     int depth = 0;
-    std::map<std::string_view, std::int64_t> families;
-    std::map<std::string_view, int> registers;  // -1 until used.
-    std::set<std::string_view> predicates;      // Of both the above.
+    std::map<std::string_view, Family> families;
+    std::map<std::string_view, Register> registers;
     std::map<std::string_view, std::size_t> labels;
   };
 

@@ -9,18 +9,9 @@ namespace {
 using testing::AllOf;
 using testing::ContainsRegex;
 using testing::HasSubstr;
-using testing::Property;
 
 const PtxLaunch two_warps{.block = {64, 1, 1}};
 const PtxLaunch two_ctas{.grid = {2, 1, 1}, .block = {64, 1, 1}, .cluster = {2, 1, 1}};
-
-void expect_fault(SmallKernel& kernel, Fault kind, const testing::Matcher<std::string>& message) {
-  for (kernel.options.seed = 0; kernel.options.seed < seeds; ++kernel.options.seed) {
-    EXPECT_THAT([&] { kernel.run(); }, testing::Throws<KernelFault>(AllOf(Property(&KernelFault::kind, kind),
-                                                                          Property(&KernelFault::what, message))))
-        << kernel.body << "\nseed " << kernel.options.seed;
-  }
-}
 
 void give_map(SmallKernel& kernel) {
   kernel.map = PtxTensorMap{static_cast<void*>(kernel.data.data()), 4, {8, 32}, {32, 1}, {2, 32}};

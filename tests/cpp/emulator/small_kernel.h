@@ -108,4 +108,15 @@ inline void expect_results(const std::vector<ThreadCase>& cases) {
   }
 }
 
+/// Under every seed.
+inline void expect_fault(SmallKernel& kernel, Fault kind, const testing::Matcher<std::string>& message) {
+  using testing::AllOf;
+  using testing::Property;
+  for (kernel.options.seed = 0; kernel.options.seed < seeds; ++kernel.options.seed) {
+    EXPECT_THAT([&] { kernel.run(); }, testing::Throws<KernelFault>(AllOf(Property(&KernelFault::kind, kind),
+                                                                          Property(&KernelFault::what, message))))
+        << kernel.body << "\nseed " << kernel.options.seed;
+  }
+}
+
 }  // namespace tilery::emulator
