@@ -9,6 +9,7 @@ namespace {
 using testing::AllOf;
 using testing::ContainsRegex;
 using testing::HasSubstr;
+using testing::Property;
 
 const PtxLaunch two_warps{.block = {64, 1, 1}};
 const PtxLaunch two_ctas{.grid = {2, 1, 1}, .block = {64, 1, 1}, .cluster = {2, 1, 1}};
