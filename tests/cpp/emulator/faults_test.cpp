@@ -121,7 +121,8 @@ TEST(Faults, IncludeWritesToConstMemory) {
 }
 
 TEST(Faults, IncludeAnAccessToACtaThatMayHaveExited) {
-  SmallKernel kernel{.body = R"(setp.eq.u32 %p1, %c, 0; @%p1 exit; mapa.shared::cluster.u32 %r1, %own, 0;
+  SmallKernel kernel{.body = R"(barrier.cluster.arrive; barrier.cluster.wait;
+      setp.eq.u32 %p1, %c, 0; @%p1 exit; mapa.shared::cluster.u32 %r1, %own, 0;
       st.shared::cluster.u32 [%r1], 1;)",
                      .launch = two_ctas};
   expect_fault(kernel, Fault::exited_cta, AllOf(HasSubstr("CTA 1, warp"), HasSubstr(kernel.line_of("st.shared"))));

@@ -114,7 +114,7 @@ TEST(Refusals, OfMalformedPtxGiveTheLine) {
       {"not.b32 %r0, %r1, %r2;", "there are too many operands"},
       {"mov.u32 %r16, 0;", "`%r16` is not a declared register"},
       {"mov.u32 1, 0;", "a destination must be a register"},
-      {"@%q bra a; a:", "the guard is not a declared register"},
+      {"@%q bra a; a:", "the guard is not a declared predicate"},
       {"bra nowhere;", "the label is not defined"},
       {"a: a:", "the label `a` is defined twice"},
       {"add.f32 %r0, %r1, 1;", "an integer stands for a float"},
