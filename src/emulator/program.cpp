@@ -15,6 +15,7 @@ constexpr std::uint32_t most_static_shared_bytes = 48 << 10;
 
 std::size_t find_entry(const Module& module, std::string_view name) {
   std::vector<std::string> names;
+  names.reserve(module.entries.size());
   for (const Entry& entry : module.entries) names.push_back(entry.name);
   if (name.empty() && names.size() == 1) return 0;
   const auto found = std::ranges::find(names, name);

@@ -60,7 +60,7 @@ def no_emulation_is_left():
 def test_the_defaults():
     parameters = inspect.signature(ty.emulate).parameters
     defaults = {name: parameter.default for name, parameter in parameters.items() if name != "arch"}
-    assert defaults == {"seed": 0, "sms": 8, "resident_clusters": None, "budget": 2e8, "check_proxy_fences": True}
+    assert defaults == {"seed": 0, "sms": 8, "resident_clusters": None, "budget": 1e9, "check_proxy_fences": True}
 
 
 def test_numpy_arrays_run_the_kernel():

@@ -15,6 +15,7 @@ std::array<char, 4096> memory;
 
 std::vector<char*> bytes_of(const TensorView& view) {
   std::vector<char*> bytes;
+  bytes.reserve(size_bytes(view.dtype));
   for (int byte = 0; byte < size_bytes(view.dtype); ++byte) bytes.push_back(static_cast<char*>(view.data) + byte);
   for (int axis = 0; axis < view.rank(); ++axis) {
     std::vector<char*> more;
