@@ -18,7 +18,7 @@ struct EmulatorOptions {
   std::uint64_t seed = 0;     // Picks the order of warps and CTAs, and when asynchronous work completes.
   int sms = 8;                // What the planner sees. Each holds one CTA.
   int resident_clusters = 0;  // At most so many run at once, whatever the planner was told; 0 for all that fit.
-  std::uint64_t budget = 1'000'000'000;  // The instructions of one launch, weighted by their work: about a minute.
+  std::uint64_t budget = 1'000'000'000;  // The instructions of one launch, weighted by their work.
   bool check_proxy_fences = true;
 };
 
