@@ -2,40 +2,16 @@
 #pragma once
 
 #include "tilery/enums.h"
+#include "tilery/schedule/integers.h"
 
 #ifdef __CUDACC__
 #define TILERY_DEVICE __device__ __forceinline__
-#define TILERY_HOST_DEVICE __host__ __device__ __forceinline__
-#define TILERY_ROLLED _Pragma("unroll 1")
-#else
-#define TILERY_HOST_DEVICE inline
-#define TILERY_ROLLED
 #endif
 
 namespace tilery {
 
-using u16 = unsigned short;
-using u32 = unsigned;
-using u64 = unsigned long long;
-using i64 = long long;
-
 inline constexpr int warp_threads = 32;
 inline constexpr int warpgroup_warps = 4;
 inline constexpr int warpgroup_threads = warpgroup_warps * warp_threads;
-
-template <class T>
-TILERY_HOST_DEVICE constexpr T ceil_div(T value, T divisor) {
-  return (value + divisor - 1) / divisor;
-}
-
-template <class T>
-TILERY_HOST_DEVICE constexpr T round_up(T value, T multiple) {
-  return ceil_div(value, multiple) * multiple;
-}
-
-template <class T>
-TILERY_HOST_DEVICE constexpr T smaller(T a, T b) {
-  return a < b ? a : b;
-}
 
 }  // namespace tilery

@@ -16,4 +16,25 @@ enum class Activation : unsigned char { none, relu, gelu, silu };
 /// The direction in which successive tiles advance.
 enum class Raster : unsigned char { along_m, along_n };
 
+/// How the tiles' steps along K are divided among the SMs.
+enum class Schedule : unsigned char {
+  data_parallel,  // Each tile is done by one CTA.
+  split_k,        // Each tile is cut into the same number of parts.
+  stream_k,       // After some whole waves of tiles, all CTAs get the same number of steps, wherever tiles end.
+};
+
+/// How the parts of a tile are added up. All but `unordered` give the same bits on every run.
+enum class Reduction : unsigned char {
+  ordered,    // Whichever CTA finishes last adds them in a fixed order.
+  unordered,  // Atomic additions, in order of arrival.
+  separate,   // A second launch spreads the additions and the epilogue over all SMs.
+  cluster,    // The parts of a tile form a cluster, and meet in its shared memory. Only for `split_k`.
+};
+
+/// How tiles of the inputs reach shared memory.
+enum class Loader : unsigned char {
+  tma,       // An input whose rows do not all start at multiples of 16 bytes is repacked first.
+  cp_async,  // Slower, but multiples of 4 bytes will do.
+};
+
 }  // namespace tilery

@@ -50,6 +50,14 @@ struct GemmChoices {
   std::optional<Raster> raster{};
   std::optional<int> swizzle{};   // 1, 2, 4 or 8 clusters across a band of tiles.
   std::optional<int> sm_limit{};  // The most SMs that the GEMM kernel may occupy. Repacking is not limited.
+  std::optional<Schedule> schedule{};
+  std::optional<int> splits{};           // Parts of each tile. It implies `split_k`.
+  std::optional<Reduction> reduction{};  // If unset, never `unordered`.
+  std::optional<int> whole_waves{};      // Before the streaming begins. It implies `stream_k`.
+  std::optional<bool> swap_operands{};   // Computes the transpose of d, so that M may be the narrow side of the MMA.
+  std::optional<Loader> loader{};
+  bool batch_invariant = false;  // A row's bits do not depend on M, the batch or the other rows.
+  bool constant_b = false;       // A promise that no kernel which may still be running writes b.
   bool operator==(const GemmChoices&) const = default;
 };
 

@@ -40,8 +40,8 @@ TILERY_DEVICE void produce(const Sm90Params& p, Sm90Shared<C>& shared, Sm90Ring 
   TmaLoader<decltype(Stage::b)> b{p.b, {cluster.log2_m, cluster.place_m(rank), cluster.ranks_sharing_b(rank)}};
 
   const auto aim = [&](const Work& work) {
-    a.aim(p.batch, work.batch, work.tile_m * C.tile_m);
-    b.aim(p.batch, work.batch, work.tile_n * C.tile_n);
+    a.aim(p.batch, work.tile.batch, work.tile.m * C.tile_m);
+    b.aim(p.batch, work.tile.batch, work.tile.n * C.tile_n);
   };
 
   // The earlier grid may still be writing the operands, but it writes through L2, so they may be fetched that far.
@@ -82,7 +82,7 @@ TILERY_DEVICE void consume(const Sm90Params& p, Sm90Shared<C>& shared, Sm90Ring 
       ring.skip(work.k_end - work.k_begin);
       continue;
     }
-    epilogue.begin({.batch = work.batch, .row = work.tile_m * C.tile_m + warp_row, .column = work.tile_n * C.tile_n});
+    epilogue.begin({.batch = work.tile.batch, .row = work.tile.m * C.tile_m + warp_row, .column = work.tile.n * C.tile_n});
     u32 in_use = 0;
     TILERY_ROLLED
     for (int k = work.k_begin; k < work.k_end; ++k) {

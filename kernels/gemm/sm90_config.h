@@ -2,7 +2,7 @@
 #pragma once
 
 #include "parts/operands.h"
-#include "schedule/scheduler.h"
+#include "tilery/scheduler.h"
 
 namespace tilery {
 
@@ -61,7 +61,7 @@ struct Sm90Params {
   TmaMatrix a;
   TmaMatrix b;
   EpilogueParams epilogue;
-  Schedule schedule;
+  TileSchedule schedule;
   BatchShape batch;
   u32 stages;
 };

@@ -3,7 +3,7 @@
 
 #include "ptx/mbarrier.cuh"
 #include "ptx/thread.cuh"
-#include "schedule/scheduler.h"
+#include "tilery/scheduler.h"
 
 namespace tilery {
 

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "schedule/divider.h"
+#include "base.h"
+#include "tilery/schedule/divider.h"
 
 namespace tilery {
 

@@ -13,6 +13,9 @@ using Names = std::span<const std::string_view>;
 constexpr std::array<std::string_view, 4> dtype_names{"bf16", "fp16", "fp32", "fp64"};
 constexpr std::array<std::string_view, 4> activation_names{"none", "relu", "gelu", "silu"};
 constexpr std::array<std::string_view, 2> raster_names{"along_m", "along_n"};
+constexpr std::array<std::string_view, 3> schedule_names{"data_parallel", "split_k", "stream_k"};
+constexpr std::array<std::string_view, 4> reduction_names{"ordered", "unordered", "separate", "cluster"};
+constexpr std::array<std::string_view, 2> loader_names{"tma", "cp_async"};
 
 template <class Enum>
 std::ostream& print(std::ostream& out, Enum value, Names names) {
@@ -32,6 +35,9 @@ Enum parse(std::string_view name, std::string_view subject, Names names) {
 std::ostream& operator<<(std::ostream& out, DType dtype) { return print(out, dtype, dtype_names); }
 std::ostream& operator<<(std::ostream& out, Activation activation) { return print(out, activation, activation_names); }
 std::ostream& operator<<(std::ostream& out, Raster raster) { return print(out, raster, raster_names); }
+std::ostream& operator<<(std::ostream& out, Schedule schedule) { return print(out, schedule, schedule_names); }
+std::ostream& operator<<(std::ostream& out, Reduction reduction) { return print(out, reduction, reduction_names); }
+std::ostream& operator<<(std::ostream& out, Loader loader) { return print(out, loader, loader_names); }
 
 std::ostream& operator<<(std::ostream& out, Device device) {
   return device.kind == Device::Kind::cpu ? out << "cpu" : out << "cuda:" << device.index;
@@ -64,5 +70,10 @@ Activation parse_activation(std::string_view name) {
   return parse<Activation>(name, "gemm: `activation`", activation_names);
 }
 Raster parse_raster(std::string_view name) { return parse<Raster>(name, "gemm: `raster`", raster_names); }
+Schedule parse_schedule(std::string_view name) { return parse<Schedule>(name, "gemm: `schedule`", schedule_names); }
+Reduction parse_reduction(std::string_view name) {
+  return parse<Reduction>(name, "gemm: `reduction`", reduction_names);
+}
+Loader parse_loader(std::string_view name) { return parse<Loader>(name, "gemm: `loader`", loader_names); }
 
 }  // namespace tilery

@@ -13,6 +13,9 @@ namespace tilery {
 std::ostream& operator<<(std::ostream& out, DType dtype);             // bf16
 std::ostream& operator<<(std::ostream& out, Activation activation);   // gelu
 std::ostream& operator<<(std::ostream& out, Raster raster);           // along_m
+std::ostream& operator<<(std::ostream& out, Schedule schedule);       // stream_k
+std::ostream& operator<<(std::ostream& out, Reduction reduction);     // ordered
+std::ostream& operator<<(std::ostream& out, Loader loader);           // cp_async
 std::ostream& operator<<(std::ostream& out, Device device);           // cuda:0
 std::ostream& operator<<(std::ostream& out, const Dims& dims);        // [4096, 1001]
 std::ostream& operator<<(std::ostream& out, const TensorView& view);  // bf16 [4096, 1001]
@@ -29,6 +32,9 @@ std::ostream& operator<<(std::ostream& out, Bytes bytes);
 DType parse_dtype(std::string_view name, std::string_view subject);
 Activation parse_activation(std::string_view name);
 Raster parse_raster(std::string_view name);
+Schedule parse_schedule(std::string_view name);
+Reduction parse_reduction(std::string_view name);
+Loader parse_loader(std::string_view name);
 
 template <class... Parts>
 std::string concat(const Parts&... parts) {

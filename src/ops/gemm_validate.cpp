@@ -230,6 +230,12 @@ void validate_gemm_for_cpu(const GemmOptions& options, const GemmChoices& choice
   check("raster", choices.raster.has_value());
   check("swizzle", choices.swizzle.has_value());
   check("sm_limit", choices.sm_limit.has_value());
+  check("schedule", choices.schedule.has_value());
+  check("splits", choices.splits.has_value());
+  check("reduction", choices.reduction.has_value());
+  check("whole_waves", choices.whole_waves.has_value());
+  check("swap_operands", choices.swap_operands.has_value());
+  check("loader", choices.loader.has_value());
 }
 
 }  // namespace tilery

@@ -89,7 +89,7 @@ void GpuGemm::run(const GemmOperands& operands, Workspace workspace, Stream stre
            workspace_bytes_, ". Pass that many, or start every row of `a` and `b` at a multiple of 16 bytes.");
   }
   const Staged staged = stage(gemm_layout(operands), workspace.data);
-  const Schedule schedule = make_schedule(problem(staged.layout), launch_.plan);
+  const TileSchedule schedule = make_schedule(problem(staged.layout), launch_.plan);
   const Sm90Params params = sm90_params(*driver_, operands, staged.layout, launch_.plan, schedule);
 
   const std::array inputs{&operands.a, &operands.b, operands.c ? &*operands.c : nullptr,
@@ -103,7 +103,7 @@ void GpuGemm::run(const GemmOperands& operands, Workspace workspace, Stream stre
                     footprint);
   }
   LaunchShape shape = launch_.shape;
-  shape.ctas = std::min(shape.ctas / shape.cluster_ctas, schedule.blocks()) * shape.cluster_ctas;
+  shape.ctas = std::min(shape.ctas / shape.cluster_ctas, schedule.order().blocks()) * shape.cluster_ctas;
   driver_->launch(launch_.kernel, shape, bytes_of(params), stream, footprint);
 }
 

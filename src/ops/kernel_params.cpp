@@ -82,7 +82,7 @@ EpilogueParams epilogue_params(Driver& driver, const GemmOperands& operands, con
 }  // namespace
 
 Sm90Params sm90_params(Driver& driver, const GemmOperands& operands, const GemmLayout& layout, const Sm90Plan& plan,
-                       const Schedule& schedule) {
+                       const TileSchedule& schedule) {
   const auto input = [&](const MatrixBatch& matrix, bool k_major, int tile_extent, int sharers) {
     const int box_rows = (k_major ? tile_extent : Sm90Config::tile_k) / sharers;
     if (matrix.columns == 0) return zeros(driver, layout.d.data, box_rows);

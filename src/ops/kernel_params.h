@@ -11,7 +11,7 @@ namespace tilery {
 
 /// TMA must be able to address the layout's inputs, in the plan's orientation.
 Sm90Params sm90_params(Driver& driver, const GemmOperands& operands, const GemmLayout& layout, const Sm90Plan& plan,
-                       const Schedule& schedule);
+                       const TileSchedule& schedule);
 
 RepackParams repack_params(const MatrixBatch& from, const PackedCopy& to, const BatchSizes& batch);
 

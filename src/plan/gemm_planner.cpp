@@ -147,7 +147,7 @@ Sm90Plan plan_sm90(const GemmProblem& problem, const GemmChoices& choices, const
   return best;
 }
 
-Schedule make_schedule(const GemmProblem& problem, const Sm90Plan& plan) {
+TileSchedule make_schedule(const GemmProblem& problem, const Sm90Plan& plan) {
   const auto tiles_m = ceil_div<std::int64_t>(problem.m, plan.config.tile_m);
   const auto tiles_n = ceil_div<std::int64_t>(problem.n, plan.config.tile_n);
   if (tiles_m * tiles_n * problem.batch > max_extent) {
@@ -156,11 +156,12 @@ Schedule make_schedule(const GemmProblem& problem, const Sm90Plan& plan) {
   }
   const TileCounts tiles{.batch = static_cast<u32>(problem.batch),
                          .m = static_cast<u32>(tiles_m),
-                         .n = static_cast<u32>(tiles_n),
-                         .k_steps = std::max(1, ceil_div(static_cast<int>(problem.k), Sm90Config::tile_k))};
+                         .n = static_cast<u32>(tiles_n)};
   const ClusterLayout cluster{.log2_m = static_cast<u32>(std::countr_zero(static_cast<u32>(plan.cluster.m))),
                               .log2_n = static_cast<u32>(std::countr_zero(static_cast<u32>(plan.cluster.n)))};
-  return {tiles, cluster, plan.raster, static_cast<u32>(plan.swizzle)};
+  const TileOrder order{tiles, cluster, plan.raster, static_cast<u32>(plan.swizzle)};
+  return {order, {.count = std::max<u32>(1, ceil_div<u32>(problem.k, Sm90Config::tile_k))},
+          Partition::data_parallel(order.blocks(), plan.sm_limit / plan.cluster_ctas())};
 }
 
 }  // namespace tilery

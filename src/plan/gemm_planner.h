@@ -38,6 +38,6 @@ struct Sm90Plan {
 Sm90Plan plan_sm90(const GemmProblem& problem, const GemmChoices& choices, const GpuDescription& gpu);
 
 /// For a problem that has at least one tile. With K = 0 every tile still takes one step, over zeros.
-Schedule make_schedule(const GemmProblem& problem, const Sm90Plan& plan);
+TileSchedule make_schedule(const GemmProblem& problem, const Sm90Plan& plan);
 
 }  // namespace tilery

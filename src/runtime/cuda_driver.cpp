@@ -116,7 +116,8 @@ class CudaDriver final : public Driver {
     const CUresult result = cuda().encode_tiled.unchecked(
         &map, element_type(spec.element_bytes), spec.rank, spec.base, spec.sizes.data(), spec.stride_bytes.data(),
         spec.box.data(), every_element.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_mode(spec.swizzle_bytes),
-        CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+        spec.fetch_bytes == 256 ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B : CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+        CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     if (result != CUDA_SUCCESS) throw_bad_map(spec, result);
     return std::bit_cast<TensorMap>(map);
   }

@@ -39,6 +39,7 @@ struct TensorMapSpec {
   std::array<std::uint64_t, max_rank - 1> stride_bytes{};  // Of axes 1 and up. Axis 0 is dense.
   std::array<std::uint32_t, max_rank> box{};
   int swizzle_bytes = 0;  // 0, 32, 64 or 128
+  int fetch_bytes = 128;  // What L2 fetches from DRAM on a miss: 128 or 256.
 };
 
 /// The memory that a launch may touch. A GPU has no use for it; the emulator reports any access outside it.
@@ -46,6 +47,7 @@ struct Footprint {
   std::span<const TensorView* const> inputs;  // Null for one that is absent.
   const TensorView* output = nullptr;
   std::span<std::byte> workspace;
+  const TensorView* constant_input = nullptr;  // One of the inputs, which may be read before the earlier grids end.
 };
 
 /// One GPU. Every method is safe from many threads and leaves the caller's current CUDA context as it was.

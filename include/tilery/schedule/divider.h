@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base.h"
+#include "tilery/schedule/integers.h"
 
 namespace tilery {
 
