@@ -15,6 +15,7 @@ enum class Consumers : unsigned char {
 
 struct Sm90Config {
   static constexpr int tile_k = 64;
+  static constexpr int cut_multiple_steps = 1;  // No input has blocks along K that are longer than a step.
   static constexpr int input_bytes = 2;
   static constexpr int mma_m = 64;
   static constexpr int max_stages = 16;
@@ -31,6 +32,7 @@ struct Sm90Config {
   bool a_k_major;
   bool b_k_major;
   Activation activation;
+  Loader loader = Loader::tma;
 
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int consumer_groups() const {
     return consumers == Consumers::single ? 1 : 2;
@@ -43,8 +45,10 @@ struct Sm90Config {
     return rows_per_group() * tile_n / warpgroup_threads;
   }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int threads() const { return (1 + consumer_groups()) * warpgroup_threads; }
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr int warps_per_tile() const { return groups_per_tile() * warpgroup_warps; }
+  /// Unless B is K-major, it comes in panels of 64 columns.
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int stage_bytes() const {
-    return (tile_m + tile_n) * tile_k * input_bytes;
+    return (tile_m + (b_k_major ? tile_n : round_up(tile_n, panel_row_bytes / input_bytes))) * tile_k * input_bytes;
   }
 
   /// The barriers take one swizzle atom, since what follows them is aligned to one.
@@ -55,15 +59,18 @@ struct Sm90Config {
   bool operator==(const Sm90Config&) const = default;
 };
 
-/// The cluster's shape and the number of stages are run-time values: they cost nothing in the loop, and every
-/// combination would otherwise be a kernel to compile.
+/// The cluster's shape, the number of stages, the schedule and the reduction are run-time values: they cost nothing in
+/// the loop, and every combination would otherwise be a kernel to compile.
 struct Sm90Params {
-  TmaMatrix a;
-  TmaMatrix b;
+  InputParams a;
+  InputParams b;
   EpilogueParams epilogue;
   TileSchedule schedule;
-  BatchShape batch;
+  ReductionParams reduction;
   u32 stages;
+  int head_start_steps;  // How much is fetched while the earlier grid still runs.
+  bool yields_early;     // The next grid may start as soon as this one has, and not only once all is being loaded.
+  BatchShape batch;
 };
 
 }  // namespace tilery

@@ -6,35 +6,46 @@
 
 namespace tilery {
 
-/// Brings a warp its share of C, of any type and strides, a patch at a time. A patch passes through the staging memory
-/// as it is: in one panel if its elements have 16 bits, else in both.
+/// Brings a warp its share of C, of any type and strides, in patches of 16 rows by up to 64 columns. A patch passes
+/// through the staging memory as it is: in one panel if its elements have 16 bits, else in both.
 template <class Sums>
 class AddendLoader {
  public:
+  static constexpr int patch_width = 64;
+  static constexpr int patch_values = Sums::index(0, smaller(patch_width, Sums::columns));
+  static constexpr int patches_per_strip = ceil_div(Sums::columns, patch_width);
+  static constexpr int patches = Sums::strips * patches_per_strip;
+
+  TILERY_DEVICE static constexpr int strip_of(int patch) { return patch / patches_per_strip; }
+  TILERY_DEVICE static constexpr int column_of(int patch) { return patch % patches_per_strip * patch_width; }
+
   TILERY_DEVICE AddendLoader(const EpilogueParams& params, const BatchShape& batch, Staging& staging, Corner corner)
       : p_(params),
         staging_(staging),
         corner_(corner),
+        end_column_(smaller(params.columns, corner.column + Sums::columns)),
         matrix_(params.c.data + batch.offset(corner.batch, params.c.batch_stride_bytes)) {}
 
-  /// Into L2, with a request for each half row of a patch, which is a line or less.
+  /// Into L2, with a request for each column of a patch or each quarter of its rows.
   TILERY_DEVICE void prefetch() const {
     TILERY_ROLLED
-    for (int patch = 0; patch < Sums::patches; ++patch) {
-      const int row = corner_.row + Sums::first_row(patch) + lane() / 2;
-      const int column = corner_.column + Sums::first_column(patch) + lane() % 2 * Sums::patch_width / 2;
-      if (row < p_.rows && column < p_.columns) ptx::prefetch_to_l2(address(row, column));
+    for (int request = lane(); request < patches * patch_width; request += warp_threads) {
+      const int patch = request / patch_width;
+      const int index = request % patch_width;
+      const int row = corner_.row + strip_of(patch) * Sums::strip_distance + (transposed() ? 0 : index % 16);
+      const int column = corner_.column + column_of(patch) + (transposed() ? index : index / 16 * 16);
+      if (row < p_.rows && column < end_column_) ptx::prefetch_to_l2(address(row, column));
     }
   }
 
   TILERY_DEVICE void fetch(int patch) const {
-    const int row = corner_.row + Sums::first_row(patch);
-    const int column = corner_.column + Sums::first_column(patch);
+    const int row = corner_.row + strip_of(patch) * Sums::strip_distance;
+    const int column = corner_.column + column_of(patch);
     staging_.reclaim<0>();
     TILERY_ROLLED
     for (int panel = 0; panel < 1 << (log2_bytes() - 1); ++panel) {
       const int first_column = column + panel * (panel_row_bytes >> log2_bytes());
-      if (p_.c_in_vectors) {
+      if (p_.c_lines != Lines::none) {
         copy_vectors(staging_.panels[panel], row, first_column);
       } else {
         gather(staging_.panels[panel], row, first_column);
@@ -43,13 +54,13 @@ class AddendLoader {
   }
 
   /// The latest patch fetched, in the accumulator's layout.
-  TILERY_DEVICE void read(float (&values)[Sums::patch_values]) const {
+  TILERY_DEVICE void read(float (&values)[patch_values]) const {
     const u32 lane = ptx::lane_index();
     ptx::wait_for_async_copies();
     ptx::sync_warp();
     if (p_.c.type == fp32) {
 #pragma unroll
-      for (int i = 0; i < Sums::patch_values; i += 2) {
+      for (int i = 0; i < patch_values; i += 2) {
         const auto pair = *reinterpret_cast<const Pair<float>*>(
             staging_.panels[i / 16].at(lane / 4 + i % 4 * 4, i % 16 / 4 * 32 + lane % 4 * 8));
         values[i] = pair.first;
@@ -57,23 +68,29 @@ class AddendLoader {
       }
       return;
     }
-    u32 words[Sums::patch_values / 2];
+    u32 words[patch_values / 2];
+    StagingPanel& panel = staging_.panels[0];
+    if (transposed()) {
 #pragma unroll
-    for (int i = 0; i < Sums::patch_values / 2; i += 4)
-      ptx::load_matrices(staging_.panels[0].matrix_row(i / 4), words + i);
+      for (int i = 0; i < patch_values / 2; i += 4) ptx::load_matrices<true>(panel.matrix_column(i / 4), words + i);
+    } else {
+#pragma unroll
+      for (int i = 0; i < patch_values / 2; i += 4) ptx::load_matrices<false>(panel.matrix_row(i / 4), words + i);
+    }
     if (p_.c.type == bf16) {
 #pragma unroll
-      for (int i = 0; i < Sums::patch_values; ++i)
+      for (int i = 0; i < patch_values; ++i)
         values[i] = ptx::float_from_bits(i % 2 == 0 ? words[i / 2] << 16 : words[i / 2] & 0xffff0000);
     } else {
 #pragma unroll
-      for (int i = 0; i < Sums::patch_values; ++i)
+      for (int i = 0; i < patch_values; ++i)
         values[i] = ptx::widen_fp16(static_cast<u16>(words[i / 2] >> i % 2 * 16));
     }
   }
 
  private:
   TILERY_DEVICE static int lane() { return static_cast<int>(ptx::lane_index()); }
+  [[nodiscard]] TILERY_DEVICE bool transposed() const { return p_.c_lines == Lines::columns; }
   [[nodiscard]] TILERY_DEVICE int log2_bytes() const { return p_.c.type == fp32 ? 2 : 1; }
 
   [[nodiscard]] TILERY_DEVICE const char* address(int row, int column) const {
@@ -82,14 +99,17 @@ class AddendLoader {
 
   TILERY_DEVICE void copy_vectors(StagingPanel& panel, int first_row, int first_column) const {
     constexpr int vector_bytes = 16;
-    constexpr int lanes_per_row = panel_row_bytes / vector_bytes;
-    const int byte = lane() % lanes_per_row * vector_bytes;
-    const int column = first_column + (byte >> log2_bytes());
-    const int bytes = smaller(p_.columns - column, vector_bytes >> log2_bytes()) << log2_bytes();
+    const int line_bytes = transposed() ? StagingPanel::column_bytes : panel_row_bytes;
+    const int byte = lane() * vector_bytes & (line_bytes - 1);
     TILERY_ROLLED
-    for (int row = lane() / lanes_per_row; row < StagingPanel::rows; row += warp_threads / lanes_per_row) {
-      const bool inside = first_row + row < p_.rows && bytes > 0;
-      ptx::copy_async(panel.at(row, byte), inside ? address(first_row + row, column) : matrix_, inside ? bytes : 0);
+    for (int at = lane() * vector_bytes; at < static_cast<int>(sizeof panel); at += warp_threads * vector_bytes) {
+      const int line = transposed() ? at / StagingPanel::column_bytes : at / panel_row_bytes;
+      const int row = first_row + (transposed() ? byte >> log2_bytes() : line);
+      const int column = first_column + (transposed() ? line : byte >> log2_bytes());
+      const int left = transposed() ? p_.rows - row : end_column_ - column;
+      const bool inside = row < p_.rows && column < end_column_;
+      ptx::copy_async(panel.at(line, byte, line_bytes), inside ? address(row, column) : matrix_,
+                      inside ? smaller(left, vector_bytes >> log2_bytes()) << log2_bytes() : 0);
     }
   }
 
@@ -101,7 +121,7 @@ class AddendLoader {
       const int top = quarter / 2 * rows_in_flight;
       const int byte = (quarter % 2 * warp_threads + lane()) * 2;
       const int column = first_column + (byte >> log2_bytes());
-      const int valid_rows = column < p_.columns ? p_.rows - first_row - top : 0;
+      const int valid_rows = column < end_column_ ? p_.rows - first_row - top : 0;
       const char* from = address(first_row + top, column) + (byte & ((1 << log2_bytes()) - 1));
       u32 bits[rows_in_flight];
 #pragma unroll
@@ -115,6 +135,7 @@ class AddendLoader {
   const EpilogueParams& p_;
   Staging& staging_;
   Corner corner_;
+  int end_column_;
   const char* matrix_;
 };
 

@@ -20,6 +20,9 @@ class Epilogue {
     c_prefetched_ = !has_c();
   }
 
+  /// Whether any of the warp's sums belong to the matrix.
+  [[nodiscard]] TILERY_DEVICE bool inside() const { return corner_.row < p_.rows && corner_.column < p_.columns; }
+
   /// While the MMAs of a K step run: stores some of the previous tile, or on the last step all that is left.
   TILERY_DEVICE void work_meanwhile(int steps_left) {
     store_.send_held(steps_left == 0);
@@ -35,12 +38,15 @@ class Epilogue {
   }
 
   TILERY_DEVICE void store(Sums& sums) {
-    if (scales_or_shifts()) scale_and_shift(sums);
+    if (scales_or_shifts()) p_.bias_by_row ? scale_and_shift_rows(sums) : scale_and_shift_columns(sums);
     if (has_c()) add_c(sums);
 #pragma unroll
     for (float& value : sums.values) value = activate<Act>(value);
     store_.take(sums, corner_);
   }
+
+  /// Instead of `store`, if another CTA finishes the tile.
+  TILERY_DEVICE void skip() { store_.take_nothing(); }
 
   /// After the last tile: shared memory must outlive the stores that read it.
   TILERY_DEVICE void drain() {
@@ -56,20 +62,34 @@ class Epilogue {
   [[nodiscard]] TILERY_DEVICE bool scales_or_shifts() const { return p_.bias != nullptr || p_.alpha != 1.0F; }
   TILERY_DEVICE float* staged_bias() { return reinterpret_cast<float*>(&staging_); }
 
-  /// Zeros, if there is no bias.
+  /// A value for each of the warp's columns, or for each of its rows. Zeros, if there is no bias.
   TILERY_DEVICE void stage_bias() {
-    u32 bits[Sums::columns / warp_threads];
-    const int column = corner_.column + lane();
-    const int valid = p_.bias != nullptr ? ceil_div(p_.columns - column, warp_threads) : 0;
-    load_bits(bits, p_.bias_type, p_.bias + column * p_.bias_stride_bytes, warp_threads * p_.bias_stride_bytes, valid);
+    constexpr int per_lane = ceil_div(Sums::columns, warp_threads);
+    const int row = corner_.row + lane() / Sums::strip_rows * Sums::strip_distance + lane() % Sums::strip_rows;
+    const int first = p_.bias_by_row ? row : corner_.column + lane();
+    const int valid = p_.bias_by_row ? int{row < p_.rows} : ceil_div(p_.columns - first, warp_threads);
+    u32 bits[per_lane];
+    load_bits(bits, p_.bias_type, p_.bias + first * p_.bias_stride_bytes, warp_threads * p_.bias_stride_bytes,
+              p_.bias != nullptr ? valid : 0);
     staging_.reclaim<0>();
 #pragma unroll
-    for (int i = 0; i < Sums::columns / warp_threads; ++i)
-      staged_bias()[i * warp_threads + lane()] = to_float(bits[i], p_.bias_type);
+    for (int i = 0; i < per_lane; ++i) staged_bias()[i * warp_threads + lane()] = to_float(bits[i], p_.bias_type);
     ptx::sync_warp();
   }
 
-  TILERY_DEVICE void scale_and_shift(Sums& sums) {
+  TILERY_DEVICE void scale_and_shift_rows(Sums& sums) {
+    const float* bias = staged_bias() + ptx::lane_index() / 4;
+    const float alpha = p_.alpha;
+#pragma unroll
+    for (int strip = 0; strip < Sums::strips; ++strip) {
+      const float halves[] = {bias[strip * Sums::strip_rows], bias[strip * Sums::strip_rows + 8]};
+      float* const values = sums.values + Sums::index(strip, 0);
+#pragma unroll
+      for (int i = 0; i < Sums::strip_values; ++i) values[i] = ptx::fma(values[i], alpha, halves[i / 2 % 2]);
+    }
+  }
+
+  TILERY_DEVICE void scale_and_shift_columns(Sums& sums) {
     const auto* bias = reinterpret_cast<const Pair<float>*>(staged_bias()) + ptx::lane_index() % 4;
     const float alpha = p_.alpha;
 #pragma unroll
@@ -86,18 +106,22 @@ class Epilogue {
   /// C is fetched a patch ahead; the pass before the first only fetches. Registers cannot be indexed at run time, but
   /// a branch for each patch lets the loop stay rolled, which keeps the kernel small and quick to compile.
   TILERY_DEVICE void add_c(Sums& sums) {
-    const AddendLoader<Sums> c{p_, batch_, staging_, corner_};
+    using C = AddendLoader<Sums>;
+    const C c{p_, batch_, staging_, corner_};
     TILERY_ROLLED
-    for (int patch = -1; patch < Sums::patches; ++patch) {
-      float addends[Sums::patch_values];
+    for (int patch = -1; patch < C::patches; ++patch) {
+      float addends[C::patch_values];
       c.read(addends);
-      if (patch + 1 < Sums::patches) c.fetch(patch + 1);
+      if (patch + 1 < C::patches) c.fetch(patch + 1);
 #pragma unroll
-      for (int candidate = 0; candidate < Sums::patches; ++candidate) {
+      for (int candidate = 0; candidate < C::patches; ++candidate) {
         if (candidate != patch) continue;
-        float* const values = sums.values + candidate * Sums::patch_values;
+        const int first = Sums::index(C::strip_of(candidate), C::column_of(candidate));
+        const int end = Sums::index(C::strip_of(candidate) + 1, 0);
 #pragma unroll
-        for (int i = 0; i < Sums::patch_values; ++i) ptx::accumulate(values[i], addends[i], p_.beta);
+        for (int i = 0; i < C::patch_values; ++i) {
+          if (first + i < end) ptx::accumulate(sums.values[first + i], addends[i], p_.beta);
+        }
       }
     }
   }

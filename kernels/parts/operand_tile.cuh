@@ -10,7 +10,7 @@ namespace tilery {
 template <int Extent, bool KMajor>
 struct alignas(swizzle_atom_bytes) OperandTile {
   static constexpr int row_elements = panel_row_bytes / 2;
-  static constexpr int panels = KMajor ? 1 : Extent / row_elements;
+  static constexpr int panels = KMajor ? 1 : ceil_div(Extent, row_elements);
   static constexpr int panel_rows = KMajor ? Extent : row_elements;
   static constexpr bool k_major = KMajor;
 

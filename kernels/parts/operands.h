@@ -26,20 +26,60 @@ struct StridedMatrix {
   DType type;
 };
 
+/// A or B, as `extent` rows or columns by K. Each loader has its own fields.
+struct InputParams {
+  TmaMatrix tma;
+  TensorMap edge_map;  // Its box has only `edge_rows`: TMA fills rows past the end more slowly than it loads others.
+  int extent;
+  int edge_rows;
+  bool read_once;  // L2 need not keep it.
+  bool constant;   // It may be read before the earlier grids have finished.
+
+  int k;
+  int vector_bytes;          // 4, 8 or 16: what all of `dense_rows` start at a multiple of.
+  StridedMatrix dense_rows;  // Turned so that its rows are dense.
+};
+
+/// The lines of a matrix that are dense and start at multiples of 16 bytes.
+enum class Lines : unsigned char { none, rows, columns };
+
+/// The output leaves shared memory in panels of 16 rows and so many columns.
+TILERY_HOST_DEVICE constexpr int output_panel_columns(int tile_columns, int element_bytes) {
+  int columns = panel_row_bytes / element_bytes;
+  while (columns > tile_columns) columns /= 2;
+  return columns;
+}
+
 /// d = activation(alpha * accumulator + bias + beta * c).
 struct EpilogueParams {
   TmaMatrix d_tma;
-  StridedMatrix d;
-  StridedMatrix c;   // Null data if absent.
-  const char* bias;  // Null if absent.
-  i64 bias_stride_bytes;
   int rows;
   int columns;
-  int tma_columns;  // Panels that end within so many columns are stored through `d_tma`, the others through `d`.
+  int tma_rows;  // Panels that end within these limits are stored through `d_tma`, the others through `d`.
+  int tma_columns;
   float alpha;
   float beta;
+  const char* bias;  // Null if absent.
+  i64 bias_stride_bytes;
   DType bias_type;
-  bool c_in_vectors;  // The rows of C are dense, and start at multiples of 16 bytes.
+  bool bias_by_row;
+  Lines d_lines;  // `columns` only for 16-bit types.
+  Lines c_lines;
+  StridedMatrix c;  // Null data if absent.
+  StridedMatrix d;
+};
+
+/// Four partial sums of one lane. Those of a warp's lanes lie side by side.
+struct alignas(16) Quad {
+  float values[4];
+};
+
+inline constexpr u32 arrival_counters = 4096;
+
+struct ReductionParams {
+  Quad* slots;    // A block of tiles in each.
+  u32* counters;  // For each warp at each meeting point. They are 0 between launches.
+  Reduction kind;
 };
 
 }  // namespace tilery

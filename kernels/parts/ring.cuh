@@ -1,4 +1,4 @@
-// The ring of shared-memory stages between the thread that loads and the warps that multiply.
+// The ring of shared-memory stages between the threads that load and the warps that multiply.
 #pragma once
 
 #include "ptx/mbarrier.cuh"
@@ -29,13 +29,14 @@ class Ring {
              1) != 0) {}
 
   /// For one whole warp, before anyone uses the ring.
-  TILERY_DEVICE void init(u32 reading_warps) {
+  TILERY_DEVICE void init(u32 loading_threads, u32 reading_warps) {
     if (ptx::lane_index() < stages_) {
-      barriers_.full[ptx::lane_index()].init(1);
+      barriers_.full[ptx::lane_index()].init(loading_threads);
       barriers_.empty[ptx::lane_index()].init(reading_warps * sharing_ctas_);
     }
   }
 
+  [[nodiscard]] TILERY_DEVICE u32 stages() const { return stages_; }
   TILERY_DEVICE ptx::Mbarrier& full(u32 stage) { return barriers_.full[stage]; }
 
   TILERY_DEVICE u32 wait_empty() {

@@ -23,35 +23,49 @@ class TileStore {
     slice_ = p_.d_tma.first_slice + batch_.offset(corner.batch, p_.d_tma.batch_stride_slices);
     batch_index_ = corner.batch;
     if constexpr (held < panels) {
-      u32 rounded[(panels - held) * panel_words];
+      u32 rounded[first_word(panels - held - 1) + panel_words];
       round(rounded, sums.values);
       TILERY_ROLLED
-      for (int panel = 0; panel < panels - held; ++panel) send(rounded, panel, panel);
+      for (int panel = 0; panel < panels - held; ++panel) send<0, panels - held>(rounded, panel);
     }
     if constexpr (held > 0) {
-      round(held_, sums.values + (panels - held) * panel_values);
-      next_held_ = 0;
+      round(held_, sums.values + first_word(panels - held) * values_per_word);
+      next_held_ = panels - held;
     }
+  }
+
+  /// Instead of `take`. It shows the compiler that the registers for held panels were free until now.
+  TILERY_DEVICE void take_nothing() {
+#pragma unroll
+    for (u32& word : held_) word = 0;
   }
 
   /// Sends the next panel that is held, or all of them.
   TILERY_DEVICE void send_held(bool all) {
     TILERY_ROLLED
-    while (held > 0 && next_held_ < held) {
-      send(held_, next_held_, panels - held + next_held_);
-      ++next_held_;
+    while (held > 0 && next_held_ < panels) {
+      send<panels - held, panels>(held_, next_held_++);
       if (!all) break;
     }
   }
 
  private:
   static constexpr int element_bytes = Output == fp32 ? 4 : 2;
-  static constexpr int panel_width = panel_row_bytes / element_bytes;
-  static constexpr int panel_values = StagingPanel::rows * panel_width / warp_threads;
-  static constexpr int panel_words = panel_values * element_bytes / 4;
-  static constexpr int panels = Sums::size / panel_values;
-  static constexpr int panels_per_patch = panels / Sums::patches;
+  static constexpr int values_per_word = 4 / element_bytes;
+  static constexpr int panel_width = output_panel_columns(Sums::columns, element_bytes);
+  static constexpr int row_bytes = panel_width * element_bytes;
+  static constexpr int panel_words = StagingPanel::rows * row_bytes / 4 / warp_threads;
+  static constexpr int panels_per_strip = ceil_div(Sums::columns, panel_width);
+  static constexpr int panels = Sums::strips * panels_per_strip;
   static constexpr int held = smaller(panels, MaxHeld);
+
+  /// If the panels do not divide the tile, the last one overlaps its neighbour. Then one tensor map serves them all.
+  TILERY_DEVICE static constexpr int first_column(int panel) {
+    return smaller(panel % panels_per_strip * panel_width, Sums::columns - panel_width);
+  }
+  TILERY_DEVICE static constexpr int first_word(int panel) {
+    return Sums::index(panel / panels_per_strip, first_column(panel)) / values_per_word;
+  }
 
   template <int Words>
   TILERY_DEVICE static void round(u32 (&to)[Words], const float* from) {
@@ -65,42 +79,46 @@ class TileStore {
     }
   }
 
-  /// Sends the `index`-th panel of `words`, which is panel number `panel` of the tile. Registers cannot be indexed at
-  /// run time, so this branches.
-  template <int Words>
-  TILERY_DEVICE void send(const u32 (&words)[Words], int index, int panel) {
+  /// `words` holds the panels from `Begin` to `End`. Registers cannot be indexed at run time, so this branches.
+  template <int Begin, int End>
+  TILERY_DEVICE void send(const u32* words, int panel) {
+    const int row = row_ + panel / panels_per_strip * Sums::strip_distance;
+    const int column = column_ + first_column(panel);
+    if (row >= p_.rows || column >= p_.columns) return;
+    const bool by_tma = row + StagingPanel::rows <= p_.tma_rows && column + panel_width <= p_.tma_columns;
+    const bool transposed = Output != fp32 && by_tma && p_.d_lines == Lines::columns;
+
     StagingPanel& buffer = staging_.panels[next_buffer_];
     next_buffer_ ^= 1;
     staging_.reclaim<1>();
 #pragma unroll
-    for (int candidate = 0; candidate < Words / panel_words; ++candidate) {
-      if (candidate == index) stage(buffer, words + candidate * panel_words);
+    for (int candidate = Begin; candidate < End; ++candidate) {
+      if (candidate == panel) stage(buffer, transposed, words + first_word(candidate) - first_word(Begin));
     }
 
-    const int patch = panel / panels_per_patch;
-    const int row = row_ + Sums::first_row(patch);
-    const int column = column_ + Sums::first_column(patch) + panel % panels_per_patch * panel_width;
-    if (column + panel_width <= p_.tma_columns) {
+    if (by_tma) {
       ptx::fence_async_proxy();
       ptx::sync_warp();
-      if (ptx::elect_one()) ptx::tma_store(p_.d_tma.map, {.x = column, .y = row, .z = slice_}, &buffer);
-    } else if (row < p_.rows && column < p_.columns) {
+      const ptx::BoxOrigin origin{.x = transposed ? row : column, .y = transposed ? column : row, .z = slice_};
+      if (ptx::elect_one()) ptx::tma_store(p_.d_tma.map, origin, &buffer);
+    } else {
       ptx::sync_warp();
       scatter(buffer, row, column);
     }
-    ptx::commit_stores();  // Even none, since `reclaim` counts on one group for each panel.
+    ptx::commit_stores();  // Even none, since `reclaim` counts on one group for each use of a buffer.
   }
 
-  TILERY_DEVICE static void stage(StagingPanel& buffer, const u32* words) {
+  TILERY_DEVICE static void stage(StagingPanel& buffer, bool transposed, const u32* words) {
     const u32 lane = ptx::lane_index();
 #pragma unroll
     for (int i = 0; i < panel_words; i += 4) {  // Each round covers 32 bytes of all 16 rows.
       if constexpr (Output == fp32) {
         const u32 byte = 8 * i + 8 * (lane % 4);
-        *reinterpret_cast<Pair<u32>*>(buffer.at(lane / 4, byte)) = {words[i], words[i + 1]};
-        *reinterpret_cast<Pair<u32>*>(buffer.at(lane / 4 + 8, byte)) = {words[i + 2], words[i + 3]};
+        *reinterpret_cast<Pair<u32>*>(buffer.at(lane / 4, byte, row_bytes)) = {words[i], words[i + 1]};
+        *reinterpret_cast<Pair<u32>*>(buffer.at(lane / 4 + 8, byte, row_bytes)) = {words[i + 2], words[i + 3]};
       } else {
-        ptx::store_matrices(buffer.matrix_row(i / 4), words[i], words[i + 1], words[i + 2], words[i + 3]);
+        char* const line = transposed ? buffer.matrix_column(i / 4) : buffer.matrix_row(i / 4, row_bytes);
+        ptx::store_matrices(line, transposed, words + i);
       }
     }
   }
@@ -120,9 +138,9 @@ class TileStore {
     for (int round = 0; round < StagingPanel::rows; ++round) {
 #pragma unroll
       for (int right = 0; right < panel_width; right += warp_threads) {
-        const char* const from = buffer.at(row, (column + right) * element_bytes);
+        const char* const from = buffer.at(row, (column + right) % panel_width * element_bytes, row_bytes);
         const u32 bits = Output == fp32 ? *reinterpret_cast<const u32*>(from) : *reinterpret_cast<const u16*>(from);
-        const bool inside = row < p_.rows - first_row && column + right < p_.columns - first_column;
+        const bool inside = row < p_.rows - first_row && column + right < smaller(p_.columns - first_column, panel_width);
         ptx::store_if<element_bytes>(inside, to + right * d.column_stride_bytes, bits);
       }
       row += row_step;
@@ -138,8 +156,8 @@ class TileStore {
   int column_ = 0;
   int slice_ = 0;
   u32 batch_index_ = 0;
-  u32 held_[(held > 0 ? held : 1) * panel_words];
-  int next_held_ = held;
+  u32 held_[held > 0 ? Sums::size / values_per_word - first_word(panels - held) : 1];
+  int next_held_ = panels;
   u32 next_buffer_ = 0;
 };
 

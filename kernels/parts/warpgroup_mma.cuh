@@ -2,6 +2,7 @@
 
 #include "gemm/sm90_config.h"
 #include "parts/accumulator.cuh"
+#include "ptx/tma.cuh"
 #include "ptx/wgmma.cuh"
 
 namespace tilery {
@@ -10,7 +11,7 @@ namespace tilery {
 template <Sm90Config C>
 class WarpgroupMma {
  public:
-  using Sums = Accumulator<C.rows_per_group() / C.mma_m, C.tile_n / 64>;
+  using Sums = Accumulator<C.rows_per_group() / C.mma_m, C.tile_n>;
 
   TILERY_DEVICE explicit WarpgroupMma(u32 first_row) : first_row_(first_row) {}
 
@@ -19,6 +20,8 @@ class WarpgroupMma {
   template <class Stage>
   TILERY_DEVICE void start(const Stage& stage, bool accumulate) {
     constexpr int mma_k = 16;
+    // TMA and wgmma see memory alike, but cp.async writes as a thread does.
+    if constexpr (C.loader == Loader::cp_async) ptx::fence_async_proxy();
     ptx::wgmma_fence();
 #pragma unroll
     for (int k = 0; k < C.tile_k; k += mma_k) {

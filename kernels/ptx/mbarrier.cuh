@@ -20,6 +20,11 @@ class Mbarrier {
                  : "memory");
   }
 
+  /// Arrives once all that this thread has started with `copy_async` has landed.
+  TILERY_DEVICE void arrive_after_copies() {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(shared_address(this)) : "memory");
+  }
+
   /// Arrives at this barrier's counterpart in a CTA of the cluster, which may be the caller's own.
   TILERY_DEVICE void arrive_in(u32 rank) {
     asm volatile(

@@ -16,30 +16,44 @@ TILERY_DEVICE Layout& dynamic_shared() {
   return *static_cast<Layout*>(__cvta_shared_to_generic(uniform(shared_address(dynamic_shared_bytes))));
 }
 
-/// Stores four 8x8 matrices of 16-bit values. Lane l gives the address of row l % 8 of matrix l / 8.
-TILERY_DEVICE void store_matrices(void* row, u32 m0, u32 m1, u32 m2, u32 m3) {
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(row)), "r"(m0),
-               "r"(m1), "r"(m2), "r"(m3)
-               : "memory");
+// The predicates stay inside these statements: as C++ branches, dozens of them would slow the compiler down.
+
+/// Stores four 8x8 matrices of 16-bit values. Lane l gives the address of row l % 8 of matrix l / 8, or of that column
+/// if `transposed`.
+TILERY_DEVICE void store_matrices(void* line, bool transposed, const u32* words) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %5, 0; @!p stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4}; "
+      "@p stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4}; }" ::"r"(shared_address(line)),
+      "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]), "r"(u32{transposed})
+      : "memory");
 }
 
 /// The reverse of `store_matrices`.
-TILERY_DEVICE void load_matrices(const void* row, u32* words) {
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-               : "r"(shared_address(row))
-               : "memory");
+template <bool Transposed>
+TILERY_DEVICE void load_matrices(const void* line, u32* words) {
+#define TILERY_LDMATRIX(form)                                                           \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" form ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])           \
+               : "r"(shared_address(line))                                                \
+               : "memory")
+  if constexpr (Transposed) TILERY_LDMATRIX(".trans");
+  if constexpr (!Transposed) TILERY_LDMATRIX("");
+#undef TILERY_LDMATRIX
 }
 
-/// Starts to fill 16 bytes of shared memory: the first `bytes` of them from global memory, the rest with zeros.
+/// Starts to fill 4, 8 or 16 bytes of shared memory: the first `bytes` of them from global memory, the rest with zeros.
+template <int Width = 16>
 TILERY_DEVICE void copy_async(void* shared, const void* global, u32 bytes) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(shared)), "l"(global), "r"(bytes)
-               : "memory");
+  const u32 to = shared_address(shared);
+  if constexpr (Width == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(global), "r"(bytes) : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;" ::"r"(to), "l"(global), "r"(bytes), "n"(Width)
+                 : "memory");
+  }
 }
 
 TILERY_DEVICE void wait_for_async_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
-
-// The predicates stay inside these statements: as C++ branches, dozens of them would slow the compiler down.
 
 /// An element of 2 or 4 bytes, extended with zeros; or 0, with no access, unless `valid`.
 template <int Bytes>

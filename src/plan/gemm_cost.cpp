@@ -3,48 +3,35 @@
 #include <algorithm>
 #include <cmath>
 
-#include "tilery/tensor.h"
-
 namespace tilery {
-namespace {
 
-constexpr double tensor_flops_per_cycle = 4096;
-constexpr double shared_bytes_per_cycle = 128;
-constexpr double load_bytes_per_cycle_per_sm = 72;
-constexpr double least_step_cycles = 290;  // Waiting for a stage and for the MMAs, however small.
-// Even loads that keep up slow the MMAs a little, which is why a 128x256 tile beats two of 128x128 by 5%.
-constexpr double load_bytes_per_lost_cycle = 280;
-constexpr double store_bytes_per_cycle_per_sm = 64;
-constexpr double cycles_between_tiles = 220;
-// A cluster starts and ends more slowly, but multicast saves power, which a long GEMM gets back as clock speed.
-constexpr double cluster_launch_cycles = 1000;
-constexpr double cluster_speedup = 1.005;
+double least_us(const Sm90Plan&) { return 0; }
 
-}  // namespace
+bool is_memory_bound(const GemmProblem& p) {
+  return static_cast<double>(p.m) * static_cast<double>(p.n) < 256.0 * static_cast<double>(p.m + p.n);
+}
 
-double estimate_cycles(const GemmProblem& problem, const Sm90Plan& plan) {
+GemmCost estimate(const Sm90Plan& plan, const GpuDescription&) {
   const Sm90Config& c = plan.config;
-  const auto blocks_of = [](std::int64_t extent, int block) { return std::ceil(static_cast<double>(extent) / block); };
-  const double blocks = static_cast<double>(problem.batch) * blocks_of(problem.m, c.tile_m * plan.cluster.m) *
-                        blocks_of(problem.n, c.tile_n * plan.cluster.n);
-  const int clusters = plan.sm_limit / plan.cluster_ctas();
-  const double waves = std::ceil(blocks / clusters);
-
-  const double a_bytes = c.tile_m * c.tile_k * c.input_bytes;
-  const double b_bytes = c.tile_n * c.tile_k * c.input_bytes;
-  const double step_cycles =
-      std::max({
-          2.0 * c.tile_m * c.tile_n * c.tile_k / tensor_flops_per_cycle,
-          (a_bytes + b_bytes * c.tile_m / c.mma_m) / shared_bytes_per_cycle,  // Every 64 rows read all of B.
-          (a_bytes + b_bytes) / load_bytes_per_cycle_per_sm,
-          least_step_cycles,
-      }) +
-      (a_bytes + b_bytes) / load_bytes_per_lost_cycle;
-  const double tile_cycles =
-      blocks_of(problem.k, c.tile_k) * step_cycles + (c.consumers == Consumers::pingpong ? 0 : cycles_between_tiles);
-  const double store_cycles = c.tile_m * c.tile_n * size_bytes(c.output) / store_bytes_per_cycle_per_sm;
-  const double cycles = waves * std::max(tile_cycles, store_cycles) + store_cycles;
-  return plan.cluster_ctas() > 1 ? cycles / cluster_speedup + cluster_launch_cycles : cycles;
+  const Partition p = plan.partition();
+  const double k = plan.problem.k_steps().count;
+  const double workers = std::min<double>(p.workers, plan.most_workers) * plan.layers();
+  const double parts = std::ceil(double(p.shares_per_group) / p.blocks_per_group);
+  const double steps = (std::ceil(p.whole_blocks / workers) * k +
+                        std::ceil(p.shares() / workers) * std::ceil(k * p.blocks_per_group / p.shares_per_group)) * plan.passes();
+  const double a = std::min<double>(c.tile_m, plan.problem.m) * 128, b = std::min<double>(c.tile_n, plan.problem.n) * 128;
+  GemmCost cost;
+  cost.tensor_us = steps * c.tile_m * c.tile_n / 32 / 1500;
+  cost.load_us = steps * (a + b) / 60 / 1600 * (c.loader == Loader::tma ? 1 : 2);
+  cost.dram_us = 2.0 * plan.problem.batch * plan.problem.k * (plan.problem.m + plan.problem.n) / 3e6;
+  cost.main_us = std::max({cost.tensor_us, cost.load_us, cost.dram_us}) + 0.2 * cost.load_us;
+  const double tile_us = c.tile_m * c.tile_n * 4 / 50e3;
+  if (p.shares_per_group > 1)
+    cost.reduction_us = tile_us + (plan.reduction == Reduction::cluster ? 0.8 : plan.reduction == Reduction::separate ? 3 + tile_us / 2 : 1 + parts * (0.3 + tile_us / 2));
+  cost.store_us = tile_us / 2;
+  cost.launch_us = 2 + (plan.cluster_ctas() > 1 ? 0.3 : 0) + (plan.swapped ? 0.1 : 0);
+  if (plan.repacks(plan.problem.a_alignment_bytes) || plan.repacks(plan.problem.b_alignment_bytes)) cost.repack_us = 2 + 2 * cost.dram_us;
+  return cost;
 }
 
 }  // namespace tilery

@@ -62,6 +62,10 @@ MatrixBatch MatrixBatch::transposed() const {
   return result;
 }
 
+GemmLayout GemmLayout::swapped() const {
+  return {.batch = batch, .a = b, .b = a, .d = d.transposed(), .c = c ? std::optional(c->transposed()) : std::nullopt};
+}
+
 GemmLayout gemm_layout(const GemmOperands& operands) {
   GemmLayout layout{
       .a = matrix_batch(operands.a), .b = matrix_batch(operands.b).transposed(), .d = matrix_batch(operands.d)};
@@ -74,7 +78,11 @@ GemmLayout gemm_layout(const GemmOperands& operands) {
 
 void fold_batch_into_m(GemmLayout& layout) {
   auto& [batch, a, b, d, c] = layout;
-  while (batch.axes > 0 && b.batch_stride_bytes[0] == 0 && valid_tma_stride(a.batch_stride_bytes[0]) &&
+  if (batch.axes == 0) return;
+  const Placement placement = place_input(a, batch);
+  const bool by_tma = placement.alignment_bytes == tma_alignment_bytes;
+  while (placement.k_major && batch.axes > 0 && b.batch_stride_bytes[0] == 0 &&
+         (by_tma ? valid_tma_stride(a.batch_stride_bytes[0]) : a.batch_stride_bytes[0] != 0) &&
          a.rows * batch.sizes[0] <= max_extent && continues_rows(a) && continues_rows(d) &&
          (!c || continues_rows(*c))) {
     absorb_innermost_axis(a, batch.sizes[0]);
@@ -114,16 +122,55 @@ Placement place_input(const MatrixBatch& input, const BatchSizes& batch) {
   // The copy keeps the closer-packed axis dense, so that it reads in order.
   const bool rows_are_closer =
       input.row_stride_bytes != 0 && std::abs(input.row_stride_bytes) < std::abs(input.column_stride_bytes);
-  return {.k_major = !rows_are_closer, .repacked = true};
+  Placement placement{.k_major = !rows_are_closer};
+  placement.alignment_bytes = std::min(row_alignment_bytes(placement.orient(input)), tma_alignment_bytes / 2);
+  return placement;
+}
+
+int row_alignment_bytes(const MatrixBatch& matrix) {
+  if (matrix.columns > 1 && matrix.column_stride_bytes != size_bytes(matrix.type)) return 0;
+  std::int64_t offsets = reinterpret_cast<std::intptr_t>(matrix.data) | matrix.row_stride_bytes | tma_alignment_bytes;
+  for (const std::int64_t stride : matrix.batch_stride_bytes) offsets |= stride;
+  const auto lowest_bit = static_cast<int>(offsets & -offsets);
+  return lowest_bit >= 4 ? lowest_bit : 0;
+}
+
+GemmProblem gemm_problem(const GemmLayout& layout, Activation activation, std::optional<Loader> loader) {
+  const auto place = [&](const MatrixBatch& input) {
+    Placement placement = place_input(input, layout.batch);
+    const bool anywhere = input.columns > 0 && reinterpret_cast<std::uintptr_t>(input.data) % tma_alignment_bytes != 0;
+    if (anywhere && loader != Loader::cp_async) placement.alignment_bytes = 0;
+    return placement;
+  };
+  const Placement a = place(layout.a);
+  const Placement b = place(layout.b);
+  const auto dense = [&](const MatrixBatch& d) { return row_alignment_bytes(d) == tma_alignment_bytes; };
+  return {.batch = layout.batch.count(),
+          .m = layout.d.rows,
+          .n = layout.d.columns,
+          .k = layout.a.columns,
+          .input = layout.a.type,
+          .output = layout.d.type,
+          .a_k_major = a.k_major,
+          .b_k_major = b.k_major,
+          .activation = activation,
+          .a_alignment_bytes = a.alignment_bytes,
+          .b_alignment_bytes = b.alignment_bytes,
+          .d_lines = dense(layout.d)                ? Lines::rows
+                     : dense(layout.d.transposed()) ? Lines::columns
+                                                    : Lines::none};
 }
 
 PackedCopy packed_copy(const MatrixBatch& matrix, const BatchSizes& batch) {
   const std::int64_t element_bytes = size_bytes(matrix.type);
+  // A box of TMA whose rows straddle two lines of L2 asks for both.
+  const std::int64_t row_bytes = matrix.columns * element_bytes;
+  const std::int64_t alignment_bytes = row_bytes > 4 * l2_line_bytes ? l2_line_bytes : tma_alignment_bytes;
   PackedCopy copy{
       .matrix = {.type = matrix.type,
                  .rows = matrix.rows,
                  .columns = matrix.columns,
-                 .row_stride_bytes = round_up<std::int64_t>(matrix.columns * element_bytes, tma_alignment_bytes),
+                 .row_stride_bytes = round_up(row_bytes, alignment_bytes),
                  .column_stride_bytes = element_bytes}};
   std::int64_t bytes = matrix.rows * copy.matrix.row_stride_bytes;
   for (int axis = 0; axis < batch.axes; ++axis) {

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "core/gemm_operands.h"
+#include "plan/gemm_plan.h"
 #include "schedule/batch.h"
 
 namespace tilery {
@@ -14,6 +15,7 @@ namespace tilery {
 /// Coordinates and indices are 32-bit in the kernels. This leaves room for a cluster of tiles past the edge.
 inline constexpr std::int64_t max_extent = (std::int64_t{1} << 31) - 4096;
 inline constexpr int tma_alignment_bytes = 16;
+inline constexpr std::int64_t l2_line_bytes = 128;
 
 using PerBatchAxis = std::array<std::int64_t, max_batch_axes>;
 
@@ -43,12 +45,15 @@ struct GemmLayout {
   MatrixBatch b;  // N x K, so that both inputs can be treated alike
   MatrixBatch d;
   std::optional<MatrixBatch> c;
+
+  /// The same product, as b^T a^T.
+  [[nodiscard]] GemmLayout swapped() const;
 };
 
 GemmLayout gemm_layout(const GemmOperands& operands);
 
 /// Where one b meets a batch of a that is laid out as one tall matrix, makes it one: full tiles, and b is read once.
-/// `a` must be K-major, and stays addressable.
+/// An `a` that TMA can address stays so.
 void fold_batch_into_m(GemmLayout& layout);
 
 /// A batch of row-major matrices as the three axes of a tensor map.
@@ -67,13 +72,20 @@ std::optional<TmaAddressing> tma_addressing(const MatrixBatch& matrix, const Bat
 /// How the kernel gets at an input.
 struct Placement {
   bool k_major = true;
-  bool repacked = false;
+  int alignment_bytes = tma_alignment_bytes;  // As in GemmProblem.
 
   /// The input (extent x K) with its dense axis as the columns, or such a matrix turned back.
   [[nodiscard]] MatrixBatch orient(const MatrixBatch& matrix) const { return k_major ? matrix : matrix.transposed(); }
 };
 
 Placement place_input(const MatrixBatch& input, const BatchSizes& batch);
+
+/// The largest of 16, 8 and 4 that all rows start at a multiple of, if they are dense. Otherwise 0.
+int row_alignment_bytes(const MatrixBatch& matrix);
+
+/// What the planner needs to know of a layout, after `fold_batch_into_m`. Unless `loader` asks for cp.async, an input
+/// that starts off a 16-byte boundary is repacked, since a plan for such a one must run at any address.
+GemmProblem gemm_problem(const GemmLayout& layout, Activation activation, std::optional<Loader> loader);
 
 /// The copy of a matrix that repacking makes: row-major with aligned rows, and broadcast where the original is.
 struct PackedCopy {

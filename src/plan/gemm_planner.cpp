@@ -1,167 +1,292 @@
 #include "plan/gemm_planner.h"
 
 #include <algorithm>
-#include <bit>
 #include <limits>
 #include <span>
-#include <vector>
 
 #include "core/text.h"
+#include "plan/gemm_choices.h"
 #include "plan/gemm_cost.h"
 #include "plan/gemm_layout.h"
-#include "plan/sm90_kernels.h"
 
 namespace tilery {
 namespace {
 
-constexpr int min_stages = 2;  // A stage is released only after the next one's MMAs have started.
-constexpr int max_cluster_ctas = 8;
-constexpr int max_swizzle = 8;
 constexpr auto automatic_clusters = std::to_array<ClusterShape>({{1, 1}, {2, 1}, {1, 2}});
+constexpr int swizzle_atom_rows = swizzle_atom_bytes / panel_row_bytes;
 
-bool power_of_two_up_to(int value, int limit) {
-  return value > 0 && value <= limit && std::has_single_bit(unsigned(value));
+/// A cluster must fit into one group of SMs, and the groups differ in size. An H100 has 120 of its 132 SMs for clusters
+/// of four or eight.
+int resident_clusters(const GpuDescription& gpu, int sm_limit, int cluster_ctas) {
+  const int sms = cluster_ctas > 2 ? gpu.sm_count - gpu.sm_count / 11 : gpu.sm_count;
+  return std::max(1, std::min(sms, sm_limit) / cluster_ctas);
 }
 
-bool allows_kernel(const GemmChoices& choices, const Sm90Tile& tile) {
-  return !choices.kernel || *choices.kernel == kernel_name(tile.consumers);
-}
-
-bool allows(const GemmChoices& choices, const Sm90Tile& tile) {
-  if (!choices.tile) return choices.kernel ? allows_kernel(choices, tile) : tile.automatic;
-  return allows_kernel(choices, tile) && choices.tile->m == tile.m && choices.tile->n == tile.n &&
-         (choices.tile->k == 0 || choices.tile->k == Sm90Config::tile_k);
-}
-
-[[noreturn]] void refuse_tile(const GemmChoices& choices) {
-  std::vector<TileShape> tiles;
-  for (const Sm90Tile& tile : sm90_tiles) {
-    const TileShape shape{.m = tile.m, .n = tile.n};
-    if (allows_kernel(choices, tile) && std::ranges::find(tiles, shape) == tiles.end()) tiles.push_back(shape);
+/// Goes through kernels, then clusters, then schedules, filling in one plan as it goes.
+class Search {
+ public:
+  /// Without `all`, only the best plan is kept.
+  Search(const GemmProblem& problem, const GemmChoices& choices, const GpuDescription& gpu, Candidates* all,
+         bool partial_sums_allowed = true)
+      : choices_(choices),
+        gpu_(gpu),
+        schedule_(chosen_schedule(choices)),
+        all_(all),
+        partial_sums_allowed_(partial_sums_allowed),
+        plan_{.sm_limit = std::min(choices.sm_limit.value_or(gpu.sm_count), gpu.sm_count),
+              .batch_invariant = choices.batch_invariant,
+              .constant_b = choices.constant_b,
+              .memory_bound = is_memory_bound(problem)} {
+    bool found_tile = false;
+    for (const bool swapped : {false, true}) {
+      if (choices.tile && found_tile) break;  // A tile that is named is swapped only if it has to be.
+      plan_.swapped = swapped;
+      plan_.problem = swapped ? problem.swapped() : problem;
+      for (const Sm90Tile& tile : sm90_tiles) {
+        if (!admits(choices, tile, swapped) || !(choices.kernel || choices.tile || unasked(tile))) continue;
+        found_tile = true;
+        try_kernel(tile, Loader::tma);
+        try_kernel(tile, Loader::cp_async);
+      }
+    }
   }
-  refuse("gemm: `tile` is ", choices.tile.value_or(TileShape{}), ", but ", choices.kernel.value_or("a Hopper kernel"),
-         " takes ", alternatives(tiles), ", each with a K of ", Sm90Config::tile_k,
-         ". Pick one of those, or leave `tile` unset.");
-}
 
-void check_choices(const GemmChoices& choices) {
-  if (choices.kernel && std::ranges::find(sm90_kernel_names, *choices.kernel) == sm90_kernel_names.end()) {
-    refuse("gemm: `kernel` is \"", *choices.kernel, "\", but must be ", alternatives(sm90_kernel_names), ", or unset.");
-  }
-  if (choices.tile && std::ranges::none_of(sm90_tiles, [&](const Sm90Tile& tile) { return allows(choices, tile); })) {
-    refuse_tile(choices);
-  }
-  const ClusterShape cluster = choices.cluster.value_or(ClusterShape{});
-  if (!power_of_two_up_to(cluster.m, max_cluster_ctas) ||
-      !power_of_two_up_to(cluster.n, max_cluster_ctas / cluster.m)) {
-    refuse("gemm: `cluster` is ", cluster, ", but its sides must be powers of two whose product is at most ",
-           max_cluster_ctas, ". Try 2x1, or leave `cluster` unset.");
-  }
-  if (choices.sm_limit && *choices.sm_limit < cluster.m * cluster.n) {
-    refuse("gemm: `sm_limit` is ", *choices.sm_limit, ", but a ", cluster, " cluster needs at least ",
-           cluster.m * cluster.n, ". Raise `sm_limit`, or leave it unset.");
-  }
-  if (choices.swizzle && !power_of_two_up_to(*choices.swizzle, max_swizzle)) {
-    refuse("gemm: `swizzle` is ", *choices.swizzle, ", but must be 1, 2, 4 or 8, or unset.");
-  }
-  if (choices.raster && *choices.raster > Raster::along_n) {
-    refuse("gemm: `raster` is ", *choices.raster, ", but must be along_m or along_n, or unset.");
-  }
-}
+  [[nodiscard]] const std::optional<Sm90Plan>& best() const { return best_; }
 
-int stages_that_fit(const Sm90Config& config, const GpuDescription& gpu) {
-  return std::min(Sm90Config::max_stages, (gpu.shared_bytes_per_cta - config.shared_bytes(0)) / config.stage_bytes());
-}
+ private:
+  [[nodiscard]] bool unasked(const Sm90Tile& tile) const {
+    if (choices_.swap_operands) return tile.unasked != Unasked::never;
+    return tile.unasked == Unasked::either || tile.unasked == (plan_.swapped ? Unasked::swapped : Unasked::as_given);
+  }
 
-/// Bands run along the longer side, so that the operand which is read again for each band is read few times. They are
-/// as wide as makes the blocks in flight touch the fewest rows and columns.
-void choose_order(Sm90Plan& plan, const GemmProblem& problem, const GemmChoices& choices) {
-  plan.raster = choices.raster.value_or(problem.m > problem.n ? Raster::along_m : Raster::along_n);
-  int across = plan.config.tile_m * plan.cluster.m;
-  int along = plan.config.tile_n * plan.cluster.n;
-  if (plan.raster == Raster::along_m) std::swap(across, along);
-  const int in_flight = plan.sm_limit / plan.cluster_ctas();
-  int width = 1;
-  while (width < max_swizzle && 2 * width * width * across < in_flight * along) width *= 2;
-  plan.swizzle = choices.swizzle.value_or(width);
-}
+  /// Always false.
+  template <class... Parts>
+  bool turn_down(const Parts&... reason) {
+    if (all_ == nullptr) return false;
+    const GemmChoices c = plan_.choices();
+    all_->refusals.push_back(
+        {.candidate = concat(c.kernel.value_or(""), ' ', c.tile.value_or(TileShape{}), ", cluster ",
+                             c.cluster.value_or(ClusterShape{}), plan_.swapped ? ", operands swapped" : "",
+                             plan_.config.loader == Loader::cp_async ? ", cp_async loader" : ""),
+         .reason = concat(reason...)});
+    return false;
+  }
 
-}  // namespace
+  void try_kernel(const Sm90Tile& tile, Loader loader) {
+    const GemmProblem& problem = plan_.problem;
+    const auto needs_copies = [](int alignment) { return alignment > 0 && alignment < tma_alignment_bytes; };
+    const bool useful =
+        loader == Loader::tma || needs_copies(problem.a_alignment_bytes) || needs_copies(problem.b_alignment_bytes);
+    if (choices_.loader ? loader != *choices_.loader : !useful) return;
+    plan_.config = {.consumers = tile.consumers,
+                    .tile_m = tile.m,
+                    .tile_n = tile.n,
+                    .input = problem.input,
+                    .output = problem.output,
+                    .a_k_major = problem.a_k_major,
+                    .b_k_major = problem.b_k_major,
+                    .activation = problem.activation,
+                    .loader = loader};
+    if (const auto& cluster = choices_.cluster) {
+      try_cluster(plan_.swapped ? ClusterShape{.m = cluster->n, .n = cluster->m} : *cluster);
+      return;
+    }
+    for (const ClusterShape cluster : automatic_clusters) {
+      const bool has_neighbours = (cluster.m == 1 || problem.m > tile.m) && (cluster.n == 1 || problem.n > tile.n);
+      if (has_neighbours && cluster.m * cluster.n <= (loader == Loader::tma ? plan_.sm_limit : 1)) try_cluster(cluster);
+    }
+  }
 
-GemmChoices Sm90Plan::choices() const {
-  return {.kernel = std::string(kernel_name(config.consumers)),
-          .tile = TileShape{.m = config.tile_m, .n = config.tile_n, .k = Sm90Config::tile_k},
-          .cluster = cluster,
-          .stages = stages,
-          .raster = raster,
-          .swizzle = swizzle,
-          .sm_limit = sm_limit};
-}
+  void try_cluster(ClusterShape cluster) {
+    plan_.cluster = cluster;
+    plan_.most_workers = resident_clusters(gpu_, plan_.sm_limit, cluster.m * cluster.n);
+    if (!settle_stages() || !can_launch()) return;
+    if (all_ == nullptr && best_ && least_us(plan_) >= best_->cost.total_us()) return;
+    settle_order();
+    const bool cuts = !choices_.batch_invariant;
+    if (schedule_ ? schedule_ == Schedule::data_parallel : !choices_.reduction) weigh(Schedule::data_parallel, 1, {});
+    if (schedule_ ? schedule_ == Schedule::split_k : cuts) try_split_k();
+    if (schedule_ ? schedule_ == Schedule::stream_k : cuts) try_stream_k();
+  }
 
-Sm90Plan plan_sm90(const GemmProblem& problem, const GemmChoices& choices, const GpuDescription& gpu) {
+  bool settle_stages() {
+    const Sm90Config& c = plan_.config;
+    const int fitting = std::min(c.max_stages, (gpu_.shared_bytes_per_cta - c.shared_bytes(0)) / c.stage_bytes());
+    plan_.stages = choices_.stages.value_or(fitting);
+    return (plan_.stages >= min_stages && plan_.stages <= fitting) ||
+           turn_down("`stages` is ", plan_.stages, ", but from ", min_stages, " to ", fitting,
+                     " fit in shared memory with these choices. Pick one of those, or leave `stages` unset.");
+  }
+
+  bool can_launch() {
+    const Sm90Config& c = plan_.config;
+    if (c.loader == Loader::cp_async && plan_.cluster != ClusterShape{}) return turn_down("cp.async cannot multicast.");
+    if (c.b_k_major && c.tile_n % (plan_.cluster.m * swizzle_atom_rows) != 0) {
+      return turn_down("`cluster` has ", plan_.cluster.m, " CTAs share a tile's side of ", c.tile_n,
+                       ", but each must load a multiple of ", swizzle_atom_rows, ". Use a smaller cluster.");
+    }
+    const std::int64_t tiles = plan_.blocks() * plan_.cluster.m * plan_.cluster.n;
+    return tiles <= max_extent ||
+           turn_down("the result has ", tiles, " tiles, but a launch takes at most ", max_extent, ". Split the batch.");
+  }
+
+  /// Bands run along the longer side, so that the operand which is read again for each band is read few times. They
+  /// are as wide as makes the blocks in flight touch the fewest rows and columns.
+  void settle_order() {
+    plan_.raster = plan_.problem.m > plan_.problem.n ? Raster::along_m : Raster::along_n;
+    if (choices_.raster)
+      plan_.raster = plan_.swapped == (*choices_.raster == Raster::along_m) ? Raster::along_n : Raster::along_m;
+    int across = plan_.config.tile_m * plan_.cluster.m;
+    int along = plan_.config.tile_n * plan_.cluster.n;
+    if (plan_.raster == Raster::along_m) std::swap(across, along);
+    int width = 1;
+    while (width < max_swizzle && 2 * width * width * across < plan_.most_workers * along) width *= 2;
+    plan_.swizzle = choices_.swizzle.value_or(width);
+  }
+
+  [[nodiscard]] bool may_use(Reduction reduction) const {
+    if (!partial_sums_allowed_) return reduction == Reduction::cluster;
+    return choices_.reduction ? reduction == *choices_.reduction : reduction != Reduction::unordered;
+  }
+
+  /// Unasked, it tries the count that fills one wave, and smaller ones, which have less to add up.
+  void try_split_k() {
+    const auto try_count = [&](int splits) {
+      for (const Reduction reduction : {Reduction::ordered, Reduction::unordered, Reduction::separate}) {
+        if (may_use(reduction) && has_room(splits)) weigh(Schedule::split_k, splits, reduction);
+      }
+      if (may_use(Reduction::cluster) && fits_cluster(splits)) weigh(Schedule::split_k, splits, Reduction::cluster);
+    };
+    if (choices_.splits) return try_count(*choices_.splits);
+    const auto grains = static_cast<int>(plan_.problem.k_steps().grains());
+    const auto filling = static_cast<int>(plan_.most_workers / std::max<std::int64_t>(plan_.blocks(), 1));
+    const bool asked = schedule_ || choices_.reduction;
+    if (asked && grains == 1) return try_count(1);
+    for (int splits = std::min(std::max(filling, asked ? 2 : 0), grains); splits >= 2;) {
+      try_count(splits);
+      splits = splits > max_cluster_ctas ? std::max(splits / 2, max_cluster_ctas) : splits - 1;
+    }
+  }
+
+  bool has_room(int splits) {
+    const std::size_t most = max_partial_sum_bytes / plan_.slot_bytes();
+    return static_cast<std::size_t>(splits) <= most ||
+           turn_down("`splits` is ", splits, ", but partial sums may take only ", Bytes{max_partial_sum_bytes},
+                     ". With this tile and cluster, pick from 1 to ", most, '.');
+  }
+
+  /// Each cluster has one block, and then its idle ring takes in the sums that it is to add.
+  bool fits_cluster(int splits) {
+    const Sm90Config& c = plan_.config;
+    const int tiles = plan_.cluster.m * plan_.cluster.n;
+    const int most = std::min(max_cluster_ctas, plan_.sm_limit) / tiles;
+    if (splits > most) {
+      return choices_.reduction == Reduction::cluster && choices_.splits &&
+             turn_down("`splits` is ", splits, ", but the parts of a cluster `reduction` must fit into one cluster. ",
+                       "Pick from 1 to ", most, ", or another reduction.");
+    }
+    const std::int64_t ctas = plan_.blocks() * tiles * splits;
+    if (splits > 1 && ctas > (plan_.sm_limit < gpu_.sm_count ? plan_.sm_limit : max_extent)) {
+      return turn_down("a cluster `reduction` in ", splits, " takes a CTA for each of ", ctas,
+                       " parts, which is more than `sm_limit`. Raise that, or use another reduction.");
+    }
+    const int inbox_bytes = ceil_div(c.warps_per_tile(), splits) * (splits - 1) * c.accumulators() * warp_threads * 4;
+    return inbox_bytes <= plan_.stages * c.stage_bytes() ||
+           turn_down("a cluster `reduction` in ", splits, " needs the memory of ", ceil_div(inbox_bytes, c.stage_bytes()),
+                     " `stages`, but there are ", plan_.stages, ". Use more, or another reduction.");
+  }
+
+  /// Unasked, it streams the last, partial wave alone or together with a whole one.
+  void try_stream_k() {
+    const int workers = plan_.most_workers;
+    const auto with_room = static_cast<u32>(max_partial_sum_bytes / (2 * plan_.slot_bytes()));
+    plan_.most_workers = static_cast<int>(std::min({static_cast<u32>(workers), with_room, plan_.most_meeting_points()}));
+    const std::int64_t waves = plan_.blocks() / plan_.most_workers;
+    if (const auto& given = choices_.whole_waves) {
+      if (*given >= 0 && *given <= waves) {
+        try_stream_k_after(*given);
+      } else {
+        turn_down("`whole_waves` is ", *given, ", but ", plan_.blocks(), " blocks of tiles make ", waves, " for ",
+                  plan_.most_workers, " clusters. Pick from 0 to ", waves, ", or leave `whole_waves` unset.");
+      }
+    } else if (schedule_ || plan_.blocks() % plan_.most_workers != 0) {
+      try_stream_k_after(waves);
+      if (waves > 0) try_stream_k_after(waves - 1);
+    }
+    plan_.most_workers = workers;
+  }
+
+  void try_stream_k_after(std::int64_t waves) {
+    const std::int64_t grains = (plan_.blocks() - waves * plan_.most_workers) * plan_.problem.k_steps().grains();
+    if (grains > max_extent) {
+      turn_down("stream_k would share out ", grains, " steps, but takes at most ", max_extent, ". Raise `whole_waves`.");
+      return;
+    }
+    for (const Reduction reduction : {Reduction::ordered, Reduction::unordered, Reduction::separate}) {
+      if (may_use(reduction)) weigh(Schedule::stream_k, 1, reduction, static_cast<int>(waves));
+    }
+  }
+
+  void weigh(Schedule schedule, int splits, Reduction reduction, int whole_waves = 0) {
+    const int workers = plan_.most_workers;
+    plan_.schedule = schedule;
+    plan_.splits = splits;
+    plan_.reduction = reduction;
+    plan_.whole_waves = whole_waves;
+    if (plan_.layers() > 1) plan_.most_workers = resident_clusters(gpu_, plan_.sm_limit, plan_.cluster_ctas());
+    plan_.cost = plan_.blocks() > 0 ? estimate(plan_, gpu_) : GemmCost{};
+    if (!best_ || plan_.cost.total_us() < best_->cost.total_us()) best_ = plan_;
+    if (all_ != nullptr) all_->plans.push_back(plan_);
+    plan_.most_workers = workers;
+  }
+
+  const GemmChoices& choices_;
+  const GpuDescription& gpu_;
+  std::optional<Schedule> schedule_;
+  Candidates* all_;
+  bool partial_sums_allowed_;
+  Sm90Plan plan_;
+  std::optional<Sm90Plan> best_;
+};
+
+void check(const GemmProblem& problem, const GemmChoices& choices, const GpuDescription& gpu) {
   if (gpu.capability != 90) {
     throw Unavailable(concat("gemm: the ", gpu.name, " is sm_", gpu.capability,
                              ", but there are kernels only for sm_90 (H100, H200). Use such a GPU, or CPU tensors."));
   }
-  check_choices(choices);
-  const int sm_limit = std::min(choices.sm_limit.value_or(gpu.sm_count), gpu.sm_count);
-  const auto clusters =
-      choices.cluster ? std::span(&*choices.cluster, 1) : std::span<const ClusterShape>(automatic_clusters);
-
-  Sm90Plan best;
-  double best_cycles = std::numeric_limits<double>::infinity();
-  int most_stages = 0;
-  for (const Sm90Tile& tile : sm90_tiles) {
-    if (!allows(choices, tile)) continue;
-    const Sm90Config config{.consumers = tile.consumers,
-                            .tile_m = tile.m,
-                            .tile_n = tile.n,
-                            .input = problem.input,
-                            .output = problem.output,
-                            .a_k_major = problem.a_k_major,
-                            .b_k_major = problem.b_k_major,
-                            .activation = problem.activation};
-    const int fitting = stages_that_fit(config, gpu);
-    const int stages = choices.stages.value_or(fitting);
-    most_stages = std::max(most_stages, fitting);
-    if (stages < min_stages || stages > fitting) continue;
-    for (const ClusterShape cluster : clusters) {
-      const Sm90Plan plan{.config = config, .cluster = cluster, .stages = stages, .sm_limit = sm_limit};
-      if (plan.cluster_ctas() > sm_limit) continue;
-      if (const double cycles = estimate_cycles(problem, plan); cycles < best_cycles) {
-        best = plan;
-        best_cycles = cycles;
-      }
-    }
-  }
-  if (best.stages == 0) {
-    const int stages = choices.stages.value_or(most_stages);
-    if (stages >= min_stages && stages <= most_stages) {
-      refuse("gemm: `cluster` is ", clusters[0], ", but the ", gpu.name, " has only ", gpu.sm_count,
-             " SMs. Use a smaller cluster.");
-    }
-    refuse("gemm: `stages` is ", stages, ", but from ", min_stages, " to ", most_stages,
-           " fit in shared memory with these choices. Pick one of those, or leave `stages` unset.");
-  }
-  choose_order(best, problem, choices);
-  return best;
+  check_choices(choices, problem, gpu);
 }
 
-TileSchedule make_schedule(const GemmProblem& problem, const Sm90Plan& plan) {
-  const auto tiles_m = ceil_div<std::int64_t>(problem.m, plan.config.tile_m);
-  const auto tiles_n = ceil_div<std::int64_t>(problem.n, plan.config.tile_n);
-  if (tiles_m * tiles_n * problem.batch > max_extent) {
-    refuse("gemm: the result has ", tiles_m * tiles_n * problem.batch, " tiles, but a launch takes at most ",
-           max_extent, ". Split the batch.");
-  }
-  const TileCounts tiles{.batch = static_cast<u32>(problem.batch),
-                         .m = static_cast<u32>(tiles_m),
-                         .n = static_cast<u32>(tiles_n)};
-  const ClusterLayout cluster{.log2_m = static_cast<u32>(std::countr_zero(static_cast<u32>(plan.cluster.m))),
-                              .log2_n = static_cast<u32>(std::countr_zero(static_cast<u32>(plan.cluster.n)))};
-  const TileOrder order{tiles, cluster, plan.raster, static_cast<u32>(plan.swizzle)};
-  return {order, {.count = std::max<u32>(1, ceil_div<u32>(problem.k, Sm90Config::tile_k))},
-          Partition::data_parallel(order.blocks(), plan.sm_limit / plan.cluster_ctas())};
+}  // namespace
+
+Sm90Plan plan_sm90(const GemmProblem& problem, const GemmChoices& choices, const GpuDescription& gpu) {
+  check(problem, choices, gpu);
+  const Search search(problem, choices, gpu, nullptr);
+  const auto& best = search.best();
+  return best ? *best : list_candidates(problem, choices, gpu).plans.front();  // That throws, with a reason.
+}
+
+std::optional<Sm90Plan> plan_without_partial_sums(const Sm90Plan& plan, const GemmChoices& choices,
+                                                  const GpuDescription& gpu) {
+  if (chosen_schedule(choices) || choices.reduction) return {};
+  const GemmChoices settled = plan.choices();
+  GemmChoices same_kernel = choices;
+  same_kernel.kernel = settled.kernel;
+  same_kernel.tile = settled.tile;
+  same_kernel.swap_operands = settled.swap_operands;
+  same_kernel.loader = settled.loader;
+  const GemmProblem problem = plan.swapped ? plan.problem.swapped() : plan.problem;
+  return Search(problem, same_kernel, gpu, nullptr, /*partial_sums_allowed=*/false).best();
+}
+
+Candidates list_candidates(const GemmProblem& problem, const GemmChoices& choices, const GpuDescription& gpu) {
+  check(problem, choices, gpu);
+  Candidates all;
+  const Search search(problem, choices, gpu, &all);
+  // The last is the smallest tile, which has the widest limits.
+  if (all.plans.empty()) refuse("gemm: ", all.refusals.back().reason);
+  std::ranges::stable_sort(all.plans, {}, [](const Sm90Plan& plan) { return plan.cost.total_us(); });
+  return all;
 }
 
 }  // namespace tilery

@@ -1,43 +1,33 @@
-// Chooses a kernel and its tile order, from a description of the GPU alone.
+// Chooses a kernel and its schedule, from a description of the GPU alone.
 #pragma once
 
-#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
 
-#include "core/gpu.h"
-#include "gemm/sm90_config.h"
-#include "tilery/gemm.h"
+#include "plan/gemm_plan.h"
 
 namespace tilery {
 
-struct GemmProblem {
-  std::int64_t batch = 1;
-  std::int64_t m = 0;
-  std::int64_t n = 0;
-  std::int64_t k = 0;
-  DType input = bf16;
-  DType output = bf16;
-  bool a_k_major = true;
-  bool b_k_major = true;
-  Activation activation = Activation::none;
-  bool operator==(const GemmProblem&) const = default;
-};
-
-struct Sm90Plan {
-  Sm90Config config{};
-  ClusterShape cluster;
-  int stages = 0;
-  Raster raster = Raster::along_n;
-  int swizzle = 1;
-  int sm_limit = 0;
-
-  [[nodiscard]] int cluster_ctas() const { return cluster.m * cluster.n; }
-  [[nodiscard]] GemmChoices choices() const;
-};
-
-/// Throws InvalidArgument for choices that no kernel can follow, and Unavailable for a GPU that has no kernel.
+/// The candidate that the model expects to be fastest. Throws InvalidArgument for choices that no kernel can follow,
+/// and Unavailable for a GPU that has no kernel.
 Sm90Plan plan_sm90(const GemmProblem& problem, const GemmChoices& choices, const GpuDescription& gpu);
 
-/// For a problem that has at least one tile. With K = 0 every tile still takes one step, over zeros.
-TileSchedule make_schedule(const GemmProblem& problem, const Sm90Plan& plan);
+/// The best plan with the same kernel that needs no room for partial sums, if the caller's own `choices` allow one.
+std::optional<Sm90Plan> plan_without_partial_sums(const Sm90Plan& plan, const GemmChoices& choices,
+                                                  const GpuDescription& gpu);
+
+struct Refusal {
+  std::string candidate;  // "sm90_cooperative 128x256x64, cluster 2x1"
+  std::string reason;     // One or two sentences.
+};
+
+struct Candidates {
+  std::vector<Sm90Plan> plans;  // Fastest first, so the first is what `plan_sm90` gives.
+  std::vector<Refusal> refusals;
+};
+
+/// All that `plan_sm90` weighs, and what it turns down. It throws as that does.
+Candidates list_candidates(const GemmProblem& problem, const GemmChoices& choices, const GpuDescription& gpu);
 
 }  // namespace tilery

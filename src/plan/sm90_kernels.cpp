@@ -2,6 +2,7 @@
 
 #include "convert/repack_params.h"
 #include "core/text.h"
+#include "gemm/sum_parts_params.h"
 
 namespace tilery {
 namespace {
@@ -20,13 +21,18 @@ KernelSource entry_point(const std::string& name, std::string_view header, std::
 
 KernelSource sm90_gemm_source(const Sm90Config& c) {
   const std::string name = concat("tilery_", kernel_name(c.consumers), '_', c.tile_m, 'x', c.tile_n, '_', c.input, '_',
-                                  c.a_k_major ? 'k' : 'm', c.b_k_major ? 'k' : 'n', '_', c.output, '_', c.activation);
+                                  c.a_k_major ? 'k' : 'm', c.b_k_major ? 'k' : 'n', '_', c.output, '_', c.activation, c.loader == Loader::tma ? "" : "_cp_async");
   const std::string function = concat("sm90_gemm<Sm90Config{Consumers{", static_cast<int>(c.consumers), "}, ", c.tile_m,
                                       ", ", c.tile_n, ", ", c.input, ", ", c.output, ", ", std::boolalpha, c.a_k_major,
-                                      ", ", c.b_k_major, ", Activation::", c.activation, "}>");
+                                      ", ", c.b_k_major, ", Activation::", c.activation, ", Loader::", c.loader, "}>");
   KernelSource source = entry_point(name, "gemm/sm90.cuh", "Sm90Params", c.threads(), function);
   if (c.consumer_groups() == 2) source.least_registers = (c.loader_registers + 2 * c.consumer_registers) / 3;
   return source;
+}
+
+KernelSource sum_parts_source(DType output, Activation activation) {
+  return entry_point(concat("tilery_sum_parts_", output, '_', activation), "gemm/sum_parts.cuh", "SumPartsParams",
+                     SumPartsParams::most_threads, concat("sum_parts<", output, ", Activation::", activation, '>'));
 }
 
 KernelSource repack_source() {

@@ -13,18 +13,22 @@ inline constexpr std::array<std::string_view, 3> sm90_kernel_names{"sm90_single"
 
 constexpr std::string_view kernel_name(Consumers consumers) { return sm90_kernel_names[static_cast<int>(consumers)]; }
 
+/// When the planner considers a tile that nobody named. Few are, so that all sizes of M share a few kernels.
+enum class Unasked : unsigned char { never, as_given, swapped, either };
+
+/// As the kernel sees it: `m` is the side that comes in 64 rows.
 struct Sm90Tile {
   Consumers consumers;
   int m;
   int n;
-  bool automatic = false;  // The planner considers it unasked. Few are, so that all sizes of M share a few kernels.
+  Unasked unasked = Unasked::never;
 };
 
-/// Every tile in multiples of 64 that leaves a thread at most 128 accumulators.
 inline constexpr auto sm90_tiles = std::to_array<Sm90Tile>({
-    {Consumers::cooperative, 128, 256, true},
-    {Consumers::cooperative, 128, 192, true},
-    {Consumers::cooperative, 128, 128, true},
+    {Consumers::cooperative, 128, 256, Unasked::as_given},
+    {Consumers::cooperative, 128, 192, Unasked::either},
+    {Consumers::cooperative, 128, 160, Unasked::either},
+    {Consumers::cooperative, 128, 128, Unasked::as_given},
     {Consumers::cooperative, 128, 64},
     {Consumers::cooperative, 256, 128},
     {Consumers::cooperative, 256, 64},
@@ -32,17 +36,21 @@ inline constexpr auto sm90_tiles = std::to_array<Sm90Tile>({
     {Consumers::pingpong, 128, 64},
     {Consumers::pingpong, 64, 256},
     {Consumers::pingpong, 64, 192},
-    {Consumers::pingpong, 64, 128, true},
+    {Consumers::pingpong, 64, 128, Unasked::as_given},
     {Consumers::pingpong, 64, 64},
     {Consumers::single, 128, 128},
     {Consumers::single, 128, 64},
     {Consumers::single, 64, 256},
     {Consumers::single, 64, 192},
     {Consumers::single, 64, 128},
-    {Consumers::single, 64, 64, true},
+    {Consumers::single, 64, 96},
+    {Consumers::single, 64, 64, Unasked::either},
+    {Consumers::single, 64, 32},
+    {Consumers::single, 64, 16, Unasked::swapped},
 });
 
 KernelSource sm90_gemm_source(const Sm90Config& config);
+KernelSource sum_parts_source(DType output, Activation activation);
 KernelSource repack_source();
 
 }  // namespace tilery

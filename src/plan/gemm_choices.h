@@ -1,0 +1,21 @@
+#pragma once
+
+#include "plan/gemm_plan.h"
+#include "plan/sm90_kernels.h"
+
+namespace tilery {
+
+inline constexpr int min_stages = 2;  // A stage is released only after the next one's MMAs have started.
+inline constexpr int max_cluster_ctas = 8;
+inline constexpr int max_swizzle = 8;
+
+/// Refuses choices that contradict each other or the problem, whatever the planner would pick for the rest.
+void check_choices(const GemmChoices& choices, const GemmProblem& problem, const GpuDescription& gpu);
+
+/// The schedule that is named, or that another choice implies.
+std::optional<Schedule> chosen_schedule(const GemmChoices& choices);
+
+/// Whether `kernel`, `tile` and `swap_operands` admit this tile.
+bool admits(const GemmChoices& choices, const Sm90Tile& tile, bool swapped);
+
+}  // namespace tilery

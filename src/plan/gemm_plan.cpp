@@ -1,0 +1,122 @@
+#include "plan/gemm_plan.h"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "core/text.h"
+#include "plan/sm90_kernels.h"
+
+namespace tilery {
+namespace {
+
+constexpr u32 least_stream_steps = 4;  // Fewer would take less time than handing over their sums.
+
+u32 blocks_per_pass(const Sm90Plan& plan) {
+  const auto blocks = static_cast<u32>(plan.blocks());
+  if (plan.schedule != Schedule::split_k || plan.splits == 1 || plan.reduction == Reduction::cluster) return blocks;
+  const auto with_room = static_cast<u32>(max_partial_sum_bytes / (plan.slot_bytes() * plan.splits));
+  return std::min({blocks, with_room, plan.most_meeting_points()});
+}
+
+}  // namespace
+
+GemmProblem GemmProblem::swapped() const {
+  GemmProblem result = *this;
+  std::swap(result.m, result.n);
+  std::swap(result.a_k_major, result.b_k_major);
+  std::swap(result.a_alignment_bytes, result.b_alignment_bytes);
+  if (d_lines != Lines::none) result.d_lines = d_lines == Lines::rows ? Lines::columns : Lines::rows;
+  return result;
+}
+
+KSteps GemmProblem::k_steps() const {
+  return {.count = std::max(1U, ceil_div<u32>(static_cast<u32>(k), Sm90Config::tile_k)),
+          .multiple = Sm90Config::cut_multiple_steps};
+}
+
+u32 Sm90Plan::most_meeting_points() const {
+  return arrival_counters / (cluster.m * cluster.n * config.warps_per_tile());
+}
+
+u32 Sm90Plan::passes() const { return ceil_div(static_cast<u32>(blocks()), blocks_per_pass(*this)); }
+
+Partition Sm90Plan::partition(u32 pass) const {
+  const auto all = static_cast<u32>(blocks());
+  if (schedule == Schedule::stream_k)
+    return Partition::stream_k(all, problem.k_steps(), most_workers, whole_waves, least_stream_steps);
+  if (splits == 1) {
+    // When memory sets the pace, a thin last wave cannot keep it busy. Even waves take no longer.
+    return Partition::data_parallel(all, memory_bound ? ceil_div(all, ceil_div<u32>(all, most_workers)) : most_workers);
+  }
+  if (reduction == Reduction::cluster) return Partition::split_k(all, splits, all);
+  const u32 first = pass * blocks_per_pass(*this);
+  Partition part = Partition::split_k(std::min(all - first, blocks_per_pass(*this)), splits, most_workers);
+  part.first_block = first;
+  return part;
+}
+
+TileSchedule Sm90Plan::tile_schedule(u32 pass) const {
+  const TileCounts tiles{.batch = static_cast<u32>(problem.batch),
+                         .m = static_cast<u32>(ceil_div<std::int64_t>(problem.m, config.tile_m)),
+                         .n = static_cast<u32>(ceil_div<std::int64_t>(problem.n, config.tile_n))};
+  const ClusterLayout layout{.log2_m = static_cast<u32>(std::countr_zero(static_cast<u32>(cluster.m))),
+                             .log2_n = static_cast<u32>(std::countr_zero(static_cast<u32>(cluster.n))),
+                             .layers = static_cast<u32>(layers())};
+  return {TileOrder{tiles, layout, raster, static_cast<u32>(swizzle)}, problem.k_steps(), partition(pass)};
+}
+
+std::size_t Sm90Plan::partial_sum_bytes() const {
+  if (schedule == Schedule::data_parallel || reduction == Reduction::cluster || blocks() == 0) return 0;
+  const Partition first = partition();
+  if (first.shares_per_group == 1) return 0;
+  return slot_bytes() * (reduction == Reduction::unordered ? first.meeting_points() : first.slots());
+}
+
+GemmChoices Sm90Plan::choices() const {
+  GemmChoices choices{.kernel = std::string(kernel_name(config.consumers)),
+                      .tile = TileShape{.m = swapped ? config.tile_n : config.tile_m,
+                                        .n = swapped ? config.tile_m : config.tile_n,
+                                        .k = Sm90Config::tile_k},
+                      .cluster = swapped ? ClusterShape{.m = cluster.n, .n = cluster.m} : cluster,
+                      .stages = stages,
+                      .raster = swapped == (raster == Raster::along_m) ? Raster::along_n : Raster::along_m,
+                      .swizzle = swizzle,
+                      .sm_limit = sm_limit,
+                      .schedule = schedule,
+                      .swap_operands = swapped,
+                      .loader = config.loader,
+                      .batch_invariant = batch_invariant,
+                      .constant_b = constant_b};
+  if (schedule != Schedule::data_parallel) choices.reduction = reduction;
+  if (schedule == Schedule::split_k) choices.splits = splits;
+  if (schedule == Schedule::stream_k) choices.whole_waves = whole_waves;
+  return choices;
+}
+
+std::string Sm90Plan::describe() const {
+  const GemmChoices c = choices();
+  const GemmProblem given = swapped ? problem.swapped() : problem;
+  std::string text = concat(c.kernel.value_or(""), ' ', c.tile.value_or(TileShape{}), ", cluster ",
+                            c.cluster.value_or(cluster), ", ", stages, " stages, raster ", c.raster.value_or(raster),
+                            ", swizzle ", swizzle, swapped ? ", operands swapped" : "");
+  if (schedule == Schedule::split_k) text += concat(", split_k in ", splits);
+  if (schedule == Schedule::stream_k) {
+    text += whole_waves == 0 ? ", stream_k"
+                             : concat(", stream_k after ", whole_waves, whole_waves == 1 ? " wave" : " waves");
+  }
+  if (schedule != Schedule::data_parallel) text += concat(", ", reduction, " reduction");
+  if (config.loader == Loader::cp_async) text += ", cp_async loader";
+  if (repacks(given.a_alignment_bytes)) text += ", a repacked";
+  if (repacks(given.b_alignment_bytes)) text += ", b repacked";
+  return text;
+}
+
+std::vector<KernelSource> Sm90Plan::kernels() const {
+  std::vector<KernelSource> sources{sm90_gemm_source(config)};
+  if (repacks(problem.a_alignment_bytes) || repacks(problem.b_alignment_bytes)) sources.push_back(repack_source());
+  if (sums_separately()) sources.push_back(sum_parts_source(config.output, config.activation));
+  return sources;
+}
+
+}  // namespace tilery

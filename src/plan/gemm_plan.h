@@ -1,0 +1,105 @@
+// A GEMM to be planned, and a plan for it. Both are plain data.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "core/gpu.h"
+#include "gemm/sm90_config.h"
+#include "tilery/gemm.h"
+
+namespace tilery {
+
+struct GemmProblem {
+  std::int64_t batch = 1;
+  std::int64_t m = 0;
+  std::int64_t n = 0;
+  std::int64_t k = 0;
+  DType input = bf16;
+  DType output = bf16;
+  bool a_k_major = true;
+  bool b_k_major = true;
+  Activation activation = Activation::none;
+  int a_alignment_bytes = 16;  // 16 if TMA can load it, 8 or 4 if only cp.async can, else 0.
+  int b_alignment_bytes = 16;
+  Lines d_lines = Lines::rows;
+
+  bool operator==(const GemmProblem&) const = default;
+
+  /// The same product, as b^T a^T.
+  [[nodiscard]] GemmProblem swapped() const;
+  /// With K = 0 every tile still takes one step, over zeros.
+  [[nodiscard]] KSteps k_steps() const;
+};
+
+/// What the model expects, in microseconds. The first four overlap, and `main_us` is what they take together.
+struct GemmCost {
+  double tensor_us = 0;  // The busiest SM's MMAs.
+  double load_us = 0;    // The busiest SM's loads.
+  double l2_us = 0;      // All SMs' loads.
+  double dram_us = 0;
+  double main_us = 0;
+  double reduction_us = 0;
+  double store_us = 0;  // The part of the epilogues that nothing hides.
+  double launch_us = 0;
+  double repack_us = 0;
+
+  [[nodiscard]] double total_us() const { return main_us + reduction_us + store_us + launch_us + repack_us; }
+};
+
+inline constexpr std::size_t max_partial_sum_bytes = std::size_t{64} << 20;
+
+/// `problem`, `config`, `cluster` and `raster` are as the kernel sees them, after any swap.
+struct Sm90Plan {
+  GemmProblem problem;
+  Sm90Config config{};
+  bool swapped = false;
+  ClusterShape cluster;
+  int stages = 0;
+  Raster raster = Raster::along_n;
+  int swizzle = 1;
+  int sm_limit = 0;
+  int most_workers = 0;  // Clusters that can be resident within the limit.
+  Schedule schedule = Schedule::data_parallel;
+  int splits = 1;
+  int whole_waves = 0;
+  Reduction reduction = Reduction::ordered;
+  bool batch_invariant = false;
+  bool constant_b = false;
+  bool memory_bound = false;
+  GemmCost cost;
+
+  [[nodiscard]] int layers() const { return reduction == Reduction::cluster ? splits : 1; }
+  [[nodiscard]] int cluster_ctas() const { return cluster.m * cluster.n * layers(); }
+  [[nodiscard]] std::int64_t blocks_m() const { return ceil_div<std::int64_t>(problem.m, config.tile_m * cluster.m); }
+  [[nodiscard]] std::int64_t blocks_n() const { return ceil_div<std::int64_t>(problem.n, config.tile_n * cluster.n); }
+  [[nodiscard]] std::int64_t blocks() const { return problem.batch * blocks_m() * blocks_n(); }
+  [[nodiscard]] bool repacks(int alignment_bytes) const {
+    return alignment_bytes < (config.loader == Loader::tma ? 16 : 4);
+  }
+
+  /// One block's partial sums.
+  [[nodiscard]] std::size_t slot_bytes() const {
+    return sizeof(float) * config.tile_m * config.tile_n * cluster.m * cluster.n;
+  }
+  /// How many blocks may be in parts at once.
+  [[nodiscard]] u32 most_meeting_points() const;
+
+  /// Launches of the GEMM kernel. There are several only if one would need too much room for its partial sums.
+  [[nodiscard]] u32 passes() const;
+  [[nodiscard]] Partition partition(u32 pass = 0) const;
+  /// For a problem that has at least one tile.
+  [[nodiscard]] TileSchedule tile_schedule(u32 pass = 0) const;
+  [[nodiscard]] std::size_t partial_sum_bytes() const;
+  [[nodiscard]] bool sums_separately() const { return reduction == Reduction::separate && partial_sum_bytes() > 0; }
+
+  /// In the caller's terms. Planning again with them gives the same plan.
+  [[nodiscard]] GemmChoices choices() const;
+  [[nodiscard]] std::string describe() const;
+  /// All that a run launches.
+  [[nodiscard]] std::vector<KernelSource> kernels() const;
+};
+
+}  // namespace tilery
