@@ -12,7 +12,6 @@
 #include <vector>
 
 #include "core/text.h"
-#include "tilery/gemm.h"
 
 namespace tilery::python {
 
@@ -67,12 +66,10 @@ std::vector<T> to_integers(nb::handle value, std::size_t least, std::size_t most
   return numbers;
 }
 
+/// Only True or False, since "no" and "false" are true to Python.
+bool to_flag(nb::handle value, Subject subject);
 double to_number(nb::handle value, Subject subject);
 /// The view lives as long as `value`.
 std::string_view to_text(nb::handle value, Subject subject);
-
-/// None leaves a choice to the planner.
-GemmChoices to_choices(nb::handle kernel, nb::handle tile, nb::handle cluster, nb::handle stages, nb::handle raster,
-                       nb::handle swizzle, nb::handle sm_limit);
 
 }  // namespace tilery::python

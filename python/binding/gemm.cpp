@@ -10,6 +10,7 @@
 #include "arguments.h"
 #include "array.h"
 #include "bindings.h"
+#include "choices.h"
 #include "core/text.h"
 #include "runtime/driver.h"
 
@@ -53,8 +54,7 @@ void drain_default_stream(const TensorView& result) {
 
 nb::object run_gemm(nb::handle a_object, nb::handle b_object, nb::handle c_object, nb::handle alpha, nb::handle beta,
                     nb::handle bias_object, nb::handle activation, nb::handle out, nb::handle out_dtype,
-                    nb::handle kernel, nb::handle tile, nb::handle cluster, nb::handle stages, nb::handle raster,
-                    nb::handle swizzle, nb::handle sm_limit) {
+                    const nb::dict& keywords) {
   const Array a(a_object, "a");
   const Array b(b_object, "b");
   const std::optional<Array> c = optional_array(c_object, "c");
@@ -65,7 +65,7 @@ nb::object run_gemm(nb::handle a_object, nb::handle b_object, nb::handle c_objec
   if (bias) options.bias = bias->view();
   if (!beta.is_none()) options.beta = to_number(beta, {"gemm", "beta"});
   if (!activation.is_none()) options.activation = parse_activation(to_text(activation, {"gemm", "activation"}));
-  const GemmChoices choices = to_choices(kernel, tile, cluster, stages, raster, swizzle, sm_limit);
+  const GemmChoices choices = to_choices(keywords);
   const Array d = output_for(a, b, out, out_dtype);
 
   const bool on_gpu = a.view().device.kind == Device::Kind::cuda;
@@ -98,22 +98,15 @@ std::string describe_gemm(nb::handle a_object, nb::handle b_object, nb::handle o
   return plan_gemm(a.view(), b.view(), d.view(), choices).describe();
 }
 
-void init_choices(GemmChoices* self, nb::handle kernel, nb::handle tile, nb::handle cluster, nb::handle stages,
-                  nb::handle raster, nb::handle swizzle, nb::handle sm_limit) {
-  new (self) GemmChoices(to_choices(kernel, tile, cluster, stages, raster, swizzle, sm_limit));
-}
+void init_choices(GemmChoices* self, const nb::kwargs& keywords) { new (self) GemmChoices(to_choices(keywords)); }
 
 }  // namespace
 
 void bind_gemm(nb::module_& module) {
-  nb::class_<GemmChoices>(module, "GemmChoices")
-      .def("__init__", init_choices, "kernel"_a = nb::none(), "tile"_a = nb::none(), "cluster"_a = nb::none(),
-           "stages"_a = nb::none(), "raster"_a = nb::none(), "swizzle"_a = nb::none(), "sm_limit"_a = nb::none());
+  nb::class_<GemmChoices>(module, "GemmChoices").def("__init__", init_choices).def("to_dict", to_keywords);
 
   module.def("gemm", run_gemm, "a"_a.none(), "b"_a.none(), "c"_a.none(), "alpha"_a.none(), "beta"_a.none(),
-             "bias"_a.none(), "activation"_a.none(), "out"_a.none(), "out_dtype"_a.none(), "kernel"_a.none(),
-             "tile"_a.none(), "cluster"_a.none(), "stages"_a.none(), "raster"_a.none(), "swizzle"_a.none(),
-             "sm_limit"_a.none());
+             "bias"_a.none(), "activation"_a.none(), "out"_a.none(), "out_dtype"_a.none(), "choices"_a);
   module.def("describe_gemm", describe_gemm);
 }
 

@@ -1,6 +1,10 @@
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
+from typing_extensions import Unpack
+
+from tilery._gemm import Choices
+
 _Array = TypeVar("_Array")
 
 version: str
@@ -20,16 +24,8 @@ class View:
     def of_capsule(capsule: object, /) -> View | None: ...
 
 class GemmChoices:
-    def __init__(
-        self,
-        kernel: str | None = None,
-        tile: tuple[int, ...] | None = None,
-        cluster: tuple[int, ...] | None = None,
-        stages: int | None = None,
-        raster: str | None = None,
-        swizzle: int | None = None,
-        sm_limit: int | None = None,
-    ) -> None: ...
+    def __init__(self, **choices: Unpack[Choices]) -> None: ...
+    def to_dict(self) -> Choices: ...
 
 def gemm(
     a: _Array,
@@ -41,13 +37,7 @@ def gemm(
     activation: str | None,
     out: _Array | None,
     out_dtype: Any,
-    kernel: str | None,
-    tile: tuple[int, ...] | None,
-    cluster: tuple[int, ...] | None,
-    stages: int | None,
-    raster: str | None,
-    swizzle: int | None,
-    sm_limit: int | None,
+    choices: Choices,
 ) -> _Array: ...
 def describe_gemm(a: Any, b: Any, out: Any, choices: GemmChoices, /) -> str: ...
 

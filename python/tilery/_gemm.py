@@ -1,8 +1,31 @@
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
 
 from tilery._core import gemm as _gemm
 
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
 Array = TypeVar("Array")
+
+
+class Choices(TypedDict, total=False):
+    """The keywords that shape a plan. They travel as a dictionary, so a call pays only for those that it gives."""
+
+    kernel: str | None
+    tile: tuple[int, ...] | None
+    cluster: tuple[int, ...] | None
+    stages: int | None
+    raster: str | None
+    swizzle: int | None
+    sm_limit: int | None
+    schedule: str | None
+    splits: int | None
+    reduction: str | None
+    whole_waves: int | None
+    swap_operands: bool | None
+    loader: str | None
+    batch_invariant: bool
+    constant_b: bool
 
 
 def gemm(
@@ -16,13 +39,7 @@ def gemm(
     activation: str | None = None,
     out: Array | None = None,
     out_dtype: Any = None,
-    kernel: str | None = None,
-    tile: tuple[int, ...] | None = None,
-    cluster: tuple[int, ...] | None = None,
-    stages: int | None = None,
-    raster: str | None = None,
-    swizzle: int | None = None,
-    sm_limit: int | None = None,
+    **choices: "Unpack[Choices]",
 ) -> Array:
     """Computes `activation(alpha * a @ b + beta * c + bias)`, with the shape rules of `numpy.matmul`.
 
@@ -39,7 +56,17 @@ def gemm(
         activation: "relu", "gelu" or "silu".
         out: Receives the result and is returned. It may be `c` itself, but may not overlap `a` or `b`.
         out_dtype: "bf16", "fp16", "fp32" or "fp64", or a framework's dtype. The default is the type of `a`.
-        kernel, tile, cluster, stages, raster, swizzle, sm_limit: Override the planner's choices, on a GPU or emulated.
+        batch_invariant: If True, a row's bits do not depend on M, the batch or the other rows.
+        constant_b: True promises that no kernel which may still be running writes `b`, so it is loaded early.
+
+    The other keywords override the planner, on a GPU or emulated. None, the default, leaves a choice to it:
+        kernel, tile, cluster, stages, raster, swizzle, sm_limit: The kernel, its shape and the order of its tiles.
+        schedule: "data_parallel", "split_k" or "stream_k".
+        splits: The parts of each tile. It implies "split_k".
+        reduction: How parts are added: "ordered", "separate", "cluster", or "unordered", whose bits vary.
+        whole_waves: The waves of whole tiles before the streaming begins. It implies "stream_k".
+        swap_operands: Whether to compute the transpose, so that M may be the narrow side of the MMA.
+        loader: "tma" or "cp_async".
 
     Raises:
         InvalidArgument: Nothing was launched or written.
@@ -47,6 +74,4 @@ def gemm(
         OutOfMemory: The result or the workspace does not fit.
         KernelFault: Inside `emulate`, the kernel was stopped.
     """
-    return _gemm(
-        a, b, c, alpha, beta, bias, activation, out, out_dtype, kernel, tile, cluster, stages, raster, swizzle, sm_limit
-    )
+    return _gemm(a, b, c, alpha, beta, bias, activation, out, out_dtype, choices)

@@ -50,6 +50,16 @@ FAULTS = {
     "swizzle": (lambda t: {"swizzle": 3}, "`swizzle`"),
     "flag for swizzle": (lambda t: {"swizzle": True}, "`swizzle` is True"),
     "sm_limit": (lambda t: {"sm_limit": 0}, "`sm_limit`"),
+    "schedule": (lambda t: {"schedule": "dynamic"}, "must be data_parallel, split_k or stream_k"),
+    "splits": (lambda t: {"splits": 0}, "`splits`"),
+    "fraction for splits": (lambda t: {"splits": 2.0}, "`splits` is 2.0"),
+    "reduction": (lambda t: {"reduction": "atomic"}, "must be ordered, unordered, separate or cluster"),
+    "whole_waves": (lambda t: {"whole_waves": -1}, "`whole_waves`"),
+    "flag for whole_waves": (lambda t: {"whole_waves": True}, "`whole_waves` is True"),
+    "number for swap_operands": (lambda t: {"swap_operands": 1}, "`swap_operands` is 1, but must be True or False"),
+    "loader": (lambda t: {"loader": "ldg"}, "must be tma or cp_async"),
+    "text for batch_invariant": (lambda t: {"batch_invariant": "no"}, "`batch_invariant` is 'no', but must be True"),
+    "None for constant_b": (lambda t: {"constant_b": None}, "`constant_b` is None, but must be True or False"),
 }
 
 

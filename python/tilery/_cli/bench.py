@@ -71,22 +71,17 @@ def _print_tables(results: list[Result]) -> None:
     output.console().print(rows, classes, "A ratio above 1 is faster than both cuBLAS and cuBLASLt.")
 
 
+@options.with_choices
 def bench(
     suite: Annotated[str, typer.Argument(metavar="SUITE", help="gemm, or a CSV file with the columns m, n and k.")],
     group: Annotated[str | None, typer.Option("--class", metavar="NAME", help="Run only this class.")] = None,
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the results here.")] = None,
-    kernel: options.Kernel = None,
-    tile: options.Tile = None,
-    cluster: options.Cluster = None,
-    stages: options.Stages = None,
-    raster: options.Raster = None,
-    swizzle: options.Swizzle = None,
-    sm_limit: options.SmLimit = None,
+    *,
+    choices: _core.GemmChoices,
 ) -> None:
     """Race cuBLAS on a suite of shapes. Needs a GPU and PyTorch."""
     source = SUITES / "gemm.csv" if suite == "gemm" else Path(suite)
     shapes = _select(read_shapes(source), group)
-    choices = options.choices(kernel, tile, cluster, stages, raster, swizzle, sm_limit)
     if csv:
         _require_writable(csv, source)
     runner = _load_suite()
@@ -99,7 +94,7 @@ def bench(
             task = progress.add_task("", total=len(shapes))
             for shape in shapes:
                 progress.update(task, description=shape.name, completed=len(results))
-                results.append(runner.measure(shape, choices))
+                results.append(runner.measure(shape, choices.to_dict()))
     finally:
         if results:  # Even after an error or Ctrl-C.
             _print_tables(results)

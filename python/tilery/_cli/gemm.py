@@ -39,6 +39,7 @@ def _ctrl_c_kills() -> Iterator[None]:
         signal.signal(signal.SIGINT, previous)
 
 
+@options.with_choices
 def gemm(
     m: Annotated[int, typer.Argument(metavar="M", callback=_within_64_bits, help="Rows of A and of the result.")],
     n: Annotated[int, typer.Argument(metavar="N", callback=_within_64_bits, help="Columns of B and of the result.")],
@@ -53,18 +54,13 @@ def gemm(
     bias: Annotated[bool, typer.Option("--bias", help="Add a bias to each row.")] = False,
     activation: Annotated[str, typer.Option(metavar="NAME", help="relu, gelu or silu.")] = "none",
     device: options.Device = None,
-    kernel: options.Kernel = None,
-    tile: options.Tile = None,
-    cluster: options.Cluster = None,
-    stages: options.Stages = None,
-    raster: options.Raster = None,
-    swizzle: options.Swizzle = None,
-    sm_limit: options.SmLimit = None,
     seed: Annotated[int, typer.Option(callback=_within_64_bits, help="Of the inputs and of the emulator.")] = 0,
     sms: options.Sms = None,
     resident_clusters: options.ResidentClusters = None,
     budget: options.Budget = None,
     as_json: options.Json = False,
+    *,
+    choices: _core.GemmChoices,
 ) -> None:
     """Run one GEMM on random inputs, check it and time it."""
     b, out = a if b is None else b, a if out is None else out
@@ -82,7 +78,7 @@ def gemm(
         beta=beta,
         bias=bias,
         activation=activation,
-        choices=_core.GemmChoices(**options.choices(kernel, tile, cluster, stages, raster, swizzle, sm_limit)),
+        choices=choices,
         seed=seed,
     )
     place = choose_device(device, input_seed=seed, sms=sms, resident_clusters=resident_clusters, budget=budget)

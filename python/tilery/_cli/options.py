@@ -1,15 +1,19 @@
 """Options that several commands share. Only their spelling is checked here; the library judges the values."""
 
+import inspect
 import re
+from collections.abc import Callable
+from functools import wraps
 from typing import Annotated, Any
 
 import typer
 
+from tilery import _core
 from tilery._errors import InvalidArgument
 
 
-def _choice(description: str, metavar: str) -> Any:
-    return typer.Option(help=description, metavar=metavar, rich_help_panel="Choices (default: the planner's)")
+def _choice(description: str, metavar: str | None = None, *names: str) -> Any:
+    return typer.Option(*names, help=description, metavar=metavar, rich_help_panel="Choices (default: the planner's)")
 
 
 def _emulator(description: str) -> Any:
@@ -24,13 +28,23 @@ Sms = Annotated[int | None, _emulator("The SMs that the planner sees.")]
 ResidentClusters = Annotated[int | None, _emulator("The most clusters that run at once.")]
 Budget = Annotated[int | None, _emulator("The instructions that the warps of one launch may execute in all.")]
 
-Kernel = Annotated[str | None, _choice("sm90_single, sm90_cooperative or sm90_pingpong.", "NAME")]
-Tile = Annotated[str | None, _choice("The tile of the result that one CTA computes, such as 128x256.", "MxN")]
-Cluster = Annotated[str | None, _choice("Neighbouring tiles that share their loads, such as 2x1.", "MxN")]
-Stages = Annotated[int | None, _choice("The depth of the load pipeline.", "N")]
-Raster = Annotated[str | None, _choice("along_m or along_n.", "ORDER")]
-Swizzle = Annotated[int | None, _choice("1, 2, 4 or 8 clusters across a band of tiles.", "N")]
-SmLimit = Annotated[int | None, _choice("The most SMs to occupy.", "N")]
+_CHOICES = {
+    "kernel": Annotated[str | None, _choice("sm90_single, sm90_cooperative or sm90_pingpong.", "NAME")],
+    "tile": Annotated[str | None, _choice("The tile of the result that one CTA computes, such as 128x256.", "MxN")],
+    "cluster": Annotated[str | None, _choice("Neighbouring tiles that share their loads, such as 2x1.", "MxN")],
+    "stages": Annotated[int | None, _choice("The depth of the load pipeline.", "N")],
+    "raster": Annotated[str | None, _choice("along_m or along_n.", "ORDER")],
+    "swizzle": Annotated[int | None, _choice("1, 2, 4 or 8 clusters across a band of tiles.", "N")],
+    "sm_limit": Annotated[int | None, _choice("The most SMs to occupy.", "N")],
+    "schedule": Annotated[str | None, _choice("data_parallel, split_k or stream_k.", "NAME")],
+    "splits": Annotated[int | None, _choice("The parts of each tile. It implies split_k.", "N")],
+    "reduction": Annotated[str | None, _choice("ordered, unordered, separate or cluster.", "NAME")],
+    "whole_waves": Annotated[int | None, _choice("Waves of whole tiles before streaming. It implies stream_k.", "N")],
+    "swap_operands": Annotated[bool | None, _choice("Compute the transpose, so that M may be the MMA's narrow side.")],
+    "loader": Annotated[str | None, _choice("tma or cp_async.", "NAME")],
+    "batch_invariant": Annotated[bool | None, _choice("A row's bits must not depend on M.", None, "--batch-invariant")],
+    "constant_b": Annotated[bool | None, _choice("Promise that no running kernel writes B.", None, "--constant-b")],
+}
 
 
 def _sizes(text: str | None, option: str, example: str) -> tuple[int, ...] | None:
@@ -41,22 +55,20 @@ def _sizes(text: str | None, option: str, example: str) -> tuple[int, ...] | Non
     return tuple(map(int, text.split("x")))
 
 
-def choices(
-    kernel: str | None,
-    tile: str | None,
-    cluster: str | None,
-    stages: int | None,
-    raster: str | None,
-    swizzle: int | None,
-    sm_limit: int | None,
-) -> dict[str, Any]:
-    """The choices as keywords of `gemm`."""
-    return {
-        "kernel": kernel,
-        "tile": _sizes(tile, "--tile", "128x256"),
-        "cluster": _sizes(cluster, "--cluster", "2x1"),
-        "stages": stages,
-        "raster": raster,
-        "swizzle": swizzle,
-        "sm_limit": sm_limit,
-    }
+def with_choices(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command a flag for each choice. They reach it together, as its keyword `choices`."""
+
+    @wraps(command)
+    def run(**arguments: Any) -> None:
+        arguments["tile"] = _sizes(arguments["tile"], "--tile", "128x256")
+        arguments["cluster"] = _sizes(arguments["cluster"], "--cluster", "2x1")
+        given: Any = {name: value for name in _CHOICES if (value := arguments.pop(name)) is not None}
+        command(**arguments, choices=_core.GemmChoices(**given))
+
+    own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "choices"]
+    flags = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+        for name, annotation in _CHOICES.items()
+    ]
+    run.__signature__ = inspect.Signature(own + flags)  # type: ignore[attr-defined]
+    return run
