@@ -51,7 +51,7 @@ struct Partition {
     if (u64{whole_waves} * most_workers >= blocks) return data_parallel(blocks, most_workers);
     const u32 whole = whole_waves * most_workers;
     const u32 streamed = blocks - whole;
-    const u64 worthwhile = u64{streamed} * k.grains() / ceil_div(least_steps, k.multiple);
+    const u64 worthwhile = u64{streamed} * k.grains() / ceil_div(larger(least_steps, 1U), k.multiple);
     const auto sharers = static_cast<u32>(smaller<u64>(larger<u64>(worthwhile, 1), most_workers));
     const u32 groups = count_groups(streamed, sharers);
     return {.workers = whole > 0 ? most_workers : sharers / groups * groups,
