@@ -128,7 +128,9 @@ class Scheduler {
 
   TILERY_HOST_DEVICE Work operator*() {
     const TileSchedule& s = *schedule_;
-    Work work{.k_end = static_cast<int>(s.k_.count), .share = item_ - s.partition_.whole_blocks};
+    Work work{};
+    work.k_end = static_cast<int>(s.k_.count);
+    work.share = item_ - s.partition_.whole_blocks;
     u32 block = item_;
     more_ = false;
     if (item_ >= s.partition_.whole_blocks) {
