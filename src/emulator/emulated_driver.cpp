@@ -59,9 +59,11 @@ std::vector<Region> regions_of(const Footprint& footprint) {
     const ByteRange range = byte_range(*view);
     regions.push_back({.begin = static_cast<std::uintptr_t>(range.begin),
                        .end = static_cast<std::uintptr_t>(range.end),
-                       .writable = writable});
+                       .writable = writable,
+                       .constant = !writable && view == footprint.constant_input});
   };
   for (const TensorView* view : footprint.inputs) add(view, false);
+  add(footprint.constant_input, false);
   add(footprint.output, true);
   const auto workspace = reinterpret_cast<std::uintptr_t>(footprint.workspace.data());
   if (workspace != 0)

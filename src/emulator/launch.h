@@ -19,6 +19,7 @@ struct Region {
   std::uintptr_t begin = 0;
   std::uintptr_t end = 0;
   bool writable = false;
+  bool constant = false;  // No earlier grid writes it, so it may be read at once.
 };
 
 struct Launch {

@@ -34,6 +34,9 @@ void check_not_in_flight(const Step& step, const Instruction& instruction) {
   }
 }
 
+/// What a warp did with its turn, from the least to the most.
+enum class Activity : unsigned char { waited, polled, ran };
+
 class Machine {
  public:
   explicit Machine(const Launch& launch)
@@ -58,12 +61,12 @@ class Machine {
     bool stalled = false;
     while (replace_clusters()) {
       const bool everyone = stalled;
-      const bool ran = run_round(everyone);
+      const Activity activity = run_round(everyone);
       progress_.timing_out = false;
-      stalled = !ran;
-      if (timing_.end_round(!ran && everyone)) {
+      stalled = activity != Activity::ran;  // Warps that only poll must not hold back slow warps and late copies.
+      if (timing_.end_round(stalled && everyone)) {
         ++progress_.effects;
-      } else if (!ran && everyone) {
+      } else if (activity == Activity::waited && everyone) {
         // A wait that may time out is usually in a loop, but need not be. If giving up changes nothing, it is one.
         if (std::exchange(effects_at_timeout, progress_.effects) != progress_.effects) timeouts = 0;
         if (++timeouts > timeouts_before_deadlock) stop(Fault::deadlock, "no warp can go on.");
@@ -111,20 +114,22 @@ class Machine {
     }
   }
 
-  bool run_round(bool everyone) {
+  Activity run_round(bool everyone) {
     std::erase_if(warps_, [](const Warp* warp) { return warp->live == 0; });
-    bool ran = false;
+    Activity most = Activity::waited;
     for (std::size_t left = warps_.size(); left > 0; --left) {
       std::swap(warps_[left - 1], warps_[timing_.below(left)]);
       Warp& warp = *warps_[left - 1];
-      if (everyone || !warp.slow || timing_.below(slow_turn_odds) == 0) ran |= run_turn(warp);
+      if (everyone || !warp.slow || timing_.below(slow_turn_odds) == 0) most = std::max(most, run_turn(warp));
     }
-    return ran;
+    return most;
   }
 
   /// The lanes that are furthest behind go first, which lets them catch up with the others. Now and then others do, so
   /// that lanes which spin cannot starve them.
-  bool run_turn(Warp& warp) {
+  Activity run_turn(Warp& warp) {
+    const std::uint64_t effects = progress_.effects;
+    progress_.polls = false;
     const std::uint64_t length = 1 + timing_.below(longest_turn);
     std::size_t first = warp.paths.size() > 1 && timing_.below(16) == 0 ? timing_.below(warp.paths.size()) : 0;
     std::uint64_t done = 0;
@@ -137,7 +142,8 @@ class Machine {
       }
     }
     spend(std::exchange(unpaid_, 0));
-    return done > 0;
+    if (done == 0) return Activity::waited;
+    return progress_.polls && progress_.effects == effects ? Activity::polled : Activity::ran;
   }
 
   void spend(std::uint64_t instructions) {

@@ -116,14 +116,16 @@ std::byte* access_shared(const Accessor& accessor, SharedPlace place, std::uint3
 }
 
 std::byte* access_global(const Accessor& accessor, std::uint64_t address, std::uint32_t bytes) {
-  if (accessor.clock.seen[earlier_grids] == 0) {
+  const bool early = accessor.clock.seen[earlier_grids] == 0;
+  for (const Region& region : accessor.origin.warp.launch().regions) {
+    const bool inside = address >= region.begin && address <= region.end && bytes <= region.end - address;
+    if (inside && (region.writable || !accessor.access.writes) && (region.constant || !early))
+      return reinterpret_cast<std::byte*>(address);
+  }
+  if (early) {
     fault(accessor.origin, Fault::missing_grid_wait,
           concat("it ", verb(accessor.access),
                  " global memory before griddepcontrol.wait, while the grid before it may still run."));
-  }
-  for (const Region& region : accessor.origin.warp.launch().regions) {
-    const bool inside = address >= region.begin && address <= region.end && bytes <= region.end - address;
-    if (inside && (region.writable || !accessor.access.writes)) return reinterpret_cast<std::byte*>(address);
   }
   report_global(accessor, address, bytes);
 }

@@ -36,11 +36,12 @@ struct AsyncCopy {
   std::uint64_t due_round = 0;
 };
 
-/// The copies of a warp that are waited for by commit and wait_group. Each lane counts its own groups,
-/// and group g is epoch g of the agent.
+/// The copies of a warp that are waited for by commit and wait_group. Each lane counts its own groups.
+/// The agent's epoch grows with each group, and with each arrival that the copies make at an mbarrier.
 struct CopyGroups {
   struct Member {
     Epoch group;
+    Epoch epoch;
     Mask lanes;
     std::shared_ptr<AsyncCopy> copy;
     bool waited = false;
@@ -48,6 +49,7 @@ struct CopyGroups {
 
   std::optional<Agent> agent;
   std::array<Epoch, warp_lanes> committed{};
+  Epoch arrivals = 0;
   std::deque<Member> members;
 };
 

@@ -11,6 +11,7 @@ namespace tilery::emulator {
 /// What the machine and the instructions that it runs have in common.
 struct Progress {
   std::uint64_t effects = 0;  // Counts whatever might let a waiting warp go on.
+  bool polls = false;         // The warp whose turn it is has read what may be a flag.
   bool timing_out = false;    // Waits that may give up do so now.
   bool explaining = false;    // Waits say what they are for.
   std::string reason;

@@ -17,6 +17,10 @@ void run_stage(AsyncCopy& copy) {
 
 }  // namespace
 
+void complete(AsyncCopy& copy) {
+  while (!copy.stages.empty()) run_stage(copy);
+}
+
 // Seeds 0, 1 and 2 cover every kind of completion and of order; the first nine cover every pair.
 Timing::Timing(std::uint64_t seed, std::uint64_t clusters)
     : random_(seed), completion_(static_cast<Completion>(seed % 3)), clusters_(clusters) {
@@ -62,7 +66,7 @@ bool Timing::end_round(bool stalled) {
   for (const auto& copy : pending_) {
     if (copy->due_round > round_) continue;
     any = true;
-    run_stage(*copy);
+    if (!copy->stages.empty()) run_stage(*copy);
     advance(*copy);
   }
   if (any) forget_finished();
@@ -71,7 +75,7 @@ bool Timing::end_round(bool stalled) {
 
 void Timing::finish(const Cluster& cluster) {
   for (const auto& copy : pending_) {
-    while (&copy->origin.warp.cta.cluster == &cluster && !copy->stages.empty()) run_stage(*copy);
+    if (&copy->origin.warp.cta.cluster == &cluster) complete(*copy);
   }
   forget_finished();
 }

@@ -9,6 +9,9 @@
 
 namespace tilery::emulator {
 
+/// Runs what is left of a copy, ahead of its time.
+void complete(AsyncCopy& copy);
+
 class Timing {
  public:
   Timing(std::uint64_t seed, std::uint64_t clusters);

@@ -56,23 +56,27 @@ void decode_atomic(Decoder& d, bool returns) {
   const Type type = d.type();
   if (type.bits < 32 || (type.kind == Type::Kind::floating && (type.bits != 32 || operation != Operation::add)))
     d.unknown();
-  const Slot to = returns ? d.destination() : Symbols::sink;
+  const std::size_t count = 1U << (d.take_any({"v2", "v4"}) + 1);
+  if (count > 1 && (type.kind != Type::Kind::floating || space != Space::global)) d.unknown();
+  const std::vector<Slot> to = returns ? d.destinations(count) : std::vector<Slot>(count, Symbols::sink);
   const Address address = d.address(space);
-  const Slot value = d.source(type);
-  const Slot replacement = operation == Operation::compare_and_swap ? d.source(type) : value;
+  const std::vector<Slot> values = d.sources(count, type);
+  const Slot replacement = operation == Operation::compare_and_swap ? d.source(type) : values[0];
   d.emit([=](Step& step) {
     ++step.progress.effects;
     step.for_each_lane([&](unsigned lane) {
       const Pointer pointer = step.pointer(address, lane);
-      std::byte* const data = access_atomically(step.origin, pointer, type.bytes(), returns, true);
-      u64 old = 0;
-      std::memcpy(&old, data, type.bytes());
-      const u64 result =
-          type.kind == Type::Kind::floating
-              ? add_floats(old, step[value][lane], pointer)
-              : apply(operation, type, type.extend(old), type.extend(step[value][lane]), step[replacement][lane]);
-      std::memcpy(data, &result, type.bytes());
-      step[to][lane] = old;
+      std::byte* data = access_atomically(step.origin, pointer, count * type.bytes(), returns, true);
+      for (std::size_t i = 0; i < count; ++i, data += type.bytes()) {
+        u64 old = 0;
+        std::memcpy(&old, data, type.bytes());
+        const u64 value = step[values[i]][lane];
+        const u64 result = type.kind == Type::Kind::floating
+                               ? add_floats(old, value, pointer)
+                               : apply(operation, type, type.extend(old), type.extend(value), step[replacement][lane]);
+        std::memcpy(data, &result, type.bytes());
+        step[to[i]][lane] = old;
+      }
     });
   });
 }

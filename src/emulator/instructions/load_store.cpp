@@ -1,4 +1,4 @@
-// `ld`, `st` and `prefetch`. The host is little-endian, like the GPU.
+// `ld`, `st`, `prefetch` and `createpolicy`. The host is little-endian, like the GPU.
 #include <cstring>
 
 #include "emulator/step.h"
@@ -36,7 +36,10 @@ void decode_load(Decoder& d) {
   const Form form = decode_form(d);
   const std::vector<Slot> to = d.destinations(form.count, form.type);
   const Address address = d.address(form.space);
+  if (d.take("L2::cache_hint")) d.source(b64);
+  d.take_any({"L2::64B", "L2::128B", "L2::256B"});
   d.emit([=](Step& step) {
+    step.progress.polls |= form.atomic;
     step.for_each_lane([&](unsigned lane) {
       const std::byte* from = reach(step, form, step.pointer(address, lane), false);
       for (const Slot slot : to) {
@@ -53,6 +56,7 @@ void decode_store(Decoder& d) {
   const Form form = decode_form(d);
   const Address address = d.address(form.space);
   const std::vector<Slot> from = d.sources(form.count, form.type);
+  if (d.take("L2::cache_hint")) d.source(b64);
   d.emit([=](Step& step) {
     ++step.progress.effects;
     step.for_each_lane([&](unsigned lane) {
@@ -73,12 +77,23 @@ void decode_prefetch(Decoder& d) {
   d.emit([](Step&) {});
 }
 
+/// There is no cache, so every policy is 0.
+void decode_policy(Decoder& d) {
+  d.require("fractional");
+  d.require_any({"L2::evict_first", "L2::evict_normal", "L2::evict_last", "L2::evict_unchanged"});
+  d.require("b64");
+  const Slot to = d.destination(b64);
+  if (d.operands_left() > 0) d.source(f32);
+  d.emit([=](Step& step) { step.for_each_lane([&](unsigned lane) { step[to][lane] = 0; }); });
+}
+
 }  // namespace
 
 void add_load_store(Opcodes& opcodes) {
   opcodes["ld"] = decode_load;
   opcodes["st"] = decode_store;
   opcodes["prefetch"] = decode_prefetch;
+  opcodes["createpolicy"] = decode_policy;
 }
 
 }  // namespace tilery::emulator

@@ -5,8 +5,6 @@
 #include <cstring>
 #include <utility>
 
-#include "emulator/step.h"
-
 namespace tilery::emulator {
 namespace {
 
@@ -19,13 +17,6 @@ SharedPlace locate(Step& step, const Address& address, unsigned lane) {
   const Pointer pointer = step.pointer(address, lane);
   check_alignment(step.origin, pointer, mbarrier_bytes);
   return locate_shared(step.origin, pointer, mbarrier_bytes);
-}
-
-SharedPlace locate_own(Step& step, const Address& address, unsigned lane) {
-  const SharedPlace place = locate(step, address, lane);
-  if (place.cta != &step.warp.cta)
-    step.fail(Fault::illegal, "it cannot be used on ", name(place), ", which is another CTA's.");
-  return place;
 }
 
 Mbarrier& find(const Origin& origin, SharedPlace place) {
@@ -68,6 +59,12 @@ std::string describe_wait(SharedPlace place, const Mbarrier& barrier) {
                             : "");
 }
 
+void check_arrivals(const Origin& origin, SharedPlace place, const Mbarrier& barrier, std::int64_t arrivals) {
+  if (arrivals < 1 || arrivals > barrier.arrivals_pending)
+    fault(origin, Fault::illegal,
+          concat("it counts ", arrivals, " arrivals towards ", describe_wait(place, barrier), "."));
+}
+
 Space decode_space(Decoder& d) {
   d.require("b64");
   return d.space();
@@ -78,7 +75,7 @@ void decode_init(Decoder& d) {
   const Slot count = d.source();
   d.emit([=](Step& step) {
     step.for_each_lane([&](unsigned lane) {
-      const SharedPlace place = locate_own(step, address, lane);
+      const SharedPlace place = locate_own_mbarrier(step, address, lane);
       const auto arrivals = static_cast<std::int32_t>(step[count][lane]);
       if (arrivals < 1 || arrivals > largest_count)
         step.fail(Fault::illegal, "an mbarrier cannot expect ", arrivals, " arrivals.");
@@ -97,7 +94,7 @@ void decode_invalidate(Decoder& d) {
   const Address address = d.address(decode_space(d));
   d.emit([=](Step& step) {
     step.for_each_lane([&](unsigned lane) {
-      const SharedPlace place = locate_own(step, address, lane);
+      const SharedPlace place = locate_own_mbarrier(step, address, lane);
       std::memset(access_shared(reader(step.origin).writing(), place, mbarrier_bytes), 0, mbarrier_bytes);
     });
   });
@@ -118,9 +115,7 @@ void decode_arrive(Decoder& d) {
       Mbarrier& barrier = use(reader(step.origin), place, true);
       const auto number = static_cast<std::int64_t>(operand ? b32.extend(step[*operand][lane]) : 1);
       const std::int64_t arrivals = expects ? 1 : number;
-      if (arrivals < 1 || arrivals > barrier.arrivals_pending) {
-        step.fail(Fault::illegal, "it counts ", arrivals, " arrivals towards ", describe_wait(place, barrier), ".");
-      }
+      check_arrivals(step.origin, place, barrier, arrivals);
       if (expects) add_pending_bytes(step.origin, place, barrier, number);
       step.warp.arrive(barrier.gathered, relaxed);
       step[state][lane] = barrier.phases_done;
@@ -163,7 +158,7 @@ void decode_wait(Decoder& d) {
       const unsigned first = std::countr_zero(left);
       const Mask alike = step.agreeing(address.base, first) & step.agreeing(parity, first);
       left &= ~alike;
-      place = locate_own(step, address, first);
+      place = locate_own_mbarrier(step, address, first);
       const Mbarrier& barrier = use(reader(step.origin), place, false);
       if (barrier.phases_done % 2 == step[parity][first] % 2) continue;
       step.warp.clock.join(barrier.of_phases_done);
@@ -179,6 +174,13 @@ void decode_wait(Decoder& d) {
 
 }  // namespace
 
+SharedPlace locate_own_mbarrier(Step& step, const Address& address, unsigned lane) {
+  const SharedPlace place = locate(step, address, lane);
+  if (place.cta != &step.warp.cta)
+    step.fail(Fault::illegal, "it cannot be used on ", name(place), ", which is another CTA's.");
+  return place;
+}
+
 Accessor completing_on(const AsyncCopy& copy, SharedPlace barrier) {
   const Mbarrier& state = find(copy.origin, barrier);
   return {.origin = copy.origin,
@@ -192,6 +194,14 @@ Accessor completing_on(const AsyncCopy& copy, SharedPlace barrier) {
 void complete_bytes(const Accessor& accessor, SharedPlace barrier, std::uint32_t bytes) {
   Mbarrier& state = use(accessor, barrier, true);
   add_pending_bytes(accessor.origin, barrier, state, -std::int64_t{bytes});
+  end_phase_if_complete(state);
+}
+
+void arrive_after(const Accessor& accessor, SharedPlace barrier) {
+  Mbarrier& state = use(accessor, barrier, true);
+  check_arrivals(accessor.origin, barrier, state, 1);
+  state.gathered.seen.raise(accessor.access.agent, accessor.access.epoch);
+  --state.arrivals_pending;
   end_phase_if_complete(state);
 }
 

@@ -1,15 +1,21 @@
 // What a copy needs of the mbarrier on which it completes.
 #pragma once
 
-#include "emulator/memory.h"
+#include "emulator/step.h"
 
 namespace tilery::emulator {
 
 inline constexpr std::uint32_t mbarrier_bytes = 8;
 
+/// Faults unless the address is aligned and in the warp's own CTA.
+SharedPlace locate_own_mbarrier(Step& step, const Address& address, unsigned lane);
+
 /// Whoever waits for the barrier's current phase knows of the accesses made through the result.
 Accessor completing_on(const AsyncCopy& copy, SharedPlace barrier);
 
 void complete_bytes(const Accessor& accessor, SharedPlace barrier, std::uint32_t bytes);
+
+/// Counts one arrival, which tells whoever waits for the phase of the accessor's epoch.
+void arrive_after(const Accessor& accessor, SharedPlace barrier);
 
 }  // namespace tilery::emulator

@@ -151,7 +151,7 @@ void start_store(Step& step, const Box& box, SharedPlace from, unsigned lane) {
       std::memcpy(access_global(writer, address, bytes), &(*data)[offset], bytes);
     });
   };
-  groups.members.push_back({.group = access.epoch, .lanes = 1U << lane, .copy = step.start_copy({read, write})});
+  add_to_group(step, groups, 1U << lane, step.start_copy({read, write}));
 }
 
 void decode_store(Decoder& d, std::size_t rank) {
@@ -195,6 +195,7 @@ void decode_prefetch(Decoder& d) {
   d.emit([tensor = d.address(Space::generic, rank)](Step& step) {
     step.for_each_lane([&](unsigned lane) { read_box(step, tensor, lane); });
   });
+  if (d.take("L2::cache_hint")) d.source(b64);
 }
 
 void decode_wait(Decoder& d) {

@@ -1,4 +1,6 @@
-// Where ldmatrix, stmatrix, cp.async and TMA put each byte. The layouts are those of the PTX manual.
+// Where ldmatrix, stmatrix, cp.async, TMA and wgmma find or put each byte. The layouts are those of the PTX manual.
+#include <bit>
+
 #include "emulator/small_kernel.h"
 
 namespace tilery::emulator {
@@ -46,11 +48,43 @@ TEST(AsyncCopies, FillWhatTheyDoNotReadWithZeros) {
       {copy + "cg.shared.global [%r9], [%d1 + 65536], 16, 0;" + wait + "[%r9];", [](u32) { return 0U; }},
       {"setp.lt.u32 %p1, %t, 9;" + copy + "ca.shared.global [%r9], [%d1], 4, %p1;" + wait + "[%r9];",
        [](u32 t) { return t < 9 ? 0 : 4 * t; }},
+      {"createpolicy.fractional.L2::evict_first.b64 %d2, 1.0;" + copy +
+           "cg.shared.global.L2::cache_hint [%r9], [%d1], 16, 4, %d2;" + wait + "[%r9];",
+       [](u32 t) { return 4 * t; }},
       {copy + R"(ca.shared.global [%r9], [%d1], 4; cp.async.commit_group;
           cp.async.ca.shared.global [%r9 + 4], [%d1], 4; cp.async.commit_group;
           cp.async.wait_group 1; ld.shared.u32 %r0, [%r9]; cp.async.wait_group 0;)",
        [](u32 t) { return 4 * t; }},
   });
+}
+
+/// Warp 4 copies two words for each of its lanes, and arrives after each. The others wait for the first, and `read`.
+std::string after_first_copy(const std::string& read) {
+  return R"(@%first mbarrier.init.shared.b64 [bar], 32; @%first mbarrier.init.shared.b64 [%s + 2048], 32; bar.sync 0;
+      and.b32 %r1, %t, 31; mad.lo.u32 %r9, %r1, 4, %s; mad.wide.u32 %d1, %r1, 4, %data;
+      setp.lt.u32 %p1, %t, 128; @%p1 bra wait;
+      cp.async.ca.shared.global [%r9], [%d1], 4; cp.async.mbarrier.arrive.noinc.shared::cta.b64 [bar];
+      cp.async.ca.shared.global [%r9 + 128], [%d1], 4; cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%s + 2048];
+      cp.async.wait_all; ld.shared.u32 %r0, [%r9 + 128]; bra done;
+      wait: mbarrier.try_wait.parity.shared.b64 %p1, [bar], 0; @!%p1 bra wait;)" +
+         read + "done:";
+}
+
+TEST(AsyncCopies, ArriveAtAnMbarrierOnceTheyHaveLanded) {
+  const PtxLaunch five_warps{.block = {160, 1, 1}};
+  const std::string load = "ld.shared.u32 %r0, [%r9];";
+  // Both operands are the 128 bytes of the first copy, over and over.
+  const std::string multiply = R"(cvt.u64.u32 %d2, %s; shr.u64 %d2, %d2, 4; wgmma.fence.sync.aligned;
+      wgmma.mma_async.sync.aligned.m64n8k16.f32.bf16.bf16 {%r2, %r3, %r4, %r5}, %d2, %d2, 0, 1, 1, 0, 0;
+      wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;)";
+  const auto lane = [](u32 t) { return t % 32; };
+  expect_results({{after_first_copy(load), lane, five_warps},
+                  {after_first_copy("fence.proxy.async;" + multiply + load), lane, five_warps}});
+
+  SmallKernel unfenced{.body = after_first_copy(multiply), .launch = five_warps};
+  expect_fault(unfenced, Fault::missing_proxy_fence, testing::HasSubstr("by a cp.async"));
+  SmallKernel too_far{.body = after_first_copy("ld.shared.u32 %r0, [%r9 + 128];"), .launch = five_warps};
+  expect_fault(too_far, Fault::race, testing::HasSubstr("cp.async"));
 }
 
 /// Loads a box with a word for each thread, which is its result.
@@ -138,6 +172,26 @@ TEST(Tma, LoadsZerosFromOutsideTheTensor) {
   }
 }
 
+TEST(Tma, TakesACacheHint) {
+  const std::string load = "cp.async.bulk.tensor.1d.shared::cluster.global.mbarrier::complete_tx::bytes";
+  for (const char* priority : {"evict_first", "evict_normal", "evict_last"}) {
+    SmallKernel kernel{.body = concat("createpolicy.fractional.L2::", priority, R"(.b64 %d1; mov.b16 %h1, 1;
+            mbarrier.init.shared.b64 [bar], 1; mbarrier.arrive.expect_tx.shared.b64 _, [bar], 32;)",
+                                      load, ".L2::cache_hint [%s], [%map, {4}], [bar], %d1;", load,
+                                      R"(.multicast::cluster.L2::cache_hint [%s + 128], [%map, {8}], [bar], %h1, %d1;
+            wait: mbarrier.try_wait.parity.shared.b64 %p1, [bar], 0; @!%p1 bra wait;
+            ld.shared.u32 %r1, [%s]; ld.shared.u32 %r2, [%s + 128]; add.u32 %r0, %r1, %r2;)"),
+                       .launch = {},
+                       .data = counting(16)};
+    kernel.map = PtxTensorMap{.data = static_cast<const void*>(kernel.data.data()),
+                              .element_bytes = 4,
+                              .shape = {16},
+                              .strides = {1},
+                              .box = {4}};
+    EXPECT_EQ(kernel.run(), Words{4 + 8});
+  }
+}
+
 TEST(Tma, StoresNothingOutsideTheTensor) {
   EXPECT_EQ(store_box({.element_bytes = 4, .shape = {2, 8}, .strides = {8, 1}, .box = {2, 8}}, "4, 1", 0),
             (Words{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 3, 4}));
@@ -147,6 +201,35 @@ TEST(Tma, StoresNothingOutsideTheTensor) {
 TEST(Tma, StoresAllOfThe16BytesInWhichARowEnds) {
   EXPECT_EQ(store_box({.element_bytes = 4, .shape = {2, 1}, .strides = {8, 1}, .box = {1, 8}}, "0, 0", 0),
             (Words{1, 2, 3, 4, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}));
+}
+
+TEST(Wgmma, ReadsATransposedOperandOfAnyWidthAcrossPanels) {
+  constexpr u32 depth = 16;
+  // Panels of 8 rows by 64 columns under the 128-byte swizzle, each element holding its column as bf16.
+  Words panels;
+  for (u32 word = 0; word < 1024; ++word) {
+    const u32 column = word / 256 * 64 + (word / 4 % 8 ^ word / 32 % 8) * 8 + word % 4 * 2;
+    const auto bf16 = [](u32 value) { return std::bit_cast<u32>(static_cast<float>(value)) >> 16; };
+    panels.push_back(halves(bf16(column), bf16(column + 1)));
+  }
+  for (u32 columns = 8; columns <= 256; columns += 8) {
+    std::string sums = "%f0";
+    for (u32 i = 1; i < columns / 2; ++i) sums += concat(", %f", i);
+    // A is all ones. The descriptor puts panels 1024 bytes apart, and takes the same 8 rows twice.
+    SmallKernel kernel{.body = concat(R"(.reg .b32 %f<128>; mad.wide.u32 %d1, %t, 16, %data; mad.lo.u32 %r9, %t, 16, %s;
+            cp.async.cg.shared.global [%r9], [%d1], 16; cp.async.cg.shared.global [%r9 + 2048], [%d1 + 2048], 16;
+            cp.async.wait_all; fence.proxy.async; bar.sync 0; mov.u32 %r1, 0x3f803f80;
+            cvt.u64.u32 %d2, %s; shr.u64 %d2, %d2, 4; or.b64 %d2, %d2, 0x4000000000400000; wgmma.fence.sync.aligned;
+            wgmma.mma_async.sync.aligned.m64n)",
+                                      columns, "k16.f32.bf16.bf16 {", sums, R"(}, {%r1, %r1, %r1, %r1}, %d2, 0, 1, 1, 1;
+            wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0; cvt.rzi.u32.f32 %r0, %f)",
+                                      columns / 2 - 1, ";"),
+                       .launch = {.block = {128, 1, 1}},
+                       .data = panels};
+    Words expected = counting(128);
+    for (u32& t : expected) t = depth * (columns - 7 + t % 4 * 2);
+    EXPECT_EQ(kernel.run(), expected) << columns;
+  }
 }
 
 }  // namespace

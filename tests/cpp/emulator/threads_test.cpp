@@ -125,6 +125,40 @@ TEST(Warps, PassDataThroughFlagsAndLocks) {
   });
 }
 
+TEST(Warps, ThatPollDoNotHoldBackCopiesOrSlowWarps) {
+  // CTA 0 sets the flag after 20 copies, one after another. The budget is far less than one copy can be late.
+  SmallKernel kernel{.body = R"(setp.ne.u32 %p1, %c, 0; @%p1 bra spin;
+      more: cp.async.ca.shared.global [%own], [%data + 4], 4; cp.async.wait_all;
+      add.u32 %r0, %r0, 1; setp.lt.u32 %p1, %r0, 20; @%p1 bra more;
+      fence.acq_rel.gpu; st.relaxed.gpu.global.u32 [%data], %r0;
+      spin: ld.acquire.gpu.global.u32 %r0, [%data]; setp.eq.u32 %p1, %r0, 0; @%p1 bra spin;)",
+                     .launch = {.grid = {3, 1, 1}},
+                     .options = {.budget = 100'000}};
+  for (; kernel.options.seed < seeds; ++kernel.options.seed) {
+    kernel.data[0] = 0;
+    EXPECT_EQ(kernel.run(), Words(3, 20));
+  }
+}
+
+TEST(Ctas, AddVectorsOfFloatsInGlobalMemory) {
+  // The last to count itself reads the sums. The subnormal is flushed.
+  SmallKernel kernel{
+      .body = R"(red.relaxed.gpu.global.add.v4.f32 [%data], {0f3f800000, 0f40000000, 0f00000001, 0fbf800000};
+      atom.acq_rel.gpu.global.add.u32 %r1, [%data + 16], 1; setp.eq.u32 %p1, %r1, 3;
+      @%p1 ld.relaxed.gpu.v4.f32 {%r2, %r0, %r3, %r4}, [%data];)",
+      .launch = {.grid = {4, 1, 1}},
+      .data = Words(5)};
+  EXPECT_THAT(kernel.run(), testing::UnorderedElementsAre(0, 0, 0, 0x41000000));
+  EXPECT_EQ(kernel.data, (Words{0x40800000, 0x41000000, 0, 0xc0800000, 4}));
+}
+
+TEST(Ctas, DoNotWaitAtTheClusterBarrierForWarpsThatExit) {
+  const std::string meet = "barrier.cluster.arrive.release.aligned; barrier.cluster.wait.acquire.aligned;";
+  expect_results({{meet + "setp.ge.u32 %p1, %t, 32; @%p1 exit;" + meet + meet + "mov.u32 %r0, 1;",
+                   [](u32 t) -> u32 { return t % 128 < 32; },
+                   {.grid = {2, 1, 1}, .block = {128, 1, 1}, .cluster = {2, 1, 1}}}});
+}
+
 TEST(Ctas, KnowTheirPlace) {
   const PtxLaunch launch{.grid = {4, 3, 2}, .block = {5, 4, 2}, .cluster = {2, 1, 2}};
   constexpr u32 threads = 40;
@@ -163,6 +197,10 @@ TEST(Ctas, ReachEachOthersSharedMemory) {
        [](u32 t) { return t + (t ^ 32); }, pairs},
       {start + "cvta.shared.u64 %d1, words; mapa.u64 %d1, %d1, %r1; ld.u32 %r0, [%d1 + 4];" + meet,
        [](u32 t) { return (t / 32 ^ 1) * 32 + 1; }, pairs},
+      {start + R"(cvta.shared.u64 %d1, words; mad.wide.u32 %d1, %t, 16, %d1; mapa.u64 %d2, %d1, %r1;
+          st.v4.f32 [%d2 + 1024], {%t, %t, %t, %r2};)" +
+           meet + "ld.relaxed.gpu.v4.f32 {%r4, %r5, %r6, %r0}, [%d1 + 1024];",
+       [](u32 t) { return t ^ 32; }, pairs},
   });
 }
 
