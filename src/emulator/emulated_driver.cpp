@@ -1,5 +1,6 @@
 #include "emulator/emulated_driver.h"
 
+#include <algorithm>
 #include <cstring>
 #include <filesystem>
 #include <map>
@@ -65,10 +66,25 @@ std::vector<Region> regions_of(const Footprint& footprint) {
   for (const TensorView* view : footprint.inputs) add(view, false);
   add(footprint.constant_input, false);
   add(footprint.output, true);
-  const auto workspace = reinterpret_cast<std::uintptr_t>(footprint.workspace.data());
-  if (workspace != 0)
-    regions.push_back({.begin = workspace, .end = workspace + footprint.workspace.size(), .writable = true});
+  for (const std::span<std::byte> bytes : {footprint.workspace, footprint.counters}) {
+    const auto begin = reinterpret_cast<std::uintptr_t>(bytes.data());
+    if (begin != 0) regions.push_back({.begin = begin, .end = begin + bytes.size(), .writable = true});
+  }
   return regions;
+}
+
+/// Leaves the counters zero however the launch ends, so that one fault does not cause the next.
+void run_with_counters(const Launch& launch, std::span<std::byte> counters) {
+  try {
+    run(launch);
+    const auto left = std::ranges::find_if(counters, [](std::byte byte) { return byte != std::byte{0}; });
+    if (left == counters.end()) return;
+    throw KernelFault(Fault::illegal, concat("kernel ", launch.program.entry().name, " has not set arrival counter ",
+                                             (left - counters.begin()) / sizeof(std::uint32_t), " back to zero."));
+  } catch (...) {
+    std::ranges::fill(counters, std::byte{0});
+    throw;
+  }
 }
 
 class EmulatedDriver final : public Driver {
@@ -97,15 +113,16 @@ class EmulatedDriver final : public Driver {
   void launch(Kernel kernel, const LaunchShape& shape, std::span<const std::byte> argument, Stream stream,
               const Footprint& footprint) override {
     if (stream != nullptr) refuse("`stream` is set, but the emulator has no streams. Leave it unset.");
-    run({.program = *static_cast<const Program*>(kernel.handle),
-         .options = options_,
-         .grid = {shape.ctas, 1, 1},
-         .block = {shape.threads, 1, 1},
-         .cluster = {shape.cluster_ctas, 1, 1},
-         .dynamic_shared_bytes = shape.shared_bytes,
-         .parameters = argument,
-         .regions = regions_of(footprint),
-         .dependent = true});
+    run_with_counters({.program = *static_cast<const Program*>(kernel.handle),
+                       .options = options_,
+                       .grid = {shape.ctas, 1, 1},
+                       .block = {shape.threads, 1, 1},
+                       .cluster = {shape.cluster_ctas, 1, 1},
+                       .dynamic_shared_bytes = shape.shared_bytes,
+                       .parameters = argument,
+                       .regions = regions_of(footprint),
+                       .dependent = true},
+                      footprint.counters);
   }
 
   void* allocate(std::size_t bytes, Stream /*stream*/) override {
@@ -119,6 +136,14 @@ class EmulatedDriver final : public Driver {
 
   void copy(void* to, const void* from, std::size_t bytes) override {
     if (bytes > 0) std::memcpy(to, from, bytes);
+  }
+
+  void reserve_counters() override {}
+
+  // A launch ends before it returns, so a thread's launches never overlap.
+  std::uint32_t* counters(Stream /*stream*/) override {
+    thread_local std::vector<std::uint32_t> block(counter_count);
+    return block.data();
   }
 
   std::vector<double> time_us(const std::function<void(Stream)>& /*enqueue*/, int /*replays*/) override { return {}; }

@@ -70,12 +70,15 @@ struct CudaApi {
   CudaFunction<decltype(cuMemPoolSetAttribute)> set_pool_attribute{"cuMemPoolSetAttribute"};
   CudaFunction<decltype(cuMemAllocFromPoolAsync)> allocate{"cuMemAllocFromPoolAsync"};
   CudaFunction<decltype(cuMemFreeAsync)> release{"cuMemFreeAsync"};
+  CudaFunction<decltype(cuMemAlloc)> allocate_now{"cuMemAlloc"};
+  CudaFunction<decltype(cuMemsetD8Async)> fill{"cuMemsetD8Async"};
   CudaFunction<decltype(cuMemGetInfo)> memory_info{"cuMemGetInfo"};
   CudaFunction<decltype(cuMemcpy)> copy{"cuMemcpy"};
 
   CudaFunction<decltype(cuStreamCreate)> create_stream{"cuStreamCreate"};
   CudaFunction<decltype(cuStreamDestroy)> destroy_stream{"cuStreamDestroy"};
   CudaFunction<decltype(cuStreamSynchronize)> synchronize_stream{"cuStreamSynchronize"};
+  CudaFunction<decltype(cuStreamGetId)> stream_id{"cuStreamGetId"};
   CudaFunction<decltype(cuEventCreate)> create_event{"cuEventCreate"};
   CudaFunction<decltype(cuEventDestroy)> destroy_event{"cuEventDestroy"};
   CudaFunction<decltype(cuEventRecord)> record_event{"cuEventRecord"};
@@ -84,6 +87,11 @@ struct CudaApi {
   CudaFunction<decltype(cuThreadExchangeStreamCaptureMode)> exchange_capture_mode{"cuThreadExchangeStreamCaptureMode"};
   CudaFunction<decltype(cuStreamBeginCapture)> begin_capture{"cuStreamBeginCapture"};
   CudaFunction<decltype(cuStreamEndCapture)> end_capture{"cuStreamEndCapture"};
+  CudaFunction<CUresult(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*, const CUgraphNode**, std::size_t*)>
+      capture_info{"cuStreamGetCaptureInfo"};
+  CudaFunction<decltype(cuUserObjectCreate)> create_user_object{"cuUserObjectCreate"};
+  CudaFunction<decltype(cuUserObjectRelease)> release_user_object{"cuUserObjectRelease"};
+  CudaFunction<decltype(cuGraphRetainUserObject)> give_to_graph{"cuGraphRetainUserObject"};
   CudaFunction<decltype(cuGraphDestroy)> destroy_graph{"cuGraphDestroy"};
   CudaFunction<decltype(cuGraphInstantiateWithFlags)> instantiate_graph{"cuGraphInstantiateWithFlags"};
   CudaFunction<decltype(cuGraphExecDestroy)> destroy_executable{"cuGraphExecDestroy"};

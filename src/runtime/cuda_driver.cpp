@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "core/text.h"
+#include "runtime/counter_pool.h"
 #include "runtime/cuda_devices.h"
 #include "runtime/cuda_scopes.h"
 #include "runtime/graph_timer.h"
@@ -86,7 +87,8 @@ class CudaDriver final : public Driver {
       : gpu_(describe_gpu(device)),
         context_(primary_context(device)),
         kernels_(context_, gpu_.shared_bytes_per_cta),
-        memory_(device, context_, gpu_.memory_bytes) {}
+        memory_(device, context_, gpu_.memory_bytes),
+        counters_(context_) {}
 
   [[nodiscard]] const GpuDescription& gpu() const override { return gpu_; }
 
@@ -143,6 +145,10 @@ class CudaDriver final : public Driver {
     cuda().synchronize_stream(nullptr);  // cuMemcpy may return before a copy to the device has arrived.
   }
 
+  void reserve_counters() override { counters_.reserve(); }
+
+  std::uint32_t* counters(Stream stream) override { return counters_.block_for(stream); }
+
   std::vector<double> time_us(const std::function<void(Stream)>& enqueue, int replays) override {
     const ContextScope scope(context_);
     return time_graph_us(enqueue, replays);
@@ -153,6 +159,7 @@ class CudaDriver final : public Driver {
   CUcontext context_;
   KernelLoader kernels_;
   MemoryPool memory_;
+  CounterPool counters_;
 };
 
 }  // namespace

@@ -12,6 +12,19 @@ namespace tilery {
 template <class Handle>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, CUresult (*)(Handle)>;
 
+/// It neither waits for the default stream nor, while it captures, bars other threads from that.
+inline Owned<CUstream> create_stream() {
+  CUstream stream = nullptr;
+  cuda().create_stream(&stream, CU_STREAM_NON_BLOCKING);
+  return {stream, cuda().destroy_stream.unchecked};
+}
+
+inline Owned<CUevent> create_event() {
+  CUevent event = nullptr;
+  cuda().create_event(&event, CU_EVENT_DEFAULT);
+  return {event, cuda().destroy_event.unchecked};
+}
+
 /// Makes a context current, unless it already is, and then puts back what was there, be it no context at all.
 class ContextScope {
  public:

@@ -48,11 +48,14 @@ struct Footprint {
   const TensorView* output = nullptr;
   std::span<std::byte> workspace;
   const TensorView* constant_input = nullptr;  // One of the inputs, which may be read before the earlier grids end.
+  std::span<std::byte> counters;
 };
 
 /// One GPU. Every method is safe from many threads and leaves the caller's current CUDA context as it was.
 class Driver {
  public:
+  static constexpr int counter_count = 4096;
+
   virtual ~Driver() = default;
 
   [[nodiscard]] virtual const GpuDescription& gpu() const = 0;
@@ -74,6 +77,13 @@ class Driver {
   /// Between any two of host and device, in the order of the default stream. Done on return, when a fault in an
   /// earlier kernel is also thrown.
   virtual void copy(void* to, const void* from, std::size_t bytes) = 0;
+
+  /// Makes sure that `counters` has spare blocks to give. It is legal during capture, and nearly free if there are
+  /// some.
+  virtual void reserve_counters() = 0;
+  /// `counter_count` zeros in device memory, which a kernel must leave zero. They are for the stream's next launch, and
+  /// no kernel that can overlap it has the same. Only if the spare blocks have run out does this allocate.
+  virtual std::uint32_t* counters(Stream stream) = 0;
 
   /// Captures what `enqueue` puts on the stream as a graph, replays it `replays` times and returns the microseconds
   /// that each took. A Driver with no meaningful clock returns nothing.

@@ -5,19 +5,6 @@
 namespace tilery {
 namespace {
 
-Owned<CUstream> create_stream() {
-  CUstream stream = nullptr;
-  // While a blocking stream captures, no thread may use the default stream.
-  cuda().create_stream(&stream, CU_STREAM_NON_BLOCKING);
-  return {stream, cuda().destroy_stream.unchecked};
-}
-
-Owned<CUevent> create_event() {
-  CUevent event = nullptr;
-  cuda().create_event(&event, CU_EVENT_DEFAULT);
-  return {event, cuda().destroy_event.unchecked};
-}
-
 Owned<CUgraph> capture(const std::function<void(Stream)>& enqueue, CUstream stream) {
   CUgraph graph = nullptr;
   cuda().begin_capture(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);

@@ -55,6 +55,8 @@ class RecordingDriver : public Driver {
   }
   void release(void* /*address*/, Stream /*stream*/) noexcept override { ++releases; }
   void copy(void* /*to*/, const void* /*from*/, std::size_t /*bytes*/) override { ++copies; }
+  void reserve_counters() override { ++counter_reservations; }
+  std::uint32_t* counters(Stream /*stream*/) override { return counter_block.data(); }
   std::vector<double> time_us(const std::function<void(Stream)>& /*enqueue*/, int /*replays*/) override { return {}; }
 
   GpuDescription description = h100();
@@ -65,6 +67,8 @@ class RecordingDriver : public Driver {
   std::vector<std::size_t> allocations;
   int releases = 0;
   int copies = 0;
+  int counter_reservations = 0;
+  std::vector<std::uint32_t> counter_block = std::vector<std::uint32_t>(counter_count);
 };
 
 }  // namespace tilery

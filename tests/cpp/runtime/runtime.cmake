@@ -15,5 +15,6 @@ target_link_libraries(runtime_tests PRIVATE ${CMAKE_DL_LIBS})
 
 # A program of its own, because a process has one libcuda and that of runtime_tests is the fake.
 add_executable(runtime_gpu_tests ${CMAKE_CURRENT_LIST_DIR}/gpu/real_driver_test.cpp)
+target_include_directories(runtime_gpu_tests SYSTEM PRIVATE ${TILERY_CUDA_INCLUDE_DIR})
 target_link_libraries(runtime_gpu_tests PRIVATE tilery_internal GTest::gmock GTest::gtest_main)
 gtest_discover_tests(runtime_gpu_tests DISCOVERY_MODE PRE_TEST)

@@ -31,6 +31,8 @@ class ScriptedDriver : public Driver {
   void* allocate(std::size_t bytes, Stream) override { return buffers.emplace_back(operator new(bytes, alignment)); }
   void release(void* address, Stream) noexcept override { operator delete(address, alignment); }
   void copy(void* to, const void* from, std::size_t bytes) override { std::memcpy(to, from, bytes); }
+  void reserve_counters() override {}
+  std::uint32_t* counters(Stream) override { return counters_.data(); }
 
   /// The first four replays are slow, as on a cold GPU.
   std::vector<double> time_us(const std::function<void(Stream)>& enqueue, int replays) override {
@@ -56,6 +58,7 @@ class ScriptedDriver : public Driver {
   static constexpr std::align_val_t alignment{256};
 
   bool timing_ = false;
+  std::vector<std::uint32_t> counters_ = std::vector<std::uint32_t>(counter_count);
 };
 
 }  // namespace tilery

@@ -2,10 +2,13 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <chrono>
+#include <set>
 #include <thread>
 
 #include "../support/scratch.h"
 #include "runtime/compiler.h"
+#include "runtime/cuda_scopes.h"
 #include "runtime/driver.h"
 #include "runtime/machine.h"
 
@@ -84,6 +87,60 @@ TEST_F(RealDriver, AColdCallCanBeCaptured) {
   };
   EXPECT_THAT(driver->time_us(enqueue, 3), testing::AllOf(testing::SizeIs(3), Each(testing::Gt(0))));
   EXPECT_THAT(read(sizes), Each(2));
+}
+
+TEST_F(RealDriver, GraphsHaveCountersOfTheirOwnAndGiveThemBack) {
+  const Kernel kernel = driver->load(cluster_size_kernel("counted"));
+  const DeviceBuffer sizes(*driver, result_bytes);
+  constexpr std::size_t graphs = 200;
+  std::set<std::uint32_t*> blocks;
+  for (std::size_t graph = 0; graph < graphs; ++graph) {
+    const auto enqueue = [&](Stream stream) {
+      driver->reserve_counters();
+      std::uint32_t* const block = driver->counters(stream);
+      blocks.insert(block);
+      launch(kernel, 1, sizes.data(), stream);
+      EXPECT_EQ(driver->counters(stream), block);
+    };
+    driver->time_us(enqueue, 1);
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));  // They come back on a thread of the driver.
+  }
+  EXPECT_LT(blocks.size(), graphs / 2);
+
+  std::vector<std::uint32_t> values(Driver::counter_count, 1);
+  driver->copy(values.data(), *blocks.begin(), std::span(values).size_bytes());
+  EXPECT_THAT(values, Each(0));
+}
+
+TEST_F(RealDriver, DefaultStreamsHaveCountersOfTheirOwn) {
+  std::set blocks{driver->counters(nullptr), driver->counters(CU_STREAM_LEGACY),
+                  driver->counters(CU_STREAM_PER_THREAD)};
+  std::jthread([&] { blocks.insert(driver->counters(CU_STREAM_PER_THREAD)); }).join();
+  EXPECT_EQ(blocks.size(), 3);
+}
+
+// During capture only the handle tells streams apart, so this fails if the driver reuses one before the capture ends.
+TEST_F(RealDriver, BranchesOnShortLivedStreamsHaveCountersOfTheirOwn) {
+  const CudaFunction<decltype(cuStreamWaitEvent)> wait_for{"cuStreamWaitEvent"};
+  const Kernel kernel = driver->load(cluster_size_kernel("forked"));
+  const DeviceBuffer sizes(*driver, result_bytes);
+  constexpr std::size_t branches = 8;
+  std::set<std::uint32_t*> blocks;
+  const auto enqueue = [&](Stream origin) {
+    const Owned<CUevent> fork = create_event();
+    const Owned<CUevent> join = create_event();
+    cuda().record_event(fork.get(), origin);
+    for (std::size_t i = 0; i < branches; ++i) {
+      const Owned<CUstream> branch = create_stream();
+      wait_for(branch.get(), fork.get(), 0);
+      blocks.insert(driver->counters(branch.get()));
+      launch(kernel, 1, sizes.data(), branch.get());
+      cuda().record_event(join.get(), branch.get());
+      wait_for(origin, join.get(), 0);
+    }
+  };
+  driver->time_us(enqueue, 1);
+  EXPECT_EQ(blocks.size(), branches);
 }
 
 TEST_F(RealDriver, ANewThreadAllocatesAndEncodes) {

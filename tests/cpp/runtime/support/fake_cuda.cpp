@@ -1,6 +1,8 @@
 // A libcuda.so.1 with two GPUs that runs nothing, but holds its caller to the rules on contexts and capture.
 #include "fake_cuda.h"
 
+#include <cudaTypedefs.h>
+
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -150,6 +152,61 @@ CUresult allocate(CUdeviceptr* address, std::size_t bytes, CUmemoryPool pool, CU
   });
 }
 
+CUresult allocate_slab(CUdeviceptr* address, std::size_t bytes) {
+  return in_context("cuMemAlloc", Capture::unsafe, [&] {
+    return give(address, reinterpret_cast<CUdeviceptr>(state().slabs.emplace_back(bytes, std::byte{0xff}).data()));
+  });
+}
+
+CUresult fill(CUdeviceptr address, unsigned char value, std::size_t bytes, CUstream stream) {
+  return in_context("cuMemsetD8Async", Capture::safe, [&] {
+    if (static_cast<void*>(stream) != &devices.at(current_device()))
+      return CUDA_ERROR_INVALID_HANDLE;  // Not a private one.
+    std::memset(reinterpret_cast<void*>(address), value, bytes);
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult stream_id(CUstream stream, unsigned long long* id) {
+  return in_context("cuStreamGetId", Capture::safe, [&] {
+    if (state().capturing) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;  // In the relaxed mode too.
+    const void* const identity = stream == CU_STREAM_PER_THREAD ? static_cast<void*>(fake_cuda_thread()) : stream;
+    return give(id, state().first_stream_id + reinterpret_cast<std::uintptr_t>(identity));
+  });
+}
+
+CUresult capture_info(CUstream, CUstreamCaptureStatus* status, cuuint64_t* id, CUgraph*, const CUgraphNode**,
+                      std::size_t*) {
+  return in_context("cuStreamGetCaptureInfo", Capture::safe, [&] {
+    if (state().capture_spoilt) return give(status, CU_STREAM_CAPTURE_STATUS_INVALIDATED);
+    if (!state().capturing) return give(status, CU_STREAM_CAPTURE_STATUS_NONE);
+    *id = state().capture_id;
+    return give(status, CU_STREAM_CAPTURE_STATUS_ACTIVE);
+  });
+}
+
+CUresult create_user_object(CUuserObject* object, void* pointer, CUhostFn destroy, unsigned count, unsigned flags) {
+  return in_context("cuUserObjectCreate", Capture::unsafe, [&] {
+    if (count != 1 || flags != CU_USER_OBJECT_NO_DESTRUCTOR_SYNC) return CUDA_ERROR_INVALID_VALUE;
+    state().user_objects.push_back({destroy, pointer});
+    return give(object, reinterpret_cast<CUuserObject>(&state().user_objects.back()));
+  });
+}
+
+CUresult give_to_graph(CUgraph, CUuserObject object, unsigned count, unsigned flags) {
+  return in_context("cuGraphRetainUserObject", Capture::unsafe, [&] {
+    if (count != 1 || flags != CU_GRAPH_USER_OBJECT_MOVE) return CUDA_ERROR_INVALID_VALUE;
+    state().held_by_graphs.push_back(*reinterpret_cast<FakeCuda::UserObject*>(object));
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult release_user_object(CUuserObject handle, unsigned) {
+  const auto* const object = reinterpret_cast<FakeCuda::UserObject*>(handle);
+  object->destroy(object->pointer);
+  return CUDA_SUCCESS;
+}
+
 CUresult set_capturing(const char* name, bool capturing) {
   return in_context(name, Capture::safe, [&] { return give(&state().capturing, capturing); });
 }
@@ -250,6 +307,8 @@ std::map<std::string_view, void*> functions() {
                return destroy();
              });
            }),
+      FAKE(cuMemAlloc, allocate_slab),
+      FAKE(cuMemsetD8Async, fill),
       FAKE(cuMemGetInfo,
            [](std::size_t* free_bytes, std::size_t* total_bytes) {
              *free_bytes = FakeCuda::free_bytes;
@@ -265,6 +324,7 @@ std::map<std::string_view, void*> functions() {
       CREATE(cuStreamCreate),
       RECORD(cuStreamDestroy, safe, destroy),
       RECORD(cuStreamSynchronize, unsafe, succeed),
+      FAKE(cuStreamGetId, stream_id),
       CREATE(cuEventCreate),
       RECORD(cuEventDestroy, safe, destroy),
       RECORD(cuEventRecord, safe, succeed),
@@ -281,6 +341,11 @@ std::map<std::string_view, void*> functions() {
              create(graph);
              return set_capturing("cuStreamEndCapture", false);
            }),
+      // CUDA 12.0 serves the prototype of 11.3, which cuda.h no longer has.
+      {"cuStreamGetCaptureInfo", reinterpret_cast<void*>(PFN_cuStreamGetCaptureInfo_v11030{capture_info})},
+      FAKE(cuUserObjectCreate, create_user_object),
+      FAKE(cuUserObjectRelease, release_user_object),
+      FAKE(cuGraphRetainUserObject, give_to_graph),
       RECORD(cuGraphDestroy, safe, destroy),
       CREATE(cuGraphInstantiateWithFlags),
       RECORD(cuGraphExecDestroy, safe, destroy),

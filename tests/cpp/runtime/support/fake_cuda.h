@@ -6,6 +6,7 @@
 #include <array>
 #include <cstddef>
 #include <functional>
+#include <list>
 #include <string>
 #include <vector>
 
@@ -45,8 +46,16 @@ struct FakeCuda {
     CUtensorMapFloatOOBfill fill;
   };
 
+  struct UserObject {
+    CUhostFn destroy;
+    void* pointer;
+  };
+
   int version = 13000;
   bool capturing = false;  // Makes unsafe calls fail, unless their thread is in the relaxed mode.
+  bool capture_spoilt = false;
+  cuuint64_t capture_id = 0;
+  unsigned long long first_stream_id = 0;  // Changing it makes every handle that of a new stream.
   std::string failing_call;
   CUresult failure = CUDA_SUCCESS;
   std::function<void()> on_module_load;  // Runs with no lock held.
@@ -55,7 +64,10 @@ struct FakeCuda {
   Launch launch{};          // The latest, as are the next two.
   Map map{};
   int dynamic_shared_limit_bytes = 0;
-  int live_objects = 0;  // Modules, allocations, streams, events and graphs.
+  int live_objects = 0;                     // Modules, allocations, streams, events and graphs.
+  std::list<std::vector<std::byte>> slabs;  // From cuMemAlloc.
+  std::list<UserObject> user_objects;
+  std::vector<UserObject> held_by_graphs;
 };
 
 /// The calling thread's state.
