@@ -14,6 +14,7 @@
 #include "runtime/compiler.h"
 #include "runtime/disk_cache.h"
 #include "runtime/machine.h"
+#include "runtime/precompile.h"
 
 namespace tilery::emulator {
 namespace {
@@ -33,6 +34,7 @@ std::string without_working_directory(std::string ptx) {
 std::string ptx_of(KernelSource source) {
   source.arch.replace(0, source.arch.find('_'), "compute");
   if (auto cached = read_cached(source)) return std::move(cached->code);
+  check_may_compile(source);
   const KernelBinary binary{.code = without_working_directory(compile(source, /*line_info=*/true).ptx),
                             .nvrtc_major = nvrtc_info().major};
   write_cached(source, binary);

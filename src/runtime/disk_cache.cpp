@@ -120,17 +120,19 @@ std::optional<KernelBinary> read_cached(const KernelSource& source) {
                       .nvrtc_major = std::stoi(std::string(body.substr(0, version_end)))};
 }
 
-void write_cached(const KernelSource& source, const KernelBinary& binary) {
+std::optional<std::string> try_write_cached(const KernelSource& source, const KernelBinary& binary) {
   const fs::path directory = cache_directory();
-  if (directory.empty()) {
-    warn_once("HOME is not set");
-    return;
-  }
+  if (directory.empty()) return "HOME is not set";
   const std::string name = entry_name(source);
   const std::string body = concat(binary.nvrtc_major, "\n", binary.code);
   if (const std::error_code error = publish(directory / name, checksum_line(name, body) + body)) {
-    warn_once(concat("the cache ", directory, " cannot be written (", error.message(), ")"));
+    return concat("the cache ", directory, " cannot be written (", error.message(), ")");
   }
+  return std::nullopt;
+}
+
+void write_cached(const KernelSource& source, const KernelBinary& binary) {
+  if (const auto failure = try_write_cached(source, binary)) warn_once(*failure);
 }
 
 int count_cached() {

@@ -20,7 +20,10 @@ std::filesystem::path cache_directory();
 /// Nothing if the entry is missing or damaged.
 std::optional<KernelBinary> read_cached(const KernelSource& source);
 
-/// Replaces whatever is in the entry's place. The first failure in a process prints a warning.
+/// Replaces whatever is in the entry's place, or gives the reason why it cannot.
+std::optional<std::string> try_write_cached(const KernelSource& source, const KernelBinary& binary);
+
+/// The same, but the first failure in a process prints a warning.
 void write_cached(const KernelSource& source, const KernelBinary& binary);
 
 /// Counts the entries of every version of the library, without checking them.

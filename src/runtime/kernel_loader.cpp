@@ -1,11 +1,11 @@
 #include "runtime/kernel_loader.h"
 
-#include <cstdio>
 #include <tuple>
 
 #include "core/text.h"
 #include "runtime/compiler.h"
 #include "runtime/cuda_scopes.h"
+#include "runtime/precompile.h"
 
 namespace tilery {
 namespace {
@@ -43,22 +43,16 @@ CUfunction KernelLoader::load(const KernelSource& source) {
 
   // The NVRTC finder may wait for Python's interpreter lock, whose holder may be waiting for this kernel.
   lock.unlock();
-  NvrtcInfo nvrtc;
   try {
-    nvrtc = nvrtc_info();
+    check_may_compile(source);
+    nvrtc_info();
   } catch (const Unavailable& error) {
     throw Unavailable(concat(rejection, "Kernel ", source.name, " has to be compiled, but ", error.what()));
   }
   lock.lock();
 
   if (slot.function == nullptr) {
-    const CompiledKernel compiled = compile(source);
-    if (compiled.log.find("(C75") != std::string::npos) {
-      std::fprintf(stderr,
-                   "tilery: warning: NVRTC %d.%d made kernel %s slow. Try a newer NVRTC, with an empty cache.\n%s",
-                   nvrtc.major, nvrtc.minor, source.name.c_str(), compiled.log.c_str());
-    }
-    const KernelBinary binary{.code = compiled.cubin, .nvrtc_major = nvrtc.major};
+    const KernelBinary binary = compile_cubin(source);
     slot.function = load_binary(source, binary);
     write_cached(source, binary);  // Only now, so that a cubin which does not load never displaces one that does.
   }

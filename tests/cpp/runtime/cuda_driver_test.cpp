@@ -17,6 +17,7 @@
 #include "runtime/compiler.h"
 #include "runtime/disk_cache.h"
 #include "runtime/machine.h"
+#include "runtime/precompile.h"
 #include "support/fake_cuda.h"
 #include "support/scratch.h"
 #include "support/tiny_kernel.h"
@@ -232,6 +233,29 @@ TEST_F(CudaDriver, ACachedKernelIsNotCompiled) {
   const KernelSource source{.name = "cached", .text = "does not compile", .arch = "sm_90a"};
   write_cached(source, {.code = "\177ELF", .nvrtc_major = 13});
   EXPECT_NE(driver->load(source).handle, nullptr);
+}
+
+TEST_F(CudaDriver, WithCompilingForbiddenOnlyPrecompiledKernelsLoad) {
+  const ScopedVariable forbidden("TILERY_NO_COMPILE", "1");
+  const auto is_forbidden =
+      ThrowsMessage<Unavailable>(AllOf(HasSubstr("kernel tiny"), HasSubstr("TILERY_NO_COMPILE"),
+                                       HasSubstr(scratch.cache.string()), HasSubstr("tilery precompile")));
+  EXPECT_THAT([&] { driver->load(tiny_kernel()); }, is_forbidden);
+  EXPECT_TRUE(precompile(tiny_kernel()));
+  EXPECT_FALSE(precompile(tiny_kernel()));
+  EXPECT_THAT(fake.calls, IsEmpty());
+  EXPECT_NO_THROW(driver->load(tiny_kernel()));
+
+  write_cached(tiny_kernel(), {.code = "no cubin"});
+  EXPECT_THAT([] { make_cuda_driver(0)->load(tiny_kernel()); }, is_forbidden);
+  const ScopedVariable allowed("TILERY_NO_COMPILE", "0");
+  EXPECT_NO_THROW(make_cuda_driver(0)->load(tiny_kernel()));
+}
+
+TEST_F(CudaDriver, PrecompilingIntoACacheThatCannotBeWrittenIsAnError) {
+  write_file(scratch.cache, "a file");
+  EXPECT_THAT([] { precompile(tiny_kernel()); },
+              ThrowsMessage<Error>(AllOf(HasSubstr("cannot be written"), HasSubstr(scratch.cache.string()))));
 }
 
 TEST_F(CudaDriver, ARejectedOrTruncatedEntryIsCompiledAgain) {
