@@ -1,21 +1,40 @@
 #pragma once
 
-#include "parts/operands.h"
+#include "schedule/batch.h"
 
 namespace tilery {
 
-/// Copies 16-bit matrices with any strides into dense ones whose rows are padded to whole vectors.
+/// Copies a batch of 16-bit matrices with any strides into rows that are dense and start at multiples of 16 bytes.
+/// It writes whole vectors, so what follows the end of a row in its last vector is arbitrary.
+struct RepackCopy {
+  static constexpr u32 element_bytes = 2;
+  static constexpr u32 vector_bytes = 16;
+  static constexpr u32 vector_elements = vector_bytes / element_bytes;
+  static constexpr u32 thread_vectors = 4;  // All in one row, and `row_threads` apart.
+
+  struct Rows {
+    char* data;
+    i64 stride_bytes;
+    i64 batch_stride_bytes[max_batch_axes];
+  };
+
+  u32 first_cta;
+  u32 columns;
+  u64 threads;
+  Divider row_threads;
+  Divider rows;
+  i64 column_stride_bytes;
+  const char* lowest;  // Of the source's bytes.
+  const char* past_highest;
+  Rows from;
+  Rows to;
+  BatchShape batch;  // Without the broadcast axes.
+};
+
 struct RepackParams {
   static constexpr int threads = 256;
-  static constexpr int vector_elements = 8;
 
-  StridedMatrix from;
-  BatchShape batch;
-  void* to;
-  u64 vectors;  // In all matrices together.
-  u32 vectors_per_row;
-  u32 rows;
-  u32 columns;
+  RepackCopy copies[2];  // The CTAs of the second follow those of the first. It may have none.
 };
 
 }  // namespace tilery

@@ -1,0 +1,57 @@
+#include "ops/repack_launch.h"
+
+namespace tilery {
+namespace {
+
+u32 threads_for_row(u32 columns) {
+  constexpr u32 line_vectors = 128 / RepackCopy::vector_bytes;
+  const u32 threads = ceil_div(columns, RepackCopy::vector_elements * RepackCopy::thread_vectors);
+  // In a long row, a few idle threads let each warp write whole lines of L2.
+  return threads < warp_threads ? threads : round_up(threads, line_vectors);
+}
+
+RepackCopy repack_copy(const RepackJob& job, const BatchSizes& batch, u32 first_cta) {
+  const auto& [from, to] = job;
+  const auto columns = static_cast<u32>(from.columns);
+  const u32 row_threads = threads_for_row(columns);
+  RepackCopy copy{.first_cta = first_cta,
+                  .columns = columns,
+                  .threads = u64{row_threads} * from.rows,
+                  .row_threads = Divider(row_threads),
+                  .rows = Divider(static_cast<u32>(from.rows)),
+                  .column_stride_bytes = from.column_stride_bytes,
+                  .lowest = from.data,
+                  .past_highest = from.data + RepackCopy::element_bytes,
+                  .from = {.data = from.data, .stride_bytes = from.row_stride_bytes},
+                  .to = {.data = to.data, .stride_bytes = to.row_stride_bytes}};
+  const auto reach = [&](std::int64_t size, std::int64_t stride_bytes) {
+    (stride_bytes < 0 ? copy.lowest : copy.past_highest) += (size - 1) * stride_bytes;
+  };
+  reach(from.columns, from.column_stride_bytes);
+  reach(from.rows, from.row_stride_bytes);
+  for (int axis = 0; axis < batch.axes; ++axis) {
+    if (from.batch_stride_bytes[axis] == 0) continue;
+    reach(batch.sizes[axis], from.batch_stride_bytes[axis]);
+    const int kept = copy.batch.axes++;
+    copy.batch.sizes[kept] = Divider(static_cast<u32>(batch.sizes[axis]));
+    copy.from.batch_stride_bytes[kept] = from.batch_stride_bytes[axis];
+    copy.to.batch_stride_bytes[kept] = to.batch_stride_bytes[axis];
+    copy.threads *= batch.sizes[axis];
+  }
+  return copy;
+}
+
+}  // namespace
+
+RepackLaunch repack_launch(std::span<const RepackJob> jobs, const BatchSizes& batch) {
+  RepackLaunch launch{.shape = {.ctas = 0, .threads = RepackParams::threads}};
+  unsigned& ctas = launch.shape.ctas;  // A packed copy is below 2^40 bytes, so it takes at most 2^28.
+  for (std::size_t i = 0; i < std::size(launch.params.copies); ++i) {
+    RepackCopy& copy = launch.params.copies[i];
+    copy = i < jobs.size() ? repack_copy(jobs[i], batch, ctas) : RepackCopy{.first_cta = ctas};
+    ctas += static_cast<unsigned>(ceil_div<u64>(copy.threads, RepackParams::threads));
+  }
+  return launch;
+}
+
+}  // namespace tilery
