@@ -6,6 +6,7 @@
 
 #include "core/text.h"
 #include "ops/kernel_params.h"
+#include "ops/repack_launch.h"
 #include "plan/sm90_kernels.h"
 
 namespace tilery {
@@ -23,7 +24,9 @@ std::span<const std::byte> bytes_of(const Params& params) {
 /// The operands as the GEMM kernel sees them, and the copies to make first.
 struct GpuGemm::Staged {
   GemmLayout layout;
-  std::optional<RepackParams> repacks[2];
+  BatchSizes batch;  // Before any of it is folded into M.
+  RepackJob repacks[2];
+  std::size_t repack_count = 0;
   std::size_t workspace_bytes = 0;  // Enough at any alignment.
 };
 
@@ -46,11 +49,10 @@ GpuGemm::GpuGemm(std::shared_ptr<Driver> driver, const GemmOperands& operands, c
 GpuGemm::Staged GpuGemm::stage(GemmLayout layout, void* workspace) const {
   Staged staged;
   auto free_address = reinterpret_cast<std::uintptr_t>(workspace);
-  const auto stage_input = [&](std::string_view name, MatrixBatch& input,
-                               Placement placement) -> std::optional<RepackParams> {
+  const auto stage_input = [&](std::string_view name, MatrixBatch& input, Placement placement) {
     const MatrixBatch original = placement.orient(input);
     if (!placement.repacked) {
-      if (input.columns == 0 || reinterpret_cast<std::uintptr_t>(input.data) % tma_alignment_bytes == 0) return {};
+      if (input.columns == 0 || reinterpret_cast<std::uintptr_t>(input.data) % tma_alignment_bytes == 0) return;
       refuse("gemm: `", name, "` starts at ", static_cast<void*>(input.data),
              ", but the plan was made for a multiple of ", tma_alignment_bytes,
              " bytes. Align it, or make the plan with this view.");
@@ -61,10 +63,11 @@ GpuGemm::Staged GpuGemm::stage(GemmLayout layout, void* workspace) const {
     free_address += copy.bytes;
     staged.workspace_bytes += copy.bytes + copy_alignment_bytes;
     input = placement.orient(copy.matrix);
-    return repack_params(original, copy, layout.batch);
+    staged.repacks[staged.repack_count++] = {.from = original, .to = copy.matrix};
   };
-  staged.repacks[0] = stage_input("a", layout.a, a_);
-  staged.repacks[1] = stage_input("b", layout.b, b_);
+  stage_input("a", layout.a, a_);
+  stage_input("b", layout.b, b_);
+  staged.batch = layout.batch;
   if (a_.k_major) fold_batch_into_m(layout);
   staged.layout = layout;
   return staged;
@@ -96,11 +99,9 @@ void GpuGemm::run(const GemmOperands& operands, Workspace workspace, Stream stre
                           operands.bias ? &*operands.bias : nullptr};
   const Footprint footprint{
       .inputs = inputs, .output = &operands.d, .workspace = {static_cast<std::byte*>(workspace.data), workspace.bytes}};
-  for (const auto& repack : staged.repacks) {
-    if (!repack) continue;
-    const auto ctas = static_cast<unsigned>(ceil_div<u64>(repack->vectors, RepackParams::threads));
-    driver_->launch(repack_kernel_, {.ctas = ctas, .threads = RepackParams::threads}, bytes_of(*repack), stream,
-                    footprint);
+  if (staged.repack_count > 0) {
+    const RepackLaunch repack = repack_launch({staged.repacks, staged.repack_count}, staged.batch);
+    driver_->launch(repack_kernel_, repack.shape, bytes_of(repack.params), stream, footprint);
   }
   LaunchShape shape = launch_.shape;
   shape.ctas = std::min(shape.ctas / shape.cluster_ctas, schedule.order().blocks()) * shape.cluster_ctas;

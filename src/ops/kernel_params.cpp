@@ -97,19 +97,4 @@ Sm90Params sm90_params(Driver& driver, const GemmOperands& operands, const GemmL
           .stages = static_cast<u32>(plan.stages)};
 }
 
-RepackParams repack_params(const MatrixBatch& from, const PackedCopy& to, const BatchSizes& batch) {
-  // A broadcast axis is not copied out.
-  BatchSizes copied = batch;
-  for (int axis = 0; axis < batch.axes; ++axis) {
-    if (from.batch_stride_bytes[axis] == 0) copied.sizes[axis] = 1;
-  }
-  return {.from = strided_matrix(from),
-          .batch = batch_shape(copied),
-          .to = to.matrix.data,
-          .vectors = to.bytes / tma_alignment_bytes,
-          .vectors_per_row = static_cast<u32>(to.matrix.row_stride_bytes / tma_alignment_bytes),
-          .rows = static_cast<u32>(from.rows),
-          .columns = static_cast<u32>(from.columns)};
-}
-
 }  // namespace tilery

@@ -1,7 +1,6 @@
 // Fills in the parameters that kernels take.
 #pragma once
 
-#include "convert/repack_params.h"
 #include "core/gemm_operands.h"
 #include "plan/gemm_layout.h"
 #include "plan/gemm_planner.h"
@@ -12,7 +11,5 @@ namespace tilery {
 /// TMA must be able to address the layout's inputs, in the plan's orientation.
 Sm90Params sm90_params(Driver& driver, const GemmOperands& operands, const GemmLayout& layout, const Sm90Plan& plan,
                        const TileSchedule& schedule);
-
-RepackParams repack_params(const MatrixBatch& from, const PackedCopy& to, const BatchSizes& batch);
 
 }  // namespace tilery

@@ -69,11 +69,11 @@ TEST_F(Launches, CopiesStayInsideAWorkspaceOfAnyAlignment) {
   const GemmPlan plan = plan_gemm(a, b, d);
   char* const workspace = address(99) + 1;
   plan.run(a, b, d, {.workspace = {workspace, plan.workspace_bytes()}});
-  const auto first = driver->launches.at(0).params<RepackParams>();
-  const auto second = driver->launches.at(1).params<RepackParams>();
-  EXPECT_GE(first.to, workspace);
-  EXPECT_LE(static_cast<char*>(first.to) + first.vectors * 16, second.to);
-  EXPECT_LE(static_cast<char*>(second.to) + second.vectors * 16, workspace + plan.workspace_bytes());
+  const auto [first, second] = driver->launches.at(0).params<RepackParams>().copies;
+  const auto end = [](const RepackCopy& copy) { return copy.to.data + copy.rows.divisor() * copy.to.stride_bytes; };
+  EXPECT_GE(first.to.data, workspace);
+  EXPECT_LE(end(first), second.to.data);
+  EXPECT_LE(end(second), workspace + plan.workspace_bytes());
   EXPECT_THAT(driver->allocations, IsEmpty());
 }
 
