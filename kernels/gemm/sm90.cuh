@@ -151,8 +151,8 @@ TILERY_DEVICE void sm90_gemm(const Sm90Params& p) {
     ptx::publish_mbarriers();
   } else if (warp == 1 && ptx::elect_one()) {
     if constexpr (by_tma) {
-      ptx::prefetch_tensor_map(p.a.extent < C.tile_m ? p.a.edge_map : p.a.tma.map);
-      ptx::prefetch_tensor_map(p.b.extent < C.tile_n ? p.b.edge_map : p.b.tma.map);
+      ptx::prefetch_tensor_map(p.a.tma.map);
+      ptx::prefetch_tensor_map(p.b.tma.map);
     }
     if (p.epilogue.d_lines != Lines::none) ptx::prefetch_tensor_map(p.epilogue.d_tma.map);
   }

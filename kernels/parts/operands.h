@@ -32,6 +32,7 @@ struct InputParams {
   TensorMap edge_map;  // Its box has only `edge_rows`: TMA fills rows past the end more slowly than it loads others.
   int extent;
   int edge_rows;
+  bool has_edge_map;  // If all slices are at the edge, or none, `tma` alone serves.
   bool read_once;  // L2 need not keep it.
   bool constant;   // It may be read before the earlier grids have finished.
 

@@ -33,7 +33,7 @@ class TmaLoader {
       const u32 rows = larger(smaller(input_.extent - first, Tile::panel_rows), 0);
       const u32 whole_slices = (rows << sharers_.log2_count) / Tile::panel_rows;
       const u32 edge_slices = (1U << sharers_.log2_count) - whole_slices;
-      map_ = sharers_.my_place < whole_slices ? &input_.tma.map : &input_.edge_map;
+      map_ = sharers_.my_place < whole_slices || !input_.has_edge_map ? &input_.tma.map : &input_.edge_map;
       bytes_ = (whole_slices * (Tile::panel_rows >> sharers_.log2_count) + edge_slices * input_.edge_rows) *
                panel_row_bytes;
     }

@@ -95,12 +95,12 @@ std::size_t GemmPlan::workspace_bytes() const {
 
 GemmChoices GemmPlan::choices() const {
   const auto& gpu = state_->gpu;
-  return gpu ? gpu->choices() : GemmChoices{};
+  return gpu ? gpu->plan().choices() : GemmChoices{};
 }
 
 std::string GemmPlan::describe() const {
   const auto& gpu = state_->gpu;
-  return gpu ? gpu->describe() : "float64 reference";
+  return gpu ? gpu->plan().describe() : "float64 reference";
 }
 
 }  // namespace tilery

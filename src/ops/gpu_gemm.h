@@ -19,23 +19,20 @@ class GpuGemm {
   void run(const GemmOperands& operands, Workspace workspace, Stream stream) const;
 
   [[nodiscard]] const GpuDescription& gpu() const { return driver_->gpu(); }
-  [[nodiscard]] std::size_t workspace_bytes() const { return workspace_bytes_; }
-  [[nodiscard]] GemmChoices choices() const { return launch_.plan.choices(); }
-  [[nodiscard]] std::string describe() const;
+  [[nodiscard]] std::size_t workspace_bytes() const { return workspace_bytes(loaded_->best); }
+  [[nodiscard]] const Sm90Plan& plan() const { return loaded_->best.plan; }
 
  private:
   struct Staged;
 
+  [[nodiscard]] std::size_t workspace_bytes(const Sm90Launch& launch) const;
+  [[nodiscard]] const Sm90Launch& launch_within(Workspace workspace) const;
   [[nodiscard]] Staged stage(GemmLayout layout, void* workspace) const;
-  [[nodiscard]] GemmProblem problem(const GemmLayout& layout) const;
 
   std::shared_ptr<Driver> driver_;
-  Activation activation_;
-  Placement a_;
-  Placement b_;
-  std::size_t workspace_bytes_ = 0;
-  Sm90Launch launch_;
-  Kernel repack_kernel_;
+  int folded_axes_ = 0;
+  std::size_t copy_bytes_ = 0;  // Enough at any alignment.
+  std::shared_ptr<const LoadedPlan> loaded_;
 };
 
 }  // namespace tilery

@@ -21,80 +21,180 @@ StridedMatrix strided_matrix(const MatrixBatch& matrix) {
   return result;
 }
 
-/// Each box is `box_rows` rows of a panel.
-TmaMatrix tma_matrix(Driver& driver, const MatrixBatch& matrix, const TmaAddressing& tma, int box_rows) {
+struct Box {
+  int columns;  // Their bytes are also the swizzle's.
+  int rows;
+};
+
+TensorMap tensor_map(Driver& driver, const MatrixBatch& matrix, const TmaAddressing& tma, Box box, int fetch_bytes) {
   const auto as_u64 = [](std::int64_t value) { return static_cast<std::uint64_t>(value); };
   const int element_bytes = size_bytes(matrix.type);
-  TmaMatrix result{
-      .map = driver.encode({.base = tma.base,
-                            .element_bytes = element_bytes,
-                            .rank = 3,
-                            .sizes = {as_u64(matrix.columns), as_u64(matrix.rows), as_u64(tma.slices)},
-                            .stride_bytes = {as_u64(tma.row_stride_bytes), as_u64(tma.slice_stride_bytes)},
-                            .box = {static_cast<u32>(panel_row_bytes / element_bytes), static_cast<u32>(box_rows), 1},
-                            .swizzle_bytes = panel_row_bytes}),
-      .first_slice = static_cast<int>(tma.first_slice)};
-  std::ranges::copy(tma.batch_stride_slices, result.batch_stride_slices);
-  return result;
+  return driver.encode({.base = tma.base,
+                        .element_bytes = element_bytes,
+                        .rank = 3,
+                        .sizes = {as_u64(matrix.columns), as_u64(matrix.rows), as_u64(tma.slices)},
+                        .stride_bytes = {as_u64(tma.row_stride_bytes), as_u64(tma.slice_stride_bytes)},
+                        .box = {static_cast<u32>(box.columns), static_cast<u32>(box.rows), 1},
+                        .swizzle_bytes = box.columns * element_bytes,
+                        .fetch_bytes = fetch_bytes});
+}
+
+void set_slices(TmaMatrix& matrix, const TmaAddressing& tma) {
+  matrix.first_slice = static_cast<int>(tma.first_slice);
+  std::ranges::copy(tma.batch_stride_slices, matrix.batch_stride_slices);
 }
 
 /// With K = 0 the kernel still takes one step. It reads past the end of a map of one element near `anywhere`, which
 /// gives zeros and touches no memory.
-TmaMatrix zeros(Driver& driver, char* anywhere, int box_rows) {
-  const TmaAddressing past_the_end{.base = anywhere - reinterpret_cast<std::uintptr_t>(anywhere) % tma_alignment_bytes,
-                                   .row_stride_bytes = tma_alignment_bytes,
-                                   .slice_stride_bytes = tma_alignment_bytes,
-                                   .slices = 1,
-                                   .first_slice = 1};
-  return tma_matrix(driver, {.rows = 1, .columns = 1}, past_the_end, box_rows);
+TmaAddressing past_the_end(char* anywhere) {
+  return {.base = anywhere - reinterpret_cast<std::uintptr_t>(anywhere) % tma_alignment_bytes,
+          .row_stride_bytes = tma_alignment_bytes,
+          .slice_stride_bytes = tma_alignment_bytes,
+          .slices = 1,
+          .first_slice = 1};
 }
 
-bool rows_are_vectors(const MatrixBatch& matrix) {
-  std::int64_t offsets = reinterpret_cast<std::intptr_t>(matrix.data) | matrix.row_stride_bytes;
-  for (const std::int64_t stride : matrix.batch_stride_bytes) offsets |= stride;
-  return offsets % tma_alignment_bytes == 0 && matrix.column_stride_bytes == size_bytes(matrix.type);
-}
+/// How the plan takes one of its inputs.
+struct InputUse {
+  bool k_major;
+  int tile_extent;
+  int sharers;
+  int cluster_extent;  // In tiles.
+  bool read_once;
+  bool constant;
+};
 
-EpilogueParams epilogue_params(Driver& driver, const GemmOperands& operands, const GemmLayout& layout) {
-  EpilogueParams params{.d = strided_matrix(layout.d),
-                        .rows = static_cast<int>(layout.d.rows),
-                        .columns = static_cast<int>(layout.d.columns),
-                        .alpha = static_cast<float>(operands.alpha),
-                        .beta = static_cast<float>(operands.beta)};
-  if (const auto tma = tma_addressing(layout.d, layout.batch)) {
-    params.d_tma = tma_matrix(driver, layout.d, *tma, Sm90Config::warp_rows);
-    // TMA would write past a row that ends inside a 16-byte unit, so it must not see such a row's last panel.
-    const bool whole_units = params.columns * std::int64_t{size_bytes(layout.d.type)} % tma_alignment_bytes == 0;
-    params.tma_columns = whole_units ? std::numeric_limits<int>::max() : params.columns;
+void set_input(InputParams& params, Driver& driver, const MatrixBatch& input, const GemmLayout& layout, InputUse use,
+               Loader loader) {
+  const MatrixBatch oriented = Placement{.k_major = use.k_major}.orient(input);
+  params.extent = static_cast<int>(input.rows);
+  params.k = static_cast<int>(input.columns);
+  if (loader == Loader::cp_async) {
+    params.dense_rows = strided_matrix(oriented);
+    params.vector_bytes = row_alignment_bytes(oriented);
+    if (params.k == 0) params.vector_bytes = tma_alignment_bytes, params.dense_rows.data = past_the_end(layout.d.data).base;
+    return;
   }
+
+  const bool empty = params.k == 0;
+  const TmaAddressing tma = empty ? past_the_end(layout.d.data) : tma_addressing(oriented, layout.batch).value();
+  const auto map_of = [&](int box_rows) {
+    return tensor_map(driver, empty ? MatrixBatch{.rows = 1, .columns = 1} : oriented, tma,
+                      {.columns = panel_row_bytes / Sm90Config::input_bytes, .rows = box_rows}, /*FETCH*/ 128);
+  };
+  const int slice_rows = (use.k_major ? use.tile_extent : Sm90Config::tile_k) / use.sharers;
+  const bool has_edge = use.k_major && params.extent % (use.tile_extent * use.cluster_extent) != 0;
+  const bool has_whole_slice = !use.k_major || params.extent >= slice_rows;
+  params.edge_rows = std::max(1, params.extent % slice_rows);
+  params.has_edge_map = has_edge && has_whole_slice;
+  if (params.has_edge_map) params.edge_map = map_of(params.edge_rows);
+  params.tma.map = map_of(has_whole_slice ? slice_rows : params.edge_rows);
+  set_slices(params.tma, tma);
+  params.read_once = use.read_once;
+  params.constant = use.constant;
+}
+
+/// Lets the epilogue store a tile of so many columns by TMA, as far as d allows.
+void set_output_map(EpilogueParams& params, Driver& driver, const GemmLayout& layout, int tile_columns) {
+  const int element_bytes = size_bytes(layout.d.type);
+  MatrixBatch lines = layout.d;
+  std::optional<TmaAddressing> tma = tma_addressing(lines, layout.batch);
+  const bool transposed = !tma && element_bytes == 2;
+  if (transposed) tma = tma_addressing(lines = lines.transposed(), layout.batch);
+  if (!tma) return;
+
+  const int columns = output_panel_columns(tile_columns, element_bytes);
+  const Box box = transposed ? Box{Sm90Config::warp_rows, columns} : Box{columns, Sm90Config::warp_rows};
+  params.d_lines = transposed ? Lines::columns : Lines::rows;
+  params.d_tma.map = tensor_map(driver, lines, *tma, box, l2_line_bytes);
+  set_slices(params.d_tma, *tma);
+  params.tma_rows = params.tma_columns = std::numeric_limits<int>::max();
+  // TMA would write past a line that ends inside a 16-byte unit, so it must not see such a line's last panel.
+  if (lines.columns * element_bytes % tma_alignment_bytes != 0)
+    (transposed ? params.tma_rows : params.tma_columns) = static_cast<int>(lines.columns);
+}
+
+Lines vector_lines(const MatrixBatch& matrix) {
+  const auto dense = [](const MatrixBatch& m) {
+    return m.column_stride_bytes == size_bytes(m.type) && row_alignment_bytes(m) == tma_alignment_bytes;
+  };
+  if (dense(matrix)) return Lines::rows;
+  return size_bytes(matrix.type) == 2 && dense(matrix.transposed()) ? Lines::columns : Lines::none;
+}
+
+void set_epilogue(EpilogueParams& params, const GemmOperands& operands, const GemmLayout& layout, bool swapped) {
+  params.d = strided_matrix(layout.d);
+  params.rows = static_cast<int>(layout.d.rows);
+  params.columns = static_cast<int>(layout.d.columns);
+  params.alpha = static_cast<float>(operands.alpha);
+  params.beta = static_cast<float>(operands.beta);
   if (layout.c) {
     params.c = strided_matrix(*layout.c);
-    params.c_in_vectors = rows_are_vectors(*layout.c);
+    params.c_lines = vector_lines(*layout.c);
   }
   if (const auto& bias = operands.bias) {
     params.bias = static_cast<const char*>(bias->data);
     params.bias_stride_bytes = bias->shape[0] > 1 ? bias->strides[0] * size_bytes(bias->dtype) : 0;
     params.bias_type = bias->dtype;
+    params.bias_by_row = swapped;
   }
-  return params;
 }
 
 }  // namespace
 
-Sm90Params sm90_params(Driver& driver, const GemmOperands& operands, const GemmLayout& layout, const Sm90Plan& plan,
-                       const TileSchedule& schedule) {
-  const auto input = [&](const MatrixBatch& matrix, bool k_major, int tile_extent, int sharers) {
-    const int box_rows = (k_major ? tile_extent : Sm90Config::tile_k) / sharers;
-    if (matrix.columns == 0) return zeros(driver, layout.d.data, box_rows);
-    const MatrixBatch oriented = Placement{.k_major = k_major}.orient(matrix);
-    return tma_matrix(driver, oriented, tma_addressing(oriented, layout.batch).value(), box_rows);
-  };
-  return {.a = input(layout.a, plan.config.a_k_major, plan.config.tile_m, plan.cluster.n),
-          .b = input(layout.b, plan.config.b_k_major, plan.config.tile_n, plan.cluster.m),
-          .epilogue = epilogue_params(driver, operands, layout),
-          .schedule = schedule,
-          .batch = batch_shape(layout.batch),
-          .stages = static_cast<u32>(plan.stages)};
+Sm90Params sm90_params(Driver& driver, const GemmOperands& operands, const GemmLayout& layout, const Sm90Plan& plan) {
+  const Sm90Config& c = plan.config;
+  const GemmProblem& problem = plan.problem;
+  // A copy of b is written by the launch just before.
+  const bool constant = plan.constant_b && !plan.repacks(plan.swapped ? problem.a_alignment_bytes : problem.b_alignment_bytes);
+  Sm90Params params{.stages = static_cast<u32>(plan.stages),
+                    .head_start_steps = plan.memory_bound || constant ? plan.stages : 1,
+                    .yields_early = !plan.memory_bound,
+                    .batch = batch_shape(layout.batch)};
+  set_input(params.a, driver, layout.a, layout,
+            {.k_major = c.a_k_major,
+             .tile_extent = c.tile_m,
+             .sharers = plan.cluster.n,
+             .cluster_extent = plan.cluster.m,
+             .read_once = plan.memory_bound && plan.blocks_n() == 1,
+             .constant = constant && plan.swapped},
+            c.loader);
+  set_input(params.b, driver, layout.b, layout,
+            {.k_major = c.b_k_major,
+             .tile_extent = c.tile_n,
+             .sharers = plan.cluster.m,
+             .cluster_extent = plan.cluster.n,
+             .read_once = plan.memory_bound && plan.blocks_m() == 1,
+             .constant = constant && !plan.swapped},
+            c.loader);
+  set_epilogue(params.epilogue, operands, layout, plan.swapped);
+  set_output_map(params.epilogue, driver, layout, c.tile_n);
+  return params;
+}
+
+SumPartsLaunch sum_parts_launch(Driver& driver, const Sm90Params& gemm, const GemmLayout& layout,
+                                const Sm90Plan& plan) {
+  constexpr int side = SumPartsParams::piece_side;
+  const Sm90Config& c = plan.config;
+  const Partition& partition = gemm.schedule.partition();
+  SumPartsParams p{.epilogue = gemm.epilogue,
+                   .schedule = gemm.schedule,
+                   .slots = gemm.reduction.slots,
+                   .pieces = partition.cut_blocks() * gemm.schedule.cluster().tiles() * (c.tile_m / side) * (c.tile_n / side),
+                   .parts_at_once = 0,
+                   .strips_per_warp = static_cast<u32>(c.rows_per_group() / c.mma_m),
+                   .pieces_per_strip = Divider(c.tile_n / side),
+                   .strips_per_tile = Divider(c.tile_m / side),
+                   .batch = gemm.batch};
+  set_output_map(p.epilogue, driver, layout, side);
+  const auto sms = static_cast<u32>(plan.sm_limit);
+  p.warps = std::min<u32>(ceil_div(p.pieces, sms), SumPartsParams::most_threads / warp_threads);
+  const u32 room = (driver.gpu().shared_bytes_per_cta / p.warps - p.shared_bytes_per_warp()) / (p.piece_quads * sizeof(Quad));
+  p.parts_at_once = std::min(room, ceil_div(partition.shares_per_group, partition.blocks_per_group) + 1);
+  return {.params = p,
+          .shape = {.ctas = std::min(ceil_div(p.pieces, p.warps), sms),
+                    .threads = p.warps * warp_threads,
+                    .shared_bytes = p.warps * p.shared_bytes_per_warp()}};
 }
 
 }  // namespace tilery

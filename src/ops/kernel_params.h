@@ -1,15 +1,22 @@
-// Fills in the parameters that kernels take.
+// Fills in the parameters that the GEMM's kernels take.
 #pragma once
 
 #include "core/gemm_operands.h"
+#include "gemm/sum_parts_params.h"
 #include "plan/gemm_layout.h"
-#include "plan/gemm_planner.h"
 #include "runtime/driver.h"
 
 namespace tilery {
 
-/// TMA must be able to address the layout's inputs, in the plan's orientation.
-Sm90Params sm90_params(Driver& driver, const GemmOperands& operands, const GemmLayout& layout, const Sm90Plan& plan,
-                       const TileSchedule& schedule);
+/// All but the schedule and the reduction. The layout is as the kernel sees it, and the plan's loader can read it.
+Sm90Params sm90_params(Driver& driver, const GemmOperands& operands, const GemmLayout& layout, const Sm90Plan& plan);
+
+struct SumPartsLaunch {
+  SumPartsParams params;
+  LaunchShape shape;
+};
+
+/// What follows a launch with these parameters, if its reduction is separate.
+SumPartsLaunch sum_parts_launch(Driver& driver, const Sm90Params& gemm, const GemmLayout& layout, const Sm90Plan& plan);
 
 }  // namespace tilery

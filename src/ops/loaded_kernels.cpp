@@ -41,37 +41,63 @@ class Memo {
 
 Sm90Launch load(const std::shared_ptr<Driver>& driver, const Sm90Plan& plan) {
   thread_local Memo<std::tuple<Sm90Config, int, int>, std::pair<Kernel, int>, 256> kernels;
+  thread_local Memo<std::pair<DType, Activation>, Kernel, 64> sum_kernels;
+  const Sm90Config& config = plan.config;
   LaunchShape shape{.cluster_ctas = static_cast<unsigned>(plan.cluster_ctas()),
-                    .threads = static_cast<unsigned>(plan.config.threads()),
-                    .shared_bytes = static_cast<unsigned>(plan.config.shared_bytes(plan.stages))};
-  const auto [kernel, resident] = kernels.get(driver, std::tuple(plan.config, plan.stages, plan.cluster_ctas()), [&] {
-    const Kernel loaded = driver->load(sm90_gemm_source(plan.config));
+                    .threads = static_cast<unsigned>(config.threads()),
+                    .shared_bytes = static_cast<unsigned>(config.shared_bytes(plan.stages))};
+  const auto [kernel, resident] = kernels.get(driver, std::tuple(config, plan.stages, plan.cluster_ctas()), [&] {
+    const Kernel loaded = driver->load(sm90_gemm_source(config));
     return std::pair(loaded, driver->resident_clusters(loaded, shape));
   });
   if (resident < 1) {
-    refuse("gemm: no ", plan.cluster, " cluster of this kernel can be resident on the ", driver->gpu().name,
-           ". Choose a smaller `cluster`.");
+    refuse("gemm: no cluster of ", plan.cluster_ctas(), " CTAs of this kernel can be resident on the ",
+           driver->gpu().name, ". Choose a smaller `cluster`.");
   }
-  shape.ctas = std::min(resident, plan.sm_limit / plan.cluster_ctas()) * shape.cluster_ctas;
-  return {.plan = plan, .kernel = kernel, .shape = shape};
+
+  Sm90Launch launch{.plan = plan, .kernel = kernel, .partial_sum_bytes = plan.partial_sum_bytes()};
+  for (u32 pass = 0; pass < plan.passes(); ++pass) {
+    const TileSchedule schedule = plan.tile_schedule(pass);
+    // Any number of clusters gives the same bits, unless each is tied to a block.
+    const u32 workers = schedule.partition().workers;
+    shape.ctas = (plan.layers() > 1 ? workers : std::min<u32>(workers, resident)) * shape.cluster_ctas;
+    launch.passes.push_back({schedule, shape});
+  }
+  if (plan.sums_separately()) {
+    launch.sum_kernel = sum_kernels.get(driver, std::pair(config.output, config.activation), [&] {
+      return driver->load(sum_parts_source(config.output, config.activation));
+    });
+  } else {
+    launch.counts_arrivals = launch.partial_sum_bytes > 0;
+  }
+  return launch;
+}
+
+std::shared_ptr<const LoadedPlan> plan_and_load_anew(const std::shared_ptr<Driver>& driver, const GemmProblem& problem,
+                                                     const GemmChoices& choices) {
+  thread_local Memo<std::tuple<>, Kernel, 64> repack_kernels;
+  const Sm90Plan plan = plan_sm90(problem, choices, driver->gpu());
+  LoadedPlan loaded{.best = load(driver, plan)};
+  if (loaded.best.partial_sum_bytes > 0) {
+    if (const auto lean = plan_without_partial_sums(plan, choices, driver->gpu()))
+      loaded.without_partial_sums = load(driver, *lean);
+  }
+  if (plan.repacks_any())
+    loaded.repack_kernel = repack_kernels.get(driver, std::tuple(), [&] { return driver->load(repack_source()); });
+  return std::make_shared<const LoadedPlan>(std::move(loaded));
 }
 
 }  // namespace
 
-Sm90Launch plan_and_load(const std::shared_ptr<Driver>& driver, const GemmProblem& problem,
-                         const GemmChoices& choices) {
+std::shared_ptr<const LoadedPlan> plan_and_load(const std::shared_ptr<Driver>& driver, const GemmProblem& problem,
+                                                const GemmChoices& choices) {
   constexpr int bucket_bits = 7;
   constexpr std::uint64_t golden_ratio = 0x9e3779b97f4a7c15;
-  thread_local std::array<Memo<std::tuple<GemmProblem, GemmChoices>, Sm90Launch, 8>, 1 << bucket_bits> buckets;
+  thread_local std::array<Memo<std::tuple<GemmProblem, GemmChoices>, std::shared_ptr<const LoadedPlan>, 8>, 1 << bucket_bits> buckets;
   std::uint64_t hash = 0;
   for (const std::int64_t size : {problem.batch, problem.m, problem.n, problem.k}) hash = (hash + size) * golden_ratio;
   return buckets[hash >> (64 - bucket_bits)].get(
-      driver, std::tie(problem, choices), [&] { return load(driver, plan_sm90(problem, choices, driver->gpu())); });
-}
-
-Kernel load_repack(const std::shared_ptr<Driver>& driver) {
-  thread_local Memo<std::tuple<>, Kernel, 64> kernels;
-  return kernels.get(driver, std::tuple(), [&] { return driver->load(repack_source()); });
+      driver, std::tie(problem, choices), [&] { return plan_and_load_anew(driver, problem, choices); });
 }
 
 }  // namespace tilery

@@ -76,15 +76,24 @@ GemmLayout gemm_layout(const GemmOperands& operands) {
   return layout;
 }
 
-void fold_batch_into_m(GemmLayout& layout) {
+int foldable_axes(GemmLayout layout) {
   auto& [batch, a, b, d, c] = layout;
-  if (batch.axes == 0) return;
+  if (batch.axes == 0) return 0;
   const Placement placement = place_input(a, batch);
   const bool by_tma = placement.alignment_bytes == tma_alignment_bytes;
-  while (placement.k_major && batch.axes > 0 && b.batch_stride_bytes[0] == 0 &&
+  int axes = 0;
+  for (; placement.k_major && batch.axes > 0 && b.batch_stride_bytes[0] == 0 &&
          (by_tma ? valid_tma_stride(a.batch_stride_bytes[0]) : a.batch_stride_bytes[0] != 0) &&
-         a.rows * batch.sizes[0] <= max_extent && continues_rows(a) && continues_rows(d) &&
-         (!c || continues_rows(*c))) {
+         a.rows * batch.sizes[0] <= max_extent && continues_rows(a) && continues_rows(d) && (!c || continues_rows(*c));
+       ++axes) {
+    fold_batch_into_m(layout, 1);
+  }
+  return axes;
+}
+
+void fold_batch_into_m(GemmLayout& layout, int axes) {
+  auto& [batch, a, b, d, c] = layout;
+  for (; axes > 0; --axes) {
     absorb_innermost_axis(a, batch.sizes[0]);
     absorb_innermost_axis(d, batch.sizes[0]);
     if (c) absorb_innermost_axis(*c, batch.sizes[0]);

@@ -52,9 +52,10 @@ struct GemmLayout {
 
 GemmLayout gemm_layout(const GemmOperands& operands);
 
-/// Where one b meets a batch of a that is laid out as one tall matrix, makes it one: full tiles, and b is read once.
-/// An `a` that TMA can address stays so.
-void fold_batch_into_m(GemmLayout& layout);
+/// Where one b meets a batch of a that is laid out as one tall matrix, it can be made one: full tiles, and b is read
+/// once. This counts the inner batch axes for which that holds. An `a` that TMA can address stays so.
+int foldable_axes(GemmLayout layout);
+void fold_batch_into_m(GemmLayout& layout, int axes);
 
 /// A batch of row-major matrices as the three axes of a tensor map.
 struct TmaAddressing {

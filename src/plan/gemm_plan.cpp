@@ -114,7 +114,7 @@ std::string Sm90Plan::describe() const {
 
 std::vector<KernelSource> Sm90Plan::kernels() const {
   std::vector<KernelSource> sources{sm90_gemm_source(config)};
-  if (repacks(problem.a_alignment_bytes) || repacks(problem.b_alignment_bytes)) sources.push_back(repack_source());
+  if (repacks_any()) sources.push_back(repack_source());
   if (sums_separately()) sources.push_back(sum_parts_source(config.output, config.activation));
   return sources;
 }

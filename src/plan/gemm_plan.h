@@ -79,6 +79,9 @@ struct Sm90Plan {
   [[nodiscard]] bool repacks(int alignment_bytes) const {
     return alignment_bytes < (config.loader == Loader::tma ? 16 : 4);
   }
+  [[nodiscard]] bool repacks_any() const {
+    return repacks(problem.a_alignment_bytes) || repacks(problem.b_alignment_bytes);
+  }
 
   /// One block's partial sums.
   [[nodiscard]] std::size_t slot_bytes() const {
