@@ -393,6 +393,11 @@ TEST(Limits, TheDeepestKIsCutRight) {
   }
 }
 
+TEST(Limits, ProductsBeyond32BitsDoNotWrapRound) {
+  EXPECT_EQ(Partition::stream_k(200, {.count = 64}, 128, 1U << 25, 1).whole_blocks, 200);
+  EXPECT_EQ(Partition::stream_k(128, {.count = 1U << 25}, 128, 0, 1).shares(), 128);
+}
+
 TEST(Limits, TheLastOfTheMostBlocksAreReached) {
   constexpr KSteps k{.count = 64};
   constexpr u32 workers = 1U << 24;
