@@ -41,6 +41,8 @@ lint: .venv/lint.installed package-with-tests
 	$(TIDY) tests/lint/kernels.cu -- -x cuda --cuda-device-only --cuda-gpu-arch=sm_90a -nocudainc -nocudalib \
 		-Wno-unknown-cuda-version -std=c++20 -Ikernels -Iinclude
 	$(TIDY) examples/cpp/*.cpp -- -std=c++20 -Iinclude -DHAVE_CUDA_RUNTIME -isystem $(CUDA_INCLUDE)
+	$(TIDY) examples/cuda/*.cu -- -x cuda --cuda-host-only -nocudainc -nocudalib -Wno-unknown-cuda-version -std=c++20 \
+		-Iinclude -isystem $(CUDA_INCLUDE) -include tests/lint/nvcc.h
 	@echo clang-tidy; echo $(BUILT_FILES) | xargs -n 1 -P $(JOBS) $(TIDY) -p build
 
 format: .venv/lint.installed
