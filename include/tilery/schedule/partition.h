@@ -15,9 +15,9 @@ struct KSteps {
 };
 
 /// One description serves every schedule. From `first_block` on, `whole_blocks` are each done by one worker. The blocks
-/// that follow are dealt round `groups` groups. In each group the grains of its blocks are laid end to end, and cut into
-/// shares that differ by a grain at most. All groups are cut alike, so that neighbouring workers are at the same K of
-/// neighbouring blocks, and share their operands in L2.
+/// that follow are dealt round `groups` groups. In each group the grains of its blocks are laid end to end, and cut
+/// into shares that differ by a grain at most. All groups are cut alike, so that neighbouring workers are at the same K
+/// of neighbouring blocks, and share their operands in L2.
 ///
 /// A group must have at least as many grains as shares, and fewer than 2^31.
 struct Partition {
