@@ -44,6 +44,7 @@ std::vector<GemmCase> selftest_cases(Device device) {
   add_operand_cases(list);
   if (runs_kernels) {
     add_kernel_cases(list);
+    add_schedule_cases(list);
   } else {
     add_wide_types(list);
   }
