@@ -33,40 +33,31 @@ TILERY_DEVICE Scheduler my_work(const Sm90Params& p) {
   return {p.schedule, ptx::cluster_index(), ptx::cluster_count(), ptx::rank_in_cluster()};
 }
 
-/// For one thread.
+/// For one thread, and for one input. A thread takes 150 clocks over a load, so one for both would hold up small tiles.
 template <Sm90Config C>
-TILERY_DEVICE void load_by_tma(const Sm90Params& p, Sm90Shared<C>& shared, Sm90Ring ring) {
-  using Stage = typename Sm90Shared<C>::Stage;
-  const ClusterLayout& cluster = p.schedule.cluster();
-  const u32 rank = ptx::rank_in_cluster();
-  TmaLoader<decltype(Stage::a)> a{p.a, {cluster.log2_n, cluster.place_n(rank), cluster.ranks_sharing_a(rank)}};
-  TmaLoader<decltype(Stage::b)> b{p.b, {cluster.log2_m, cluster.place_m(rank), cluster.ranks_sharing_b(rank)}};
+TILERY_DEVICE void load_by_tma(const Sm90Params& p, Sm90Shared<C>& shared, Sm90Ring ring, u32 which) {
+  const InputParams& input = p.inputs[which];
+  TmaLoader<typename Sm90Shared<C>::Stage> loader{input, which == 0, p.schedule.cluster(), ptx::rank_in_cluster()};
 
-  bool first = true;
+  bool waited = input.constant;
   for (const Work work : my_work(p)) {
-    a.aim(p.batch, work.tile.batch, work.tile.m * C.tile_m);
-    b.aim(p.batch, work.tile.batch, work.tile.n * C.tile_n);
-    if (first) {
+    loader.aim(p.batch, work.tile);
+    if (!waited) {
+      // The earlier grid may still be writing the input, but it writes through L2, so it may be fetched that far.
       TILERY_ROLLED
-      for (int step = 0, k = work.k_first; step < smaller(work.steps(), p.head_start_steps); ++step, k = work.after(k)) {
-        const bool fits = step < static_cast<int>(ring.stages());
-        const u32 stage = fits ? step : 0;
-        a.load_ahead(fits ? &shared.stages[stage].a : nullptr, k * C.tile_k, ring.full(stage));
-        b.load_ahead(fits ? &shared.stages[stage].b : nullptr, k * C.tile_k, ring.full(stage));
-      }
+      for (int k = work.k_first; k < smaller(work.k_end, work.k_first + p.head_start_steps); ++k)
+        loader.prefetch(k * C.tile_k);
       ptx::wait_for_earlier_grids();
       if (p.yields_early) ptx::allow_next_grid();
-      first = false;
+      waited = true;
     }
     TILERY_ROLLED
     for (int step = 0, k = work.k_first; step < work.steps(); ++step, k = work.after(k)) {
       const u32 stage = ring.wait_empty();
-      ring.full(stage).arrive_and_expect(a.bytes() + b.bytes());
-      a.load(shared.stages[stage].a, k * C.tile_k, ring.full(stage));
-      b.load(shared.stages[stage].b, k * C.tile_k, ring.full(stage));
+      loader.load(shared.stages[stage], k * C.tile_k, ring.full(stage));
     }
   }
-  ptx::allow_next_grid();
+  if (!input.constant) ptx::allow_next_grid();
   ring.drain();
 }
 
@@ -74,8 +65,8 @@ TILERY_DEVICE void load_by_tma(const Sm90Params& p, Sm90Shared<C>& shared, Sm90R
 template <Sm90Config C>
 TILERY_DEVICE void load_by_copies(const Sm90Params& p, Sm90Shared<C>& shared, Sm90Ring ring) {
   using Stage = typename Sm90Shared<C>::Stage;
-  CopyLoader<decltype(Stage::a)> a{p.a};
-  CopyLoader<decltype(Stage::b)> b{p.b};
+  CopyLoader<decltype(Stage::a)> a{p.inputs[0]};
+  CopyLoader<decltype(Stage::b)> b{p.inputs[1]};
 
   ptx::wait_for_earlier_grids();
   ptx::allow_next_grid();
@@ -101,7 +92,6 @@ TILERY_DEVICE void consume(const Sm90Params& p, Sm90Shared<C>& shared, Sm90Ring 
   const u32 group = warp / warpgroup_warps;
   const u32 group_row = group % C.groups_per_tile() * C.rows_per_group();
   const int warp_row = static_cast<int>(group_row + warp % warpgroup_warps * C.warp_rows);
-  WarpgroupMma<C> mma{group_row};
   Turns<pingpong> turns{shared.turns, group};
   Epilogue<Sums, C.output, C.activation, held_panels> epilogue{p.epilogue, p.batch, shared.staging[warp]};
 
@@ -112,6 +102,7 @@ TILERY_DEVICE void consume(const Sm90Params& p, Sm90Shared<C>& shared, Sm90Ring 
       continue;
     }
     epilogue.begin({work.tile.batch, work.tile.m * C.tile_m + warp_row, work.tile.n * C.tile_n});
+    WarpgroupMma<C> mma{group_row};
     u32 in_use = 0;
     TILERY_ROLLED
     for (int step = 0; step < work.steps(); ++step) {
@@ -146,13 +137,13 @@ TILERY_DEVICE void sm90_gemm(const Sm90Params& p) {
   constexpr bool by_tma = C.loader == Loader::tma;
 
   if (warp == 0) {
-    ring.init(by_tma ? 1 : warpgroup_threads, C.warps_per_tile());
+    ring.init(by_tma ? 2 : warpgroup_threads, C.warps_per_tile());
     if (ptx::elect_one()) shared.turns.init();
     ptx::publish_mbarriers();
   } else if (warp == 1 && ptx::elect_one()) {
     if constexpr (by_tma) {
-      ptx::prefetch_tensor_map(p.a.tma.map);
-      ptx::prefetch_tensor_map(p.b.tma.map);
+      ptx::prefetch_tensor_map(p.inputs[0].tma.map);
+      ptx::prefetch_tensor_map(p.inputs[1].tma.map);
     }
     if (p.epilogue.d_lines != Lines::none) ptx::prefetch_tensor_map(p.epilogue.d_tma.map);
   }
@@ -164,8 +155,8 @@ TILERY_DEVICE void sm90_gemm(const Sm90Params& p) {
     if constexpr (trade_registers) ptx::shrink_registers<C.loader_registers>();
     if constexpr (!by_tma) {
       load_by_copies<C>(p, shared, ring);
-    } else if (warp == 0 && ptx::elect_one()) {
-      load_by_tma<C>(p, shared, ring);
+    } else if (warp < 2 && ptx::elect_one()) {
+      load_by_tma<C>(p, shared, ring, warp);
     }
   } else {
     if constexpr (trade_registers) ptx::grow_registers<C.consumer_registers>();

@@ -62,8 +62,7 @@ struct Sm90Config {
 /// The cluster's shape, the number of stages, the schedule and the reduction are run-time values: they cost nothing in
 /// the loop, and every combination would otherwise be a kernel to compile.
 struct Sm90Params {
-  InputParams a;
-  InputParams b;
+  InputParams inputs[2];  // A and B.
   EpilogueParams epilogue;
   TileSchedule schedule;
   ReductionParams reduction;

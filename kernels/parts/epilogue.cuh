@@ -38,10 +38,10 @@ class Epilogue {
   }
 
   TILERY_DEVICE void store(Sums& sums) {
-    if (scales_or_shifts()) p_.bias_by_row ? scale_and_shift_rows(sums) : scale_and_shift_columns(sums);
+    if (scales_or_shifts()) scale_and_shift(sums);
     if (has_c()) add_c(sums);
 #pragma unroll
-    for (float& value : sums.values) value = activate<Act>(value);
+    for (int i = 0; i < Sums::size; ++i) sums.values[i] = activate<Act>(sums.values[i]);
     store_.take(sums, corner_);
   }
 
@@ -62,7 +62,7 @@ class Epilogue {
   [[nodiscard]] TILERY_DEVICE bool scales_or_shifts() const { return p_.bias != nullptr || p_.alpha != 1.0F; }
   TILERY_DEVICE float* staged_bias() { return reinterpret_cast<float*>(&staging_); }
 
-  /// A value for each of the warp's columns, or for each of its rows. Zeros, if there is no bias.
+  /// Lays the bias out as the sums are, in fours: two columns twice, or two rows doubled. Zeros, if there is none.
   TILERY_DEVICE void stage_bias() {
     constexpr int per_lane = ceil_div(Sums::columns, warp_threads);
     const int row = corner_.row + lane() / Sums::strip_rows * Sums::strip_distance + lane() % Sums::strip_rows;
@@ -72,34 +72,23 @@ class Epilogue {
     load_bits(bits, p_.bias_type, p_.bias + first * p_.bias_stride_bytes, warp_threads * p_.bias_stride_bytes,
               p_.bias != nullptr ? valid : 0);
     staging_.reclaim<0>();
+    float* const to = staged_bias() + (p_.bias_by_row ? lane() / 16 * 32 + lane() % 8 * 4 + lane() / 8 % 2 * 2
+                                                      : lane() / 2 * 4 + lane() % 2);
 #pragma unroll
-    for (int i = 0; i < per_lane; ++i) staged_bias()[i * warp_threads + lane()] = to_float(bits[i], p_.bias_type);
+    for (int i = 0; i < per_lane; ++i)
+      to[2 * warp_threads * i] = to[2 * warp_threads * i + (p_.bias_by_row ? 1 : 2)] = to_float(bits[i], p_.bias_type);
     ptx::sync_warp();
   }
 
-  TILERY_DEVICE void scale_and_shift_rows(Sums& sums) {
-    const float* bias = staged_bias() + ptx::lane_index() / 4;
-    const float alpha = p_.alpha;
-#pragma unroll
-    for (int strip = 0; strip < Sums::strips; ++strip) {
-      const float halves[] = {bias[strip * Sums::strip_rows], bias[strip * Sums::strip_rows + 8]};
-      float* const values = sums.values + Sums::index(strip, 0);
-#pragma unroll
-      for (int i = 0; i < Sums::strip_values; ++i) values[i] = ptx::fma(values[i], alpha, halves[i / 2 % 2]);
-    }
-  }
-
-  TILERY_DEVICE void scale_and_shift_columns(Sums& sums) {
-    const auto* bias = reinterpret_cast<const Pair<float>*>(staged_bias()) + ptx::lane_index() % 4;
+  TILERY_DEVICE void scale_and_shift(Sums& sums) {
+    const auto* first = reinterpret_cast<const Quad*>(staged_bias()) + (p_.bias_by_row ? lane() / 4 : lane() % 4);
+    const int step = p_.bias_by_row ? 0 : 4;
     const float alpha = p_.alpha;
 #pragma unroll
     for (int i = 0; i < Sums::size; i += 4) {
-      const Pair<float> pair = bias[i % (Sums::columns / 2)];
-      float* const values = sums.values + i;
-      values[0] = ptx::fma(values[0], alpha, pair.first);
-      values[1] = ptx::fma(values[1], alpha, pair.second);
-      values[2] = ptx::fma(values[2], alpha, pair.first);
-      values[3] = ptx::fma(values[3], alpha, pair.second);
+      const Quad bias = first[i % Sums::strip_values / 4 * step + i / Sums::strip_values * (8 - 2 * step)];
+#pragma unroll
+      for (int j = 0; j < 4; ++j) sums.values[i + j] = ptx::fma(sums.values[i + j], alpha, bias.values[j]);
     }
   }
 

@@ -9,6 +9,7 @@ namespace tilery {
 /// each of them. Otherwise it is a panel for every 64 of them, with a row for each K.
 template <int Extent, bool KMajor>
 struct alignas(swizzle_atom_bytes) OperandTile {
+  static constexpr int extent = Extent;
   static constexpr int row_elements = panel_row_bytes / 2;
   static constexpr int panels = KMajor ? 1 : ceil_div(Extent, row_elements);
   static constexpr int panel_rows = KMajor ? Extent : row_elements;

@@ -47,10 +47,14 @@ class Reducer {
     const bool gives = must_give();
     if (gives) give(sums);
     if (!finishes(gives)) return false;
+    bool afresh = mine_ == parts_.count;
+    u32 part = mine_ == 0 ? 1 : 0;
     TILERY_ROLLED
-    for (u32 part = 0; part < parts_.count; ++part) {
-      if (part != mine_) add(sums, part);
-    }
+    do {
+      add(sums, part, afresh);
+      afresh = false;
+      part += part + 1 == mine_ ? 2 : 1;
+    } while (part < parts_.count);
     return true;
   }
 
@@ -116,23 +120,19 @@ class Reducer {
     return true;
   }
 
-  TILERY_DEVICE void give(Sums& sums) const {
+  TILERY_DEVICE void give(const Sums& sums) const {
     Quad* const to = slot(mine_);
 #pragma unroll
     for (int i = 0; i < quads; ++i) ptx::store_or_add(adds_atomically_, to + i * warp_threads, sums.values + 4 * i);
-    if (!may_keep_own()) {
-#pragma unroll
-      for (float& value : sums.values) value = -0.0F;  // Added to anything, it changes no bit.
-    }
   }
 
-  TILERY_DEVICE void add(Sums& sums, u32 part) const {
+  TILERY_DEVICE void add(Sums& sums, u32 part, bool afresh) const {
     const Quad* const from = slot(part);
 #pragma unroll
     for (int i = 0; i < quads; ++i) {
       const Quad quad = from[i * warp_threads];
 #pragma unroll
-      for (int j = 0; j < 4; ++j) sums.values[4 * i + j] += quad.values[j];
+      for (int j = 0; j < 4; ++j) ptx::add_or_set(sums.values[4 * i + j], quad.values[j], afresh);
     }
   }
 

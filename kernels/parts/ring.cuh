@@ -36,7 +36,6 @@ class Ring {
     }
   }
 
-  [[nodiscard]] TILERY_DEVICE u32 stages() const { return stages_; }
   TILERY_DEVICE ptx::Mbarrier& full(u32 stage) { return barriers_.full[stage]; }
 
   TILERY_DEVICE u32 wait_empty() {

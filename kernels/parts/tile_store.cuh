@@ -37,7 +37,7 @@ class TileStore {
   /// Instead of `take`. It shows the compiler that the registers for held panels were free until now.
   TILERY_DEVICE void take_nothing() {
 #pragma unroll
-    for (u32& word : held_) word = 0;
+    for (u32 i = 0; i < sizeof held_ / sizeof(u32); ++i) held_[i] = 0;
   }
 
   /// Sends the next panel that is held, or all of them.

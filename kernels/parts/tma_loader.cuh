@@ -1,94 +1,88 @@
 #pragma once
 
-#include "parts/operands.h"
+#include "parts/operand_tile.cuh"
 #include "ptx/tma.cuh"
+#include "tilery/scheduler.h"
 
 namespace tilery {
 
-/// The CTAs of a cluster that need the same tile of an operand.
-struct Sharers {
-  u32 log2_count;
-  u32 my_place;
-  u32 ranks;
-};
-
-/// Loads one operand's tiles, from one thread. Each sharer loads its slice of every panel's rows for all of them.
+/// Loads the tiles of A or of B, from one thread. Which of them is a run-time value, so that both threads share their
+/// code. The CTAs of a cluster that need the same tile each load a slice of every panel's rows, for all of them.
 ///
 /// Rows past the end of a K-major operand are mostly not loaded: what the stage holds there only reaches results that
 /// are never stored. But every sharer loads something, as that is what keeps the others from running a round ahead.
-template <class Tile>
+template <class Stage>
 class TmaLoader {
  public:
-  TILERY_DEVICE TmaLoader(const InputParams& input, Sharers sharers)
+  TILERY_DEVICE TmaLoader(const InputParams& input, bool is_a, const ClusterLayout& cluster, u32 rank)
       : input_(input),
-        sharers_(sharers),
-        policy_(ptx::cache_policy(input.read_once)),
-        first_row_(static_cast<int>((Tile::panel_rows >> sharers.log2_count) * sharers.my_place)) {}
+        is_a_(is_a),
+        policy_(input.read_once ? ptx::CachePolicy::evict_first : ptx::CachePolicy::normal),
+        log2_sharers_(is_a ? cluster.log2_n : cluster.log2_m),
+        ranks_(is_a ? cluster.ranks_sharing_a(rank) : cluster.ranks_sharing_b(rank)),
+        slice_rows_((is_a ? A::panel_rows : B::panel_rows) >> log2_sharers_),
+        first_row_(slice_rows_ * static_cast<int>(is_a ? cluster.place_n(rank) : cluster.place_m(rank))) {}
 
-  /// `first` is the tile's first row of A, or column of B.
-  TILERY_DEVICE void aim(const BatchShape& shape, u32 batch, int first) {
-    slice_ = input_.tma.first_slice + shape.offset(batch, input_.tma.batch_stride_slices);
-    first_ = first;
-    if constexpr (Tile::k_major) {
-      const u32 rows = larger(smaller(input_.extent - first, Tile::panel_rows), 0);
-      const u32 whole_slices = (rows << sharers_.log2_count) / Tile::panel_rows;
-      const u32 edge_slices = (1U << sharers_.log2_count) - whole_slices;
-      map_ = sharers_.my_place < whole_slices || !input_.has_edge_map ? &input_.tma.map : &input_.edge_map;
-      bytes_ = (whole_slices * (Tile::panel_rows >> sharers_.log2_count) + edge_slices * input_.edge_rows) *
-               panel_row_bytes;
-    }
+  TILERY_DEVICE void aim(const BatchShape& shape, Tile tile) {
+    slice_ = input_.tma.first_slice + shape.offset(tile.batch, input_.tma.batch_stride_slices);
+    first_ = is_a_ ? tile.m * A::extent : tile.n * B::extent;
+    int rows = 0;
+    TILERY_ROLLED
+    for (int row = 0; row < slice_rows_ << log2_sharers_; row += slice_rows_)
+      rows += is_whole(row) ? slice_rows_ : input_.edge_rows;
+    bytes_ = rows * panels() * panel_row_bytes;
+    map_ = is_whole(first_row_) || !input_.has_edge_map ? &input_.tma.map : &input_.edge_map;
   }
 
-  /// What one step brings to this CTA, from all sharers.
-  [[nodiscard]] TILERY_DEVICE u32 bytes() const { return bytes_; }
-
-  TILERY_DEVICE void load(Tile& tile, int k, ptx::Mbarrier& landed) {
-    if (loaded_ahead_ > 0) {
-      --loaded_ahead_;
-    } else {
-      start(tile, k, landed);
-    }
+  TILERY_DEVICE void prefetch(int k) const {
+    TILERY_ROLLED
+    for (int panel = 0; panel < panels(); ++panel) ptx::tma_prefetch_to_l2(*map_, origin(panel, k), policy_);
   }
 
-  /// While the earlier grid still runs. It may be writing an operand that is not constant, but it writes through L2,
-  /// so that may be fetched that far. `tile` is null if the ring is full.
-  TILERY_DEVICE void load_ahead(Tile* tile, int k, ptx::Mbarrier& landed) {
-    if (input_.constant && tile != nullptr) {
-      start(*tile, k, landed);
-      ++loaded_ahead_;
-      return;
-    }
+  TILERY_DEVICE void load(Stage& stage, int k, ptx::Mbarrier& landed) const {
+    landed.arrive_and_expect(bytes_);
+    u16* const first = (is_a_ ? stage.a.elements[0][0] : stage.b.elements[0][0]) + first_row_ * A::row_elements;
 #pragma unroll
-    for (int panel = 0; panel < Tile::panels; ++panel) ptx::tma_prefetch_to_l2(*map_, origin(panel, k));
-  }
-
- private:
-  TILERY_DEVICE void start(Tile& tile, int k, ptx::Mbarrier& landed) const {
-#pragma unroll
-    for (int panel = 0; panel < Tile::panels; ++panel) {
-      void* to = tile.elements[panel][first_row_];
-      if (sharers_.log2_count == 0) {
+    for (int panel = 0; panel < larger(A::panels, B::panels); ++panel) {
+      if (panel == panels()) break;
+      void* const to = first + panel * A::row_elements * A::row_elements;
+      if (log2_sharers_ == 0) {
         ptx::tma_load(to, *map_, origin(panel, k), landed, policy_);
       } else {
-        ptx::tma_multicast(to, *map_, origin(panel, k), landed, policy_, sharers_.ranks);
+        ptx::tma_multicast(to, *map_, origin(panel, k), landed, policy_, ranks_);
       }
     }
   }
 
+ private:
+  using A = decltype(Stage::a);
+  using B = decltype(Stage::b);
+
+  [[nodiscard]] TILERY_DEVICE bool k_major() const { return is_a_ ? A::k_major : B::k_major; }
+  [[nodiscard]] TILERY_DEVICE int panels() const { return is_a_ ? A::panels : B::panels; }
+
+  /// For the slice that begins at this row of the tile.
+  [[nodiscard]] TILERY_DEVICE bool is_whole(int row) const {
+    return !k_major() || first_ + row + slice_rows_ <= input_.extent;
+  }
+
   [[nodiscard]] TILERY_DEVICE ptx::BoxOrigin origin(int panel, int k) const {
-    if constexpr (Tile::k_major) return {.x = k, .y = first_ + first_row_, .z = slice_};
-    return {.x = first_ + panel * Tile::row_elements, .y = k + first_row_, .z = slice_};
+    return {.x = k_major() ? k : first_ + panel * A::row_elements,
+            .y = (k_major() ? first_ : k) + first_row_,
+            .z = slice_};
   }
 
   const InputParams& input_;
-  Sharers sharers_;
+  bool is_a_;
   ptx::CachePolicy policy_;
+  u32 log2_sharers_;
+  u32 ranks_;
+  int slice_rows_;
   int first_row_;
-  const TensorMap* map_ = &input_.tma.map;
-  u32 bytes_ = sizeof(Tile);
+  const TensorMap* map_ = nullptr;
+  u32 bytes_ = 0;  // What one step brings to this CTA, from all sharers.
   int first_ = 0;
   int slice_ = 0;
-  int loaded_ahead_ = 0;
 };
 
 }  // namespace tilery

@@ -7,7 +7,7 @@
 
 namespace tilery {
 
-/// One warpgroup's products, a tile at a time.
+/// One warpgroup's product for one tile.
 template <Sm90Config C>
 class WarpgroupMma {
  public:
@@ -41,12 +41,16 @@ class WarpgroupMma {
   TILERY_DEVICE Sums& finish() {
     ptx::wgmma_wait<0>();
 #pragma unroll
-    for (float& value : sums_.values) ptx::pin(value);
+    for (int i = 0; i < Sums::size; ++i) ptx::pin(sums_.values[i]);
     return sums_;
   }
 
  private:
-  Sums sums_{};  // If the first MMA reads registers that nothing wrote, NVRTC before 12.9 serialises all of them.
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1209
+  Sums sums_;
+#else
+  Sums sums_{};  // If the first MMA reads registers that nothing wrote, an older NVRTC serialises all of them.
+#endif
   u32 first_row_;
 };
 

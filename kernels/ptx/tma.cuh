@@ -15,29 +15,20 @@ struct BoxOrigin {
 
 TILERY_DEVICE void prefetch_tensor_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 
-/// How long L2 is to keep what a load brings.
-struct CachePolicy {
-  u64 bits;
-};
+/// How long L2 is to keep what a load brings. `createpolicy` cannot spell the default: with its evict_normal, a GEMM
+/// without multicast runs up to a third slower.
+enum class CachePolicy : u64 { normal = 0x1000000000000000, evict_first = 0x12f0000000000000 };
 
-TILERY_DEVICE CachePolicy cache_policy(bool evict_first) {
-  u64 first;
-  u64 normal;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
-  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal));
-  return {evict_first ? first : normal};
-}
-
-TILERY_DEVICE void tma_prefetch_to_l2(const TensorMap& map, BoxOrigin at) {
-  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(&map), "r"(at.x), "r"(at.y),
-               "r"(at.z));
+TILERY_DEVICE void tma_prefetch_to_l2(const TensorMap& map, BoxOrigin at, CachePolicy policy) {
+  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global.L2::cache_hint [%0, {%1, %2, %3}], %4;" ::"l"(&map),
+               "r"(at.x), "r"(at.y), "r"(at.z), "l"(static_cast<u64>(policy)));
 }
 
 TILERY_DEVICE void tma_load(void* to, const TensorMap& map, BoxOrigin at, Mbarrier& landed, CachePolicy policy) {
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
       "[%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(shared_address(to)),
-      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(shared_address(&landed)), "l"(policy.bits)
+      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(shared_address(&landed)), "l"(static_cast<u64>(policy))
       : "memory");
 }
 
@@ -47,7 +38,7 @@ TILERY_DEVICE void tma_multicast(void* to, const TensorMap& map, BoxOrigin at, M
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster.L2::cache_hint "
       "[%0], [%1, {%2, %3, %4}], [%5], %6, %7;" ::"r"(shared_address(to)),
-      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(shared_address(&landed)), "h"(ranks), "l"(policy.bits)
+      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(shared_address(&landed)), "h"(ranks), "l"(static_cast<u64>(policy))
       : "memory");
 }
 

@@ -151,7 +151,7 @@ Sm90Params sm90_params(Driver& driver, const GemmOperands& operands, const GemmL
                     .head_start_steps = plan.memory_bound || constant ? plan.stages : 1,
                     .yields_early = !plan.memory_bound,
                     .batch = batch_shape(layout.batch)};
-  set_input(params.a, driver, layout.a, layout,
+  set_input(params.inputs[0], driver, layout.a, layout,
             {.k_major = c.a_k_major,
              .tile_extent = c.tile_m,
              .sharers = plan.cluster.n,
@@ -159,7 +159,7 @@ Sm90Params sm90_params(Driver& driver, const GemmOperands& operands, const GemmL
              .read_once = plan.memory_bound && plan.blocks_n() == 1,
              .constant = constant && plan.swapped},
             c.loader);
-  set_input(params.b, driver, layout.b, layout,
+  set_input(params.inputs[1], driver, layout.b, layout,
             {.k_major = c.b_k_major,
              .tile_extent = c.tile_n,
              .sharers = plan.cluster.m,
