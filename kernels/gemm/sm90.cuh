@@ -25,6 +25,7 @@ struct Sm90Shared {
 
   RingBarriers<C.max_stages> ring;
   TurnBarriers turns;
+  LayerBarriers<C.warps_per_tile()> layers;
   Staging staging[C.consumer_groups() * warpgroup_warps];
   Stage stages[C.max_stages];  // The launch provides only as many as it uses.
 };
@@ -35,7 +36,8 @@ TILERY_DEVICE Scheduler my_work(const Sm90Params& p) {
 
 /// For one thread, and for one input. A thread takes 150 clocks over a load, so one for both would hold up small tiles.
 template <Sm90Config C>
-TILERY_DEVICE void load_by_tma(const Sm90Params& p, Sm90Shared<C>& shared, Sm90Ring ring, u32 which) {
+TILERY_DEVICE void load_by_tma(const Sm90Params& p, Sm90Shared<C>& shared, u32 which) {
+  Sm90Ring ring{shared.ring, p.stages, p.schedule.cluster()};
   const InputParams& input = p.inputs[which];
   TmaLoader<typename Sm90Shared<C>::Stage> loader{input, which == 0, p.schedule.cluster(), ptx::rank_in_cluster()};
 
@@ -51,10 +53,12 @@ TILERY_DEVICE void load_by_tma(const Sm90Params& p, Sm90Shared<C>& shared, Sm90R
       if (p.yields_early) ptx::allow_next_grid();
       waited = true;
     }
+    const PartFetcher<C.tile_m * C.tile_n / 4> earlier_part{p.reduction, p.schedule, work};
     TILERY_ROLLED
     for (int step = 0, k = work.k_first; step < work.steps(); ++step, k = work.after(k)) {
       const u32 stage = ring.wait_empty();
       loader.load(shared.stages[stage], k * C.tile_k, ring.full(stage));
+      if (which == 0) earlier_part.fetch(work.steps() - 1 - step);
     }
   }
   if (!input.constant) ptx::allow_next_grid();
@@ -63,8 +67,9 @@ TILERY_DEVICE void load_by_tma(const Sm90Params& p, Sm90Shared<C>& shared, Sm90R
 
 /// For a whole warpgroup.
 template <Sm90Config C>
-TILERY_DEVICE void load_by_copies(const Sm90Params& p, Sm90Shared<C>& shared, Sm90Ring ring) {
+TILERY_DEVICE void load_by_copies(const Sm90Params& p, Sm90Shared<C>& shared) {
   using Stage = typename Sm90Shared<C>::Stage;
+  Sm90Ring ring{shared.ring, p.stages, p.schedule.cluster()};
   CopyLoader<decltype(Stage::a)> a{p.inputs[0]};
   CopyLoader<decltype(Stage::b)> b{p.inputs[1]};
 
@@ -85,13 +90,14 @@ TILERY_DEVICE void load_by_copies(const Sm90Params& p, Sm90Shared<C>& shared, Sm
 }
 
 template <Sm90Config C>
-TILERY_DEVICE void consume(const Sm90Params& p, Sm90Shared<C>& shared, Sm90Ring ring, u32 warp) {
+TILERY_DEVICE void consume(const Sm90Params& p, Sm90Shared<C>& shared, u32 warp) {
   using Sums = typename WarpgroupMma<C>::Sums;
   constexpr bool pingpong = C.consumers == Consumers::pingpong;
   constexpr int held_panels = pingpong || Sums::size > 128 ? 0 : 4;  // In ping-pong the other warpgroup's MMAs already hide the stores.
   const u32 group = warp / warpgroup_warps;
   const u32 group_row = group % C.groups_per_tile() * C.rows_per_group();
   const int warp_row = static_cast<int>(group_row + warp % warpgroup_warps * C.warp_rows);
+  Sm90Ring ring{shared.ring, p.stages, p.schedule.cluster()};
   Turns<pingpong> turns{shared.turns, group};
   Epilogue<Sums, C.output, C.activation, held_panels> epilogue{p.epilogue, p.batch, shared.staging[warp]};
 
@@ -118,7 +124,7 @@ TILERY_DEVICE void consume(const Sm90Params& p, Sm90Shared<C>& shared, Sm90Ring 
     Sums& sums = mma.finish();
     ring.release(in_use);
     if (p.schedule.is_whole(work) ||
-        Reducer<Sums, C.warps_per_tile()>{p.reduction, p.schedule, work, warp % C.warps_per_tile(), shared.stages}
+        Reducer<Sums, C.warps_per_tile()>{p.reduction, p.schedule, work, warp % C.warps_per_tile(), shared.layers, shared.stages}
             .combine(sums, epilogue.inside())) {
       epilogue.store(sums);
     } else {
@@ -132,21 +138,24 @@ template <Sm90Config C>
 TILERY_DEVICE void sm90_gemm(const Sm90Params& p) {
   static_assert(sizeof(Sm90Shared<C>) == C.shared_bytes(C.max_stages));
   auto& shared = ptx::dynamic_shared<Sm90Shared<C>>();
-  Sm90Ring ring{shared.ring, p.stages, p.schedule.cluster()};
   const u32 warp = ptx::warp_index();
   constexpr bool by_tma = C.loader == Loader::tma;
 
-  if (warp == 0) {
-    ring.init(by_tma ? 2 : warpgroup_threads, C.warps_per_tile());
-    if (ptx::elect_one()) shared.turns.init();
-    ptx::publish_mbarriers();
-  } else if (warp == 1 && ptx::elect_one()) {
-    if constexpr (by_tma) {
-      ptx::prefetch_tensor_map(p.inputs[0].tma.map);
-      ptx::prefetch_tensor_map(p.inputs[1].tma.map);
+  // An SM that was the last to finish the previous GEMM starts this one late, so all warps share in the setting up.
+  if (ptx::elect_one()) {
+    if (warp < warpgroup_warps) {
+      Sm90Ring::init<warpgroup_warps>(shared.ring, p.schedule.cluster(), warp, by_tma ? 2 : warpgroup_threads, C.warps_per_tile());
+    } else if (warp == warpgroup_warps) {
+      shared.turns.init();
+      shared.layers.init(p.schedule.cluster().layers);
+    } else if (warp == warpgroup_warps + 1) {
+      if (p.epilogue.d_lines != Lines::none) ptx::prefetch_tensor_map(p.epilogue.d_tma.map);
+    } else if (by_tma && warp < 2 * warpgroup_warps) {
+      ptx::prefetch_tensor_map(p.inputs[warp % 2].tma.map);
     }
-    if (p.epilogue.d_lines != Lines::none) ptx::prefetch_tensor_map(p.epilogue.d_tma.map);
+    ptx::publish_mbarriers();
   }
+  ptx::sync_warp();
   ptx::cluster_arrive_relaxed();
   ptx::cluster_wait();
 
@@ -154,13 +163,13 @@ TILERY_DEVICE void sm90_gemm(const Sm90Params& p) {
   if (warp < warpgroup_warps) {
     if constexpr (trade_registers) ptx::shrink_registers<C.loader_registers>();
     if constexpr (!by_tma) {
-      load_by_copies<C>(p, shared, ring);
+      load_by_copies<C>(p, shared);
     } else if (warp < 2 && ptx::elect_one()) {
-      load_by_tma<C>(p, shared, ring, warp);
+      load_by_tma<C>(p, shared, warp);
     }
   } else {
     if constexpr (trade_registers) ptx::grow_registers<C.consumer_registers>();
-    consume<C>(p, shared, ring, warp - warpgroup_warps);
+    consume<C>(p, shared, warp - warpgroup_warps);
   }
 }
 

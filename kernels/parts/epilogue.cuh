@@ -1,7 +1,6 @@
 #pragma once
 
 #include "numbers/load.cuh"
-#include "parts/activation.cuh"
 #include "parts/addend_loader.cuh"
 #include "parts/tile_store.cuh"
 
@@ -40,8 +39,6 @@ class Epilogue {
   TILERY_DEVICE void store(Sums& sums) {
     if (scales_or_shifts()) scale_and_shift(sums);
     if (has_c()) add_c(sums);
-#pragma unroll
-    for (int i = 0; i < Sums::size; ++i) sums.values[i] = activate<Act>(sums.values[i]);
     store_.take(sums, corner_);
   }
 
@@ -120,7 +117,7 @@ class Epilogue {
   Staging& staging_;
   Corner corner_{};
   bool c_prefetched_ = true;
-  TileStore<Sums, Output, HeldPanels> store_;
+  TileStore<Sums, Output, Act, HeldPanels> store_;
 };
 
 }  // namespace tilery

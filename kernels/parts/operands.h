@@ -80,7 +80,9 @@ inline constexpr u32 arrival_counters = 4096;
 struct ReductionParams {
   Quad* slots;    // A block of tiles in each.
   u32* counters;  // For each warp at each meeting point. They are 0 between launches.
+  Divider layers;
   Reduction kind;
+  bool fetches_back;
 };
 
 }  // namespace tilery

@@ -4,46 +4,82 @@
 #include "parts/operands.h"
 #include "ptx/atomic.cuh"
 #include "ptx/grid.cuh"
-#include "ptx/thread.cuh"
+#include "ptx/tma.cuh"
 #include "tilery/scheduler.h"
 
 namespace tilery {
 
+/// For a reduction inside a cluster. A cluster barrier would do as well, but its fence takes most of a microsecond.
+template <int Warps>
+struct LayerBarriers {
+  ptx::Mbarrier rings_free;
+  ptx::Mbarrier received[Warps];
+
+  TILERY_DEVICE void init(u32 layers) {
+    rings_free.init(layers * Warps);
+#pragma unroll
+    for (int warp = 0; warp < Warps; ++warp) received[warp].init(1);
+  }
+};
+
+/// In stream-K the early part of a tile was handed over so long ago that L2 has let it go. The loader of the late part
+/// fetches it back, a piece with each of its last steps.
+template <int TileQuads>
+class PartFetcher {
+ public:
+  TILERY_DEVICE PartFetcher(const ReductionParams& params, const TileSchedule& schedule, const Work& work) {
+    if (!params.fetches_back || work.k_begin == 0 || schedule.part_number(work) != 0) return;
+    const ClusterLayout& cluster = schedule.cluster();
+    const u32 tile = schedule.parts(work).bottom_slot * cluster.tiles() + cluster.place(ptx::rank_in_cluster());
+    first_ = params.slots + tile * TileQuads;
+    steps_ = pieces;
+  }
+
+  TILERY_DEVICE void fetch(int steps_left) const {
+    if (steps_left < steps_) ptx::bulk_prefetch_to_l2(first_ + steps_left * piece_quads, piece_quads * sizeof(Quad));
+  }
+
+ private:
+  static constexpr int pieces = 8;
+  static constexpr int piece_quads = TileQuads / pieces;
+
+  const Quad* first_ = nullptr;
+  int steps_ = 0;
+};
+
 /// Every kind of reduction is: decide where my sums go, if anywhere; put them there; learn whether I finish the tile;
-/// add what others have put. So the code that touches all of the accumulators exists once.
+/// add what others have put. So the code that changes the accumulators exists once.
 template <class Sums, int Warps>
 class Reducer {
  public:
   /// `ring` is the memory of the stages, which a cluster's only tile leaves free.
   TILERY_DEVICE Reducer(const ReductionParams& params, const TileSchedule& schedule, const Work& work, u32 warp,
-                        void* ring)
-      : kind_(params.kind), parts_(schedule.parts(work)), mine_(schedule.part_number(work)) {
-    const ClusterLayout& cluster = schedule.cluster();
+                        LayerBarriers<Warps>& barriers, void* ring)
+      : kind_(params.kind), cluster_(schedule.cluster()), barriers_(barriers), warp_(warp) {
     const u32 rank = ptx::rank_in_cluster();
-    const u32 in_block = cluster.place(rank) * Warps + warp;
-    const u32 block_warps = cluster.tiles() * Warps;
-    counter_ = params.counters + parts_.meeting_point * block_warps + in_block;
-    slots_ = params.slots + in_block * warp_quads + ptx::lane_index();
-    slot_quads_ = block_warps * warp_quads;
     if (kind_ == Reduction::cluster) {
       // The layers take turns to finish a warp's rows. The others are numbered on from that one, and fill its ring.
-      const u32 finisher = warp % cluster.layers;
-      const u32 inbox = warp / cluster.layers * (cluster.layers - 1);
-      mine_ = (cluster.layer(rank) + cluster.layers - finisher) % cluster.layers;
-      parts_ = {.count = cluster.layers,
-                .top_slot = inbox + cluster.layers - 1,
-                .bottom_slot = inbox,
-                .slot_stride = 1};
-      slots_ = ptx::in_rank(static_cast<Quad*>(ring), finisher * cluster.tiles() + cluster.place(rank)) +
-               ptx::lane_index();
-      slot_quads_ = warp_quads;
+      const auto [turn, finisher] = params.layers.divide(warp);
+      const u32 others = cluster_.layers - 1;
+      mine_ = params.layers.divide(cluster_.layer(rank) + cluster_.layers - finisher).remainder;
+      parts_ = {.count = cluster_.layers, .top_slot = (turn + 1) * others, .bottom_slot = turn * others, .slot_stride = 1};
+      slots_ = static_cast<Quad*>(ring) + ptx::lane_index();
+      finishing_rank_ = finisher * cluster_.tiles() + cluster_.place(rank);
+    } else {
+      const u32 in_block = cluster_.place(rank) * Warps + warp;
+      parts_ = schedule.parts(work);
+      mine_ = schedule.part_number(work);
+      slot_warps_ = cluster_.tiles() * Warps;
+      slots_ = params.slots + in_block * warp_quads + ptx::lane_index();
+      counter_ = params.counters + parts_.meeting_point * slot_warps_ + in_block;
     }
   }
 
   /// True for the one warp that now has the whole sums. `inside` is false, for all parts alike, if nothing of them is
   /// in the matrix.
   TILERY_DEVICE bool combine(Sums& sums, bool inside) {
-    if (kind_ != Reduction::cluster && !inside) return false;
+    if (kind_ == Reduction::cluster) wait_for_rings();
+    if (!inside) return false;
     const bool gives = must_give();
     if (gives) give(sums);
     if (!finishes(gives)) return false;
@@ -63,7 +99,7 @@ class Reducer {
   static constexpr int warp_quads = quads * warp_threads;
   static constexpr u32 one_given = 1 << 16;  // An unordered counter has tickets in its low half.
 
-  [[nodiscard]] TILERY_DEVICE Quad* slot(u32 part) const { return slots_ + parts_.slot(part) * slot_quads_; }
+  [[nodiscard]] TILERY_DEVICE Quad* slot(u32 part) const { return slots_ + parts_.slot(part) * slot_warps_ * warp_quads; }
 
   TILERY_DEVICE u32 count(u32 amount) const {
     ptx::sync_warp();
@@ -79,9 +115,15 @@ class Reducer {
     return ptx::uniform(value);
   }
 
+  TILERY_DEVICE void wait_for_rings() {
+    if (ptx::lane_index() < cluster_.layers)
+      barriers_.rings_free.arrive_in(ptx::lane_index() * cluster_.tiles() + cluster_.place(ptx::rank_in_cluster()));
+    barriers_.rings_free.wait(0);
+  }
+
   TILERY_DEVICE bool must_give() {
     switch (kind_) {
-      case Reduction::cluster: ptx::sync_cluster(); return mine_ != 0;
+      case Reduction::cluster: return mine_ != 0;
       case Reduction::ordered: return !may_keep_own() || peek() + 1 != parts_.count;
       case Reduction::unordered: return !takes_last_ticket();
       case Reduction::separate: break;
@@ -109,7 +151,10 @@ class Reducer {
   /// Of ordered parts, whichever comes last finishes. Nobody waits: a peer may not be resident yet when another stream
   /// holds SMs.
   TILERY_DEVICE bool finishes(bool gave) {
-    if (kind_ == Reduction::cluster) ptx::sync_cluster();
+    if (kind_ == Reduction::cluster && !gave) {
+      if (ptx::elect_one()) barriers_.received[warp_].arrive_and_expect((parts_.count - 1) * warp_quads * sizeof(Quad));
+      barriers_.received[warp_].wait(0);
+    }
     if (kind_ == Reduction::cluster || kind_ == Reduction::separate) return !gave;
     if (gave) {
       const bool ordered = kind_ == Reduction::ordered;
@@ -122,26 +167,42 @@ class Reducer {
 
   TILERY_DEVICE void give(const Sums& sums) const {
     Quad* const to = slot(mine_);
+    const float* const values = sums.values;
+    if (kind_ == Reduction::cluster) {
+      const u32 remote = ptx::in_rank(to, finishing_rank_);
+      const u32 barrier = ptx::in_rank(&barriers_.received[warp_], finishing_rank_);
 #pragma unroll
-    for (int i = 0; i < quads; ++i) ptx::store_or_add(adds_atomically_, to + i * warp_threads, sums.values + 4 * i);
+      for (int i = 0; i < quads; ++i) ptx::store_remotely(remote + i * warp_threads * sizeof(Quad), values + 4 * i, barrier);
+    } else if (adds_atomically_) {
+#pragma unroll
+      for (int i = 0; i < quads; ++i) ptx::add_atomically(to + i * warp_threads, values + 4 * i);
+    } else {
+#pragma unroll
+      for (int i = 0; i < quads; ++i) to[i * warp_threads] = {values[4 * i], values[4 * i + 1], values[4 * i + 2], values[4 * i + 3]};
+    }
   }
 
+  /// Added to anything, -0 changes no bit.
   TILERY_DEVICE void add(Sums& sums, u32 part, bool afresh) const {
     const Quad* const from = slot(part);
 #pragma unroll
     for (int i = 0; i < quads; ++i) {
       const Quad quad = from[i * warp_threads];
 #pragma unroll
-      for (int j = 0; j < 4; ++j) ptx::add_or_set(sums.values[4 * i + j], quad.values[j], afresh);
+      for (int j = 0; j < 4; ++j) sums.values[4 * i + j] = (afresh ? -0.0F : sums.values[4 * i + j]) + quad.values[j];
     }
   }
 
   Reduction kind_;
+  const ClusterLayout& cluster_;
+  LayerBarriers<Warps>& barriers_;
+  u32 warp_;
   BlockParts parts_;
   u32 mine_;
-  u32* counter_;
   Quad* slots_;
-  u32 slot_quads_;
+  u32 slot_warps_ = 1;
+  u32* counter_ = nullptr;
+  u32 finishing_rank_ = 0;
   bool adds_atomically_ = false;
 };
 

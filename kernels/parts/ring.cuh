@@ -20,7 +20,6 @@ class Ring {
   TILERY_DEVICE Ring(RingBarriers<MaxStages>& barriers, u32 stages, const ClusterLayout& cluster)
       : barriers_(barriers),
         stages_(stages),
-        sharing_ctas_(cluster.size_m() + cluster.size_n() - 1),
         // A stage is filled by every CTA that shares an operand with this one, so all of them must hear that it is
         // free. Lane r tells rank r.
         tells_a_loader_(
@@ -28,11 +27,14 @@ class Ring {
                  ptx::lane_index() &
              1) != 0) {}
 
-  /// For one whole warp, before anyone uses the ring.
-  TILERY_DEVICE void init(u32 loading_threads, u32 reading_warps) {
-    if (ptx::lane_index() < stages_) {
-      barriers_.full[ptx::lane_index()].init(loading_threads);
-      barriers_.empty[ptx::lane_index()].init(reading_warps * sharing_ctas_);
+  /// For one thread in each of `Warps` warps, before anyone uses the ring. A warp sets up one barrier at a time.
+  template <int Warps>
+  TILERY_DEVICE static void init(RingBarriers<MaxStages>& barriers, const ClusterLayout& cluster, u32 warp,
+                                 u32 loading_threads, u32 reading_warps) {
+#pragma unroll
+    for (int i = 0; i < MaxStages; i += Warps) {
+      barriers.full[i + warp].init(loading_threads);
+      barriers.empty[i + warp].init(reading_warps * (cluster.size_m() + cluster.size_n() - 1));
     }
   }
 
@@ -78,7 +80,6 @@ class Ring {
 
   RingBarriers<MaxStages>& barriers_;
   u32 stages_;
-  u32 sharing_ctas_;
   bool tells_a_loader_;
   u32 next_ = 0;
   u32 parity_ = 0;

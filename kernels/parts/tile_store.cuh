@@ -1,16 +1,18 @@
 #pragma once
 
 #include "parts/accumulator.cuh"
+#include "parts/activation.cuh"
 #include "parts/staging.cuh"
 #include "ptx/math.cuh"
 
 namespace tilery {
 
-/// Rounds a warp's sums and sends them to global memory, a panel at a time, through its staging memory.
+/// Activates and rounds a warp's sums, and sends them to global memory, a panel at a time, through its staging memory.
 ///
 /// All SMs finish their tiles together, and L2 takes over a microsecond to absorb them. So the last `MaxHeld` panels
-/// wait in registers, already rounded, and leave one by one between the next tile's MMAs.
-template <class Sums, DType Output, int MaxHeld>
+/// wait in registers, already rounded, and leave one by one between the next tile's MMAs. A costly
+/// activation hides the stores itself, and is applied a panel at a time, which keeps the kernel small.
+template <class Sums, DType Output, Activation Act, int MaxHeld>
 class TileStore {
  public:
   TILERY_DEVICE TileStore(const EpilogueParams& params, const BatchShape& batch, Staging& staging)
@@ -22,7 +24,16 @@ class TileStore {
     column_ = corner.column;
     slice_ = p_.d_tma.first_slice + batch_.offset(corner.batch, p_.d_tma.batch_stride_slices);
     batch_index_ = corner.batch;
-    if constexpr (held < panels) {
+    if constexpr (costly) {
+      TILERY_ROLLED
+      for (int panel = 0; panel < panels; ++panel) {
+        float values[panel_words * values_per_word];
+        select(values, sums, panel);
+        u32 rounded[panel_words];
+        round(rounded, values);
+        send<0, 1>(rounded, panel);
+      }
+    } else if constexpr (held < panels) {
       u32 rounded[first_word(panels - held - 1) + panel_words];
       round(rounded, sums.values);
       TILERY_ROLLED
@@ -57,7 +68,8 @@ class TileStore {
   static constexpr int panel_words = StagingPanel::rows * row_bytes / 4 / warp_threads;
   static constexpr int panels_per_strip = ceil_div(Sums::columns, panel_width);
   static constexpr int panels = Sums::strips * panels_per_strip;
-  static constexpr int held = smaller(panels, MaxHeld);
+  static constexpr bool costly = Act == Activation::gelu || Act == Activation::silu;
+  static constexpr int held = costly ? 0 : smaller(panels, MaxHeld);
 
   /// If the panels do not divide the tile, the last one overlaps its neighbour. Then one tensor map serves them all.
   TILERY_DEVICE static constexpr int first_column(int panel) {
@@ -72,14 +84,27 @@ class TileStore {
 #pragma unroll
     for (int i = 0; i < Words; ++i) {
       if constexpr (Output == fp32) {
-        to[i] = ptx::bits_of(from[i]);
+        to[i] = ptx::bits_of(activate<Act>(from[i]));
       } else {
-        to[i] = ptx::pack<Output>(from[2 * i], from[2 * i + 1]);
+        to[i] = ptx::pack<Output>(activate<Act>(from[2 * i]), activate<Act>(from[2 * i + 1]));
       }
     }
   }
 
-  /// `words` holds the panels from `Begin` to `End`. Registers cannot be indexed at run time, so this branches.
+  /// Registers cannot be indexed at run time, so this and `send` go through all panels.
+  template <int Values>
+  TILERY_DEVICE static void select(float (&to)[Values], const Sums& sums, int panel) {
+#pragma unroll
+    for (int i = 0; i < Values; ++i) to[i] = sums.values[i];
+#pragma unroll
+    for (int candidate = 1; candidate < panels; ++candidate) {
+#pragma unroll
+      for (int i = 0; i < Values; ++i)
+        to[i] = candidate == panel ? sums.values[first_word(candidate) * values_per_word + i] : to[i];
+    }
+  }
+
+  /// `words` holds the panels from `Begin` to `End`, or just this one.
   template <int Begin, int End>
   TILERY_DEVICE void send(const u32* words, int panel) {
     const int row = row_ + panel / panels_per_strip * Sums::strip_distance;
@@ -93,7 +118,7 @@ class TileStore {
     staging_.reclaim<1>();
 #pragma unroll
     for (int candidate = Begin; candidate < End; ++candidate) {
-      if (candidate == panel) stage(buffer, transposed, words + first_word(candidate) - first_word(Begin));
+      if (End - Begin == 1 || candidate == panel) stage(buffer, transposed, words + first_word(candidate) - first_word(Begin));
     }
 
     if (by_tma) {

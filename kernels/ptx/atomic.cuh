@@ -1,4 +1,4 @@
-// What CTAs of different clusters tell each other through global memory.
+// What CTAs hand to each other.
 #pragma once
 
 #include "base.h"
@@ -22,13 +22,17 @@ TILERY_DEVICE u32 fetch_add(u32* global, u32 amount) {
   return before;
 }
 
-/// Stores four values anywhere, or adds them atomically to global memory, which turns subnormal sums into 0.
-TILERY_DEVICE void store_or_add(bool add, void* to, const float* values) {
-  asm volatile(
-      "{ .reg .pred p; setp.ne.b32 p, %5, 0; @!p st.v4.f32 [%0], {%1, %2, %3, %4}; "
-      "@p red.relaxed.gpu.global.add.v4.f32 [%0], {%1, %2, %3, %4}; }" ::"l"(to),
-      "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]), "r"(u32{add})
-      : "memory");
+/// Four values. Subnormal sums become 0.
+TILERY_DEVICE void add_atomically(void* global, const float* values) {
+  asm volatile("red.relaxed.gpu.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(global), "f"(values[0]),
+               "f"(values[1]), "f"(values[2]), "f"(values[3]));
+}
+
+/// Four values, to an address from `in_rank`. A barrier in the same CTA counts the bytes.
+TILERY_DEVICE void store_remotely(u32 address, const float* values, u32 barrier) {
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(
+                   address),
+               "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]), "r"(barrier));
 }
 
 }  // namespace tilery::ptx

@@ -1,7 +1,7 @@
 // Ordering among the CTAs of a cluster, and among the grids of a stream.
 #pragma once
 
-#include "base.h"
+#include "ptx/memory.cuh"
 
 namespace tilery::ptx {
 
@@ -9,16 +9,10 @@ namespace tilery::ptx {
 TILERY_DEVICE void cluster_arrive_relaxed() { asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory"); }
 TILERY_DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
 
-/// Waits for all threads of the cluster that have not exited, and orders their accesses.
-TILERY_DEVICE void sync_cluster() {
-  asm volatile("barrier.cluster.arrive.release.aligned; barrier.cluster.wait.acquire.aligned;" ::: "memory");
-}
-
 /// The same place in the shared memory of a CTA of the cluster.
-template <class T>
-TILERY_DEVICE T* in_rank(T* shared, u32 rank) {
-  T* remote;
-  asm("mapa.u64 %0, %1, %2;" : "=l"(remote) : "l"(shared), "r"(rank));
+TILERY_DEVICE u32 in_rank(const void* shared, u32 rank) {
+  u32 remote;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(shared_address(shared)), "r"(rank));
   return remote;
 }
 

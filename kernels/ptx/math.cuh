@@ -12,9 +12,6 @@ TILERY_DEVICE void accumulate(float& sum, float a, float b) {
   asm volatile("fma.rn.f32 %0, %1, %2, %0;" : "+f"(sum) : "f"(a), "f"(b));
 }
 
-/// sum += value, or sum = value if `set`.
-TILERY_DEVICE void add_or_set(float& sum, float value, bool set) { sum = (set ? -0.0F : sum) + value; }
-
 TILERY_DEVICE float abs(float x) {
   float result;
   asm("abs.f32 %0, %1;" : "=f"(result) : "f"(x));

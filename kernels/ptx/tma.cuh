@@ -24,6 +24,10 @@ TILERY_DEVICE void tma_prefetch_to_l2(const TensorMap& map, BoxOrigin at, CacheP
                "r"(at.x), "r"(at.y), "r"(at.z), "l"(static_cast<u64>(policy)));
 }
 
+TILERY_DEVICE void bulk_prefetch_to_l2(const void* global, u32 bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(global), "r"(bytes));
+}
+
 TILERY_DEVICE void tma_load(void* to, const TensorMap& map, BoxOrigin at, Mbarrier& landed, CachePolicy policy) {
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "

@@ -94,9 +94,8 @@ void GpuGemm::run(const GemmOperands& operands, Workspace workspace, Stream stre
   fold_batch_into_m(layout, folded_axes_);
   const Staged staged = stage(layout, workspace.data);
   Sm90Params params = sm90_params(*driver_, operands, staged.layout, launch.plan);
-  params.reduction = {.slots = staged.partial_sums,
-                      .counters = launch.counts_arrivals ? driver_->counters(stream) : nullptr,
-                      .kind = launch.plan.reduction};
+  params.reduction.slots = staged.partial_sums;
+  if (launch.counts_arrivals) params.reduction.counters = driver_->counters(stream);
 
   static_assert(arrival_counters <= Driver::counter_count);
   const std::array inputs{&operands.a, &operands.b, operands.c ? &*operands.c : nullptr,

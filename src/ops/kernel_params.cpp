@@ -147,7 +147,10 @@ Sm90Params sm90_params(Driver& driver, const GemmOperands& operands, const GemmL
   const GemmProblem& problem = plan.problem;
   // A copy of b is written by the launch just before.
   const bool constant = plan.constant_b && !plan.repacks(plan.swapped ? problem.a_alignment_bytes : problem.b_alignment_bytes);
-  Sm90Params params{.stages = static_cast<u32>(plan.stages),
+  Sm90Params params{.reduction = {.layers = Divider(plan.layers()),
+                                  .kind = plan.reduction,
+                                  .fetches_back = plan.schedule == Schedule::stream_k && plan.reduction == Reduction::ordered},
+                    .stages = static_cast<u32>(plan.stages),
                     .head_start_steps = plan.memory_bound || constant ? plan.stages : 1,
                     .yields_early = !plan.memory_bound,
                     .batch = batch_shape(layout.batch)};

@@ -9,7 +9,7 @@ namespace tilery {
 /// The CTAs of a cluster take a block of neighbouring tiles. Ranks run along M first, then along N, and then through
 /// the layers, each of which takes its own part of K for the same block.
 struct ClusterLayout {
-  u32 log2_m = 0;
+  u32 log2_m = 0;  // At most 3.
   u32 log2_n = 0;
   u32 layers = 1;
 
@@ -25,9 +25,8 @@ struct ClusterLayout {
 
   /// A bit for each rank that needs the same tiles of A as this one.
   [[nodiscard]] TILERY_HOST_DEVICE u32 ranks_sharing_a(u32 rank) const {
-    u32 ranks = 0;
-    TILERY_ROLLED
-    for (u32 n = 0; n < size_n(); ++n) ranks |= 1U << (n << log2_m);
+    constexpr u64 every_1st_2nd_4th_8th = 0x0101'1111'5555'ffff;
+    const u32 ranks = static_cast<u32>(every_1st_2nd_4th_8th >> 16 * log2_m) & ((1U << tiles()) - 1);
     return ranks << (rank - (place_n(rank) << log2_m));
   }
 

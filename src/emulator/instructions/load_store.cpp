@@ -1,7 +1,8 @@
-// `ld`, `st`, `prefetch` and `createpolicy`. The host is little-endian, like the GPU.
+// `ld`, `st`, `st.async`, prefetches and `createpolicy`. The host is little-endian, like the GPU.
+#include <array>
 #include <cstring>
 
-#include "emulator/step.h"
+#include "emulator/instructions/mbarrier.h"
 
 namespace tilery::emulator {
 namespace {
@@ -69,6 +70,48 @@ void decode_store(Decoder& d) {
   });
 }
 
+void decode_async_store(Decoder& d) {
+  d.require("mbarrier::complete_tx::bytes");
+  const Form form = decode_form(d);
+  const Address address = d.address(form.space);
+  const std::vector<Slot> from = d.sources(form.count, form.type);
+  const Address barrier = d.address(form.space);
+  d.emit([=](Step& step) {
+    struct Piece {
+      SharedPlace to;
+      SharedPlace signal;
+      std::array<std::byte, 16> data;
+    };
+    std::vector<Piece> pieces;
+    step.for_each_lane([&](unsigned lane) {
+      check_alignment(step.origin, step.pointer(address, lane), form.bytes());
+      check_alignment(step.origin, step.pointer(barrier, lane), mbarrier_bytes);
+      Piece piece{.to = locate_shared(step.origin, step.pointer(address, lane), form.bytes()),
+                  .signal = locate_shared(step.origin, step.pointer(barrier, lane), mbarrier_bytes)};
+      if (piece.signal.cta != piece.to.cta)
+        step.fail(Fault::illegal, "its mbarrier is not in the CTA that it writes to.");
+      for (std::size_t i = 0; i < from.size(); ++i)
+        std::memcpy(&piece.data[i * form.type.bytes()], &step[from[i]][lane], form.type.bytes());
+      pieces.push_back(piece);
+    });
+    step.start_copy({[bytes = form.bytes(), pieces = std::move(pieces)](const AsyncCopy& copy) {
+      for (const Piece& piece : pieces) {
+        const Accessor accessor = completing_on(copy, piece.signal);
+        std::memcpy(access_shared(accessor.writing(), piece.to, bytes), piece.data.data(), bytes);
+        complete_bytes(accessor, piece.signal, bytes);
+      }
+    }});
+  });
+}
+
+void decode_bulk_prefetch(Decoder& d) {
+  d.require("L2");
+  d.require("global");
+  d.address(Space::global);
+  d.source();
+  d.emit([](Step&) {});
+}
+
 /// A prefetch never faults.
 void decode_prefetch(Decoder& d) {
   const Space space = d.space();
@@ -94,6 +137,8 @@ void add_load_store(Opcodes& opcodes) {
   opcodes["st"] = decode_store;
   opcodes["prefetch"] = decode_prefetch;
   opcodes["createpolicy"] = decode_policy;
+  opcodes["st.async"] = decode_async_store;
+  opcodes["cp.async.bulk.prefetch"] = decode_bulk_prefetch;
 }
 
 }  // namespace tilery::emulator
