@@ -10,5 +10,7 @@ void bind_gemm(nanobind::module_& module);
 void bind_emulator(nanobind::module_& module);
 void bind_trials(nanobind::module_& module);
 void bind_machine(nanobind::module_& module);
+void bind_planning(nanobind::module_& module);
+void bind_tuning(nanobind::module_& module);
 
 }  // namespace tilery::python

@@ -75,4 +75,6 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
   bind_emulator(module);
   bind_trials(module);
   bind_machine(module);
+  bind_planning(module);
+  bind_tuning(module);
 }

@@ -1,4 +1,7 @@
 from collections.abc import Sequence
+from enum import Enum
+from os import PathLike
+from pathlib import Path
 from typing import Any, TypeVar
 
 from typing_extensions import Unpack
@@ -140,3 +143,87 @@ class MachineInfo:
     cached_kernels: int
 
 def machine_info() -> MachineInfo: ...
+
+class Plan:
+    kernel: str
+    choices: Choices
+    predicted_us: float
+    terms_us: dict[str, float]
+
+class Refusal:
+    candidate: str
+    reason: str
+
+class Tuned:
+    path: Path
+    line: int
+
+class Explanation:
+    plan: Plan
+    tuned: Tuned | None
+    fits_in_memory: bool
+    ctas: int
+    waves: float
+    workspace_bytes: int
+    launches: int
+    bound: str
+    runners_up: list[Plan]
+    refusals: list[Refusal]
+    not_considered: list[Refusal]
+
+def describe_target(arch: str, /) -> Gpu: ...
+def explain_gemm(case: GemmCase, gpu: Gpu, /) -> Explanation: ...
+
+class Activity(Enum):
+    repack = ...
+    whole_tile = ...
+    part_of_tile = ...
+    reduction = ...
+    store = ...
+
+class Span:
+    sm: int
+    begin_us: float
+    end_us: float
+    activity: Activity
+
+class Timeline:
+    spans: list[Span]
+    complete: bool
+
+class OrderedBlock:
+    row: int
+    column: int
+    rows: int
+    columns: int
+    in_parts: bool
+
+class BlockOrder:
+    blocks: list[OrderedBlock]
+    complete: bool
+
+def timeline(plan: Plan, gpu: Gpu, /) -> Timeline: ...
+def block_order(plan: Plan, /) -> BlockOrder: ...
+
+class KernelSource:
+    name: str
+
+def kernels_for_case(case: GemmCase, gpu: Gpu, /) -> list[KernelSource]: ...
+def kernels_for_any_size(case: GemmCase, gpu: Gpu, /) -> list[KernelSource]: ...
+def whole_catalogue() -> list[KernelSource]: ...
+def precompile(source: KernelSource, /) -> bool: ...
+
+class TimedPlan:
+    plan: Plan
+    time_us: float
+
+class TuneReport:
+    candidates: list[TimedPlan]
+    winner: int
+    check: TrialReport
+    entry: str | None
+
+def tune_gemm(case: GemmCase, gpu: int, most: int | None) -> TuneReport: ...
+def check_can_save_tuning(path: Path, /) -> None: ...
+def save_tuning(path: Path, entry: str, /) -> None: ...
+def load_tuning(path: str | PathLike[str] | None) -> None: ...

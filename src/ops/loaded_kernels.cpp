@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/text.h"
+#include "ops/tuning.h"
 #include "plan/sm90_kernels.h"
 
 namespace tilery {
@@ -76,7 +77,8 @@ Sm90Launch load(const std::shared_ptr<Driver>& driver, const Sm90Plan& plan) {
 std::shared_ptr<const LoadedPlan> plan_and_load_anew(const std::shared_ptr<Driver>& driver, const GemmProblem& problem,
                                                      const GemmChoices& choices) {
   thread_local Memo<std::tuple<>, Kernel, 64> repack_kernels;
-  const Sm90Plan plan = plan_sm90(problem, choices, driver->gpu());
+  const std::optional<Tuned> tuned = find_tuned(problem, choices, driver->gpu());
+  const Sm90Plan plan = plan_sm90(problem, tuned ? tuned->choices : choices, driver->gpu());
   LoadedPlan loaded{.best = load(driver, plan)};
   if (loaded.best.partial_sum_bytes > 0) {
     if (const auto lean = plan_without_partial_sums(plan, choices, driver->gpu()))
@@ -93,11 +95,13 @@ std::shared_ptr<const LoadedPlan> plan_and_load(const std::shared_ptr<Driver>& d
                                                 const GemmChoices& choices) {
   constexpr int bucket_bits = 7;
   constexpr std::uint64_t golden_ratio = 0x9e3779b97f4a7c15;
-  thread_local std::array<Memo<std::tuple<GemmProblem, GemmChoices>, std::shared_ptr<const LoadedPlan>, 8>, 1 << bucket_bits> buckets;
+  using Key = std::tuple<std::uint64_t, GemmProblem, GemmChoices>;
+  thread_local std::array<Memo<Key, std::shared_ptr<const LoadedPlan>, 8>, 1 << bucket_bits> buckets;
+  const std::uint64_t generation = tuning_generation();
   std::uint64_t hash = 0;
   for (const std::int64_t size : {problem.batch, problem.m, problem.n, problem.k}) hash = (hash + size) * golden_ratio;
-  return buckets[hash >> (64 - bucket_bits)].get(
-      driver, std::tie(problem, choices), [&] { return plan_and_load_anew(driver, problem, choices); });
+  return buckets[hash >> (64 - bucket_bits)].get(driver, std::tie(generation, problem, choices),
+                                                 [&] { return plan_and_load_anew(driver, problem, choices); });
 }
 
 }  // namespace tilery

@@ -4,6 +4,7 @@
 
 #include "core/text.h"
 #include "ops/gemm.h"
+#include "runtime/machine.h"
 
 namespace tilery {
 namespace {
@@ -58,6 +59,19 @@ GemmLayouts::GemmLayouts(const GemmCase& test) {
 
 double GemmLayouts::bytes() const {
   return a.buffer_bytes + b.buffer_bytes + d.buffer_bytes + (c ? c->buffer_bytes : 0) + (bias ? bias->buffer_bytes : 0);
+}
+
+void GemmLayouts::require_room(Device device, const Driver* driver) const {
+  const auto require = [&](double memory_bytes, const std::string& owner) {
+    if (bytes() <= memory_bytes) return;
+    const auto tensor = [](const Layout& layout) { return concat(layout.dtype, ' ', layout.shape); };
+    throw OutOfMemory(concat("gemm: `a` (", tensor(a), "), `b` (", tensor(b), ") and the result (", tensor(d),
+                             ") need ", Bytes{bytes()}, ", but ", owner, " has ", Bytes{memory_bytes},
+                             " of memory. Choose smaller sizes."));
+  };
+  if (driver != nullptr)
+    require(static_cast<double>(driver->gpu().memory_bytes), concat(device, " (", driver->gpu().name, ')'));
+  require(static_cast<double>(host_memory_bytes()), "the host");
 }
 
 GemmTensors::GemmTensors(const GemmCase& test, const GemmLayouts& layouts, Device device, Driver* driver)

@@ -14,6 +14,8 @@ struct GemmLayouts {
   explicit GemmLayouts(const GemmCase& test);
 
   [[nodiscard]] double bytes() const;
+  /// Throws OutOfMemory unless the host can hold the tensors, and so can the Driver if there is one.
+  void require_room(Device device, const Driver* driver) const;
 
   Layout a;
   Layout b;

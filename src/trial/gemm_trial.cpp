@@ -9,20 +9,11 @@
 #include "core/text.h"
 #include "ops/gemm.h"
 #include "runtime/driver.h"
-#include "runtime/machine.h"
 #include "trial/gemm_tensors.h"
 #include "trial/timing.h"
 
 namespace tilery {
 namespace {
-
-void require_room(const GemmLayouts& layouts, double memory_bytes, const std::string& owner) {
-  if (layouts.bytes() <= memory_bytes) return;
-  const auto tensor = [](const Layout& layout) { return concat(layout.dtype, ' ', layout.shape); };
-  throw OutOfMemory(concat("gemm: `a` (", tensor(layouts.a), "), `b` (", tensor(layouts.b), ") and the result (",
-                           tensor(layouts.d), ") need ", Bytes{layouts.bytes()}, ", but ", owner, " has ",
-                           Bytes{memory_bytes}, " of memory. Choose smaller sizes."));
-}
 
 /// Exact where fp32 holds every step on the way: sums stay below 2^15 and so have 19 bits, and the scales add 4.
 CheckMode check_mode(const GemmCase& test) {
@@ -107,13 +98,11 @@ TrialReport run_trial(const GemmCase& test, Device device, bool timed) {
   }
   const GemmLayouts layouts(test);
   const std::shared_ptr<Driver> driver = driver_for(device);
-  const std::string name = driver ? concat(device, " (", driver->gpu().name, ')') : concat(device);
-  if (driver) require_room(layouts, static_cast<double>(driver->gpu().memory_bytes), name);
-  require_room(layouts, static_cast<double>(host_memory_bytes()), "the host");
+  layouts.require_room(device, driver.get());
 
   Trial trial(test, layouts, device, driver.get());
   TrialReport report = trial.run();
-  report.device = name;
+  report.device = driver ? concat(device, " (", driver->gpu().name, ')') : concat(device);
   if (timed && report.passed) report.time_us = trial.time_us();
   return report;
 }

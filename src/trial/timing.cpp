@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <numeric>
+#include <random>
 #include <vector>
 
 namespace tilery {
@@ -14,6 +16,7 @@ constexpr double graph_us = 3000;
 constexpr double shortest_call_us = 1;  // Keeps the graph finite when a call launches nothing.
 constexpr int replays = 15;
 constexpr int warm_up_replays = 4;
+constexpr int race_turns = 7;
 constexpr double wall_budget_us = 200'000;
 
 double median(std::vector<double> values) {
@@ -40,6 +43,31 @@ std::optional<double> graph_time_us(Driver& driver, int sets, const std::functio
   const auto cycles = static_cast<int>(std::ceil(graph_us / std::max(one_cycle_us.back(), sets * shortest_call_us)));
   const std::vector<double> times_us = replay(cycles, replays);
   return median({times_us.begin() + warm_up_replays, times_us.end()}) / (cycles * sets);
+}
+
+std::vector<double> race_us(Driver& driver, std::size_t contenders, int sets,
+                            const std::function<void(std::size_t contender, int set, Stream)>& enqueue) {
+  // The GPU idles while a graph is captured, so the first replay only wakes it.
+  const auto call_us = [&](std::size_t contender, int cycles) {
+    const auto record = [&](Stream stream) {
+      for (int call = 0; call < cycles * sets; ++call) enqueue(contender, call % sets, stream);
+    };
+    return driver.time_us(record, 2).at(1) / (cycles * sets);
+  };
+  // The same for everyone, as the clock falls in the course of a burst.
+  const auto cycles = static_cast<int>(std::ceil(graph_us / (sets * std::max(call_us(0, 1), shortest_call_us))));
+
+  std::vector<std::size_t> order(contenders);
+  std::iota(order.begin(), order.end(), 0);
+  std::mt19937 random;
+  std::vector<std::vector<double>> samples_us(contenders);
+  for (int turn = 0; turn < race_turns; ++turn) {
+    std::ranges::shuffle(order, random);
+    for (const std::size_t contender : order) samples_us[contender].push_back(call_us(contender, cycles));
+  }
+  std::vector<double> times_us(contenders);
+  std::ranges::transform(samples_us, times_us.begin(), median);
+  return times_us;
 }
 
 double wall_time_us(const std::function<void()>& call) {

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <optional>
+#include <vector>
 
 #include "runtime/driver.h"
 
@@ -13,6 +14,11 @@ int timing_sets(double set_bytes);
 
 /// The median over replays of a graph that cycles through the sets. Nothing if the Driver has no clock.
 std::optional<double> graph_time_us(Driver& driver, int sets, const std::function<void(int set, Stream)>& enqueue);
+
+/// The same for several contenders, on a Driver that has a clock. They take shuffled turns, since a GPU at its power
+/// limit changes speed by a tenth within a second.
+std::vector<double> race_us(Driver& driver, std::size_t contenders, int sets,
+                            const std::function<void(std::size_t contender, int set, Stream)>& enqueue);
 
 /// The median by the wall clock. A slow call is repeated less often.
 double wall_time_us(const std::function<void()>& call);

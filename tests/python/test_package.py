@@ -19,7 +19,7 @@ assert "libcuda.so" not in maps and "libnvrtc" not in maps
 import numpy
 tilery.gemm(numpy.eye(2), numpy.eye(2), out_dtype=numpy.float32)
 import tilery._cli
-assert not {"cupy", "jax", "torch"} & set(sys.modules)
+assert not {"cupy", "jax", "matplotlib", "torch"} & set(sys.modules)
 """
 
 
@@ -34,7 +34,7 @@ def test_the_library_and_the_package_have_one_version():
 def test_the_public_surface():
     public = {name for name in vars(ty) if not name.startswith("_")}
     errors = {"Error", "InvalidArgument", "KernelFault", "OutOfMemory", "Unavailable"}
-    assert public == set(ty.__all__) == {*errors, "TensorMap", "emulate", "gemm"}
+    assert public == set(ty.__all__) == {*errors, "TensorMap", "emulate", "gemm", "load_tuning"}
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)

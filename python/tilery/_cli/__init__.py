@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from tilery._cli import bench, gemm, info, selftest
+from tilery._cli import bench, explain, gemm, info, precompile, selftest, tune
 from tilery._cli.output import EXIT_FAILED, EXIT_REFUSED
 from tilery._errors import Error, InvalidArgument, OutOfMemory, Unavailable
 
@@ -16,6 +16,9 @@ app = typer.Typer(
 )
 app.command()(gemm.gemm)
 app.command()(bench.bench)
+app.add_typer(explain.app, name="explain")
+app.command()(tune.tune)
+app.command()(precompile.precompile)
 app.command()(selftest.selftest)
 app.command()(info.info)
 

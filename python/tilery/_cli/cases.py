@@ -1,0 +1,120 @@
+"""How the commands spell a GEMM: its sizes, or a list of them, and its types and layouts."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import Enum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tilery import _core
+from tilery._bench.shapes import SUITES, Shape, read_shapes
+from tilery._errors import InvalidArgument
+
+_INT64_MAX = 2**63 - 1
+
+
+class Layout(str, Enum):
+    """How A and B lie in memory: by rows or by columns."""
+
+    rr = "rr"
+    rc = "rc"
+    cr = "cr"
+    cc = "cc"
+
+
+def within_64_bits(value: int | None) -> int | None:
+    if value is not None and not 0 <= value <= _INT64_MAX:
+        raise typer.BadParameter(f"{value} is not between 0 and 2^63 - 1.")
+    return value
+
+
+M = Annotated[int, typer.Argument(metavar="M", callback=within_64_bits, help="Rows of A and of the result.")]
+N = Annotated[int, typer.Argument(metavar="N", callback=within_64_bits, help="Columns of B and of the result.")]
+K = Annotated[int, typer.Argument(metavar="K", callback=within_64_bits, help="Columns of A and rows of B.")]
+AType = Annotated[str, typer.Option("--a", metavar="TYPE", help="bf16 or fp16; on the CPU also fp32 or fp64.")]
+BType = Annotated[str | None, typer.Option("--b", metavar="TYPE", help="The default is the type of A.")]
+OutType = Annotated[str | None, typer.Option("--out", metavar="TYPE", help="The default is the type of A.")]
+Layouts = Annotated[Layout, typer.Option(help="A, then B: r is row-major and c is column-major.")]
+Batch = Annotated[int | None, typer.Option(callback=within_64_bits, help="Multiply this many pairs.")]
+Activation = Annotated[str, typer.Option(metavar="NAME", help="relu, gelu or silu.")]
+
+SHAPES_HELP = "The suite gemm, a CSV file with the columns m, n and k, or three sizes M N K."
+
+
+@dataclass(frozen=True)
+class Form:
+    """All that bears on a plan, except the sizes and the choices."""
+
+    a: str = "bf16"
+    b: str | None = None
+    out: str | None = None
+    layout: Layout = Layout.rc
+    batch: int | None = None
+    activation: str = "none"
+
+    @property
+    def types(self) -> tuple[str, str, str]:
+        return self.a, self.a if self.b is None else self.b, self.a if self.out is None else self.out
+
+    def title(self, m: int, n: int, k: int) -> str:
+        batched = "" if self.batch is None else f", batch of {self.batch}"
+        a, b, out = self.types
+        return f"{m} x {n} x {k}{batched}, {a} x {b} -> {out}"
+
+    def case(
+        self,
+        m: int,
+        n: int,
+        k: int,
+        choices: _core.GemmChoices,
+        *,
+        alpha: float = 1.0,
+        beta: float | None = None,
+        bias: bool = False,
+        seed: int = 0,
+    ) -> _core.GemmCase:
+        a_by_columns, b_by_columns = (letter == "c" for letter in self.layout.value)
+        return _core.GemmCase(
+            m,
+            n,
+            k,
+            self.batch,
+            *self.types,
+            a_by_columns,
+            b_by_columns,
+            alpha,
+            beta,
+            bias,
+            self.activation,
+            choices,
+            seed,
+        )
+
+
+@contextmanager
+def naming(shape: Shape) -> Iterator[None]:
+    """Says which of many shapes was refused."""
+    try:
+        yield
+    except InvalidArgument as error:
+        raise InvalidArgument(f"{shape.name}: {error}") from error
+
+
+def shapes_from(words: list[str]) -> list[Shape]:
+    """In their order, and without those whose sizes came before."""
+    if len(words) == 1:
+        shapes = read_shapes(SUITES / "gemm.csv" if words[0] == "gemm" else Path(words[0]))
+        first: dict[tuple[int, int, int], Shape] = {}
+        for shape in shapes:
+            first.setdefault((shape.m, shape.n, shape.k), shape)
+        return list(first.values())
+    if len(words) != 3 or not all(re.fullmatch(r"0*[1-9][0-9]{0,11}", word) for word in words):
+        raise InvalidArgument(
+            f'The shapes are "{" ".join(words)}", but must be one CSV file, the suite gemm, or M N K, each 1 or more.'
+        )
+    m, n, k = map(int, words)
+    return [Shape(f"{m}x{n}x{k}", "all", m, n, k)]

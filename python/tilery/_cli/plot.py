@@ -1,0 +1,91 @@
+"""The picture of `tilery explain --plot`. matplotlib is optional, and slow to import."""
+
+import io
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tilery import _core
+from tilery._errors import InvalidArgument, Unavailable
+
+_FORMATS = (".png", ".svg", ".pdf")
+_MOST_NUMBERED_BLOCKS = 160
+
+# These colours stay apart for readers who confuse red and green.
+_ACTIVITIES = {
+    _core.Activity.repack: ("repack", "#cc79a7"),
+    _core.Activity.whole_tile: ("whole tile", "#0072b2"),
+    _core.Activity.part_of_tile: ("part of a tile", "#e69f00"),
+    _core.Activity.reduction: ("reduction", "#222222"),
+    _core.Activity.store: ("store", "#999999"),
+}
+
+
+def _boxes(corners: Sequence[tuple[float, float, float, float]], **style: Any) -> Any:
+    from matplotlib.collections import PolyCollection
+
+    return PolyCollection([[(x0, y0), (x1, y0), (x1, y1), (x0, y1)] for x0, y0, x1, y1 in corners], **style)
+
+
+def _legend(axes: Any) -> None:
+    axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.08), ncols=len(_ACTIVITIES), frameon=False)
+
+
+def _draw_timeline(axes: Any, timeline: _core.Timeline, predicted_us: float, sm_count: int) -> None:
+    spans = timeline.spans
+    for activity, (label, colour) in _ACTIVITIES.items():
+        bars = [(s.begin_us, s.sm - 0.5, s.end_us, s.sm + 0.5) for s in spans if s.activity == activity]
+        if bars:
+            axes.add_collection(_boxes(bars, facecolor=colour, edgecolor="white", linewidth=0.4, label=label))
+    end_us = predicted_us if timeline.complete else max(span.end_us for span in spans)
+    title = "Each SM's work" if timeline.complete else f"Each SM's work: only the first {end_us:,.0f} us"
+    axes.set(xlim=(0, end_us), ylim=(sm_count - 0.5, -0.5), ylabel="SM", title=title)
+    axes.set_xlabel(f"predicted time in us, of {predicted_us:,.1f}")
+    _legend(axes)
+
+
+def _draw_order(axes: Any, order: _core.BlockOrder) -> None:
+    blocks = order.blocks
+    corners = [(b.column, b.row, b.column + b.columns, b.row + b.rows) for b in blocks]
+    colours = _boxes(corners, array=range(len(blocks)), cmap="GnBu", edgecolor="white", linewidth=0.4)
+    colours.set_clim(-len(blocks) / 4, len(blocks) * 1.3)  # Both ends of the scale would hide the path.
+    axes.add_collection(colours)
+    if cut := [box for box, block in zip(corners, blocks, strict=True) if block.in_parts]:
+        label, colour = "cut into parts", _ACTIVITIES[_core.Activity.part_of_tile][1]
+        axes.add_collection(_boxes(cut, facecolor=colour, edgecolor="white", linewidth=0.4, label=label))
+
+    xs, ys = [b.column + b.columns / 2 for b in blocks], [b.row + b.rows / 2 for b in blocks]
+    axes.plot(xs, ys, color="black", alpha=0.35, linewidth=0.6, marker="o", markevery=[0], label="path, light to dark")
+    if len(blocks) <= _MOST_NUMBERED_BLOCKS:
+        upright = len(set(xs)) > _MOST_NUMBERED_BLOCKS // 8
+        for number, (x, y) in enumerate(zip(xs, ys, strict=True)):
+            axes.text(x, y, str(number), ha="center", va="center", fontsize=7, rotation=90 if upright else 0)
+    title = "Order of the clusters' blocks of tiles" + ("" if order.complete else f": only the first {len(blocks):,}")
+    width, height = max(box[2] for box in corners), max(box[3] for box in corners)
+    axes.set(xlim=(0, width), ylim=(height, 0), xlabel="column of the result", ylabel="row", title=title)
+    _legend(axes)
+
+
+def save_plot(path: Path, plan: _core.Plan, gpu: _core.Gpu, title: str) -> None:
+    suffix = path.suffix.lower()
+    if suffix not in _FORMATS:
+        raise InvalidArgument(f"`--plot` is {path}, but must end in one of {', '.join(_FORMATS)}.")
+    try:
+        from matplotlib.figure import Figure
+    except ImportError as error:
+        raise Unavailable("`--plot` needs matplotlib, which is missing. Run `pip install matplotlib`.") from error
+
+    figure = Figure(figsize=(14, 7.5), dpi=130, layout="constrained")
+    order = _core.block_order(plan)
+    if order.blocks:
+        left, right = figure.subplots(1, 2, width_ratios=(5, 4))
+        _draw_timeline(left, _core.timeline(plan, gpu), plan.predicted_us, gpu.sm_count)
+        _draw_order(right, order)
+    figure.suptitle(f"{title}\n{plan.kernel if order.blocks else 'The result is empty.'}", parse_math=False)
+
+    picture = io.BytesIO()  # A failure while drawing must not cost the user an earlier picture.
+    figure.savefig(picture, format=suffix[1:])
+    try:
+        path.write_bytes(picture.getvalue())
+    except OSError as error:
+        raise InvalidArgument(f"Cannot write {path}: {error.strerror}. Give `--plot` another path.") from error

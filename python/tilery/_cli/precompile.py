@@ -1,0 +1,71 @@
+import os
+from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated
+
+import typer
+
+from tilery import _core
+from tilery._cli import cases, options, output
+from tilery._cli.target import Arch, choose_target
+from tilery._errors import InvalidArgument
+
+_MAX_DEFAULT_JOBS = 32
+
+
+def _kernels_for(
+    words: list[str], form: cases.Form, choices: _core.GemmChoices, gpu: _core.Gpu
+) -> list[_core.KernelSource]:
+    by_name = {}
+    for shape in cases.shapes_from(words):
+        with cases.naming(shape):
+            sources = _core.kernels_for_case(form.case(shape.m, shape.n, shape.k, choices), gpu)
+        by_name.update({source.name: source for source in sources})
+    return list(by_name.values())
+
+
+def _compile_all(sources: list[_core.KernelSource], jobs: int) -> int:
+    """How many were not in the cache."""
+    with ThreadPoolExecutor(jobs) as pool, output.progress_bar() as progress:
+        try:
+            return sum(progress.track(pool.map(_core.precompile, sources), len(sources), description="precompile"))
+        finally:
+            pool.shutdown(cancel_futures=True)  # Ctrl-C then waits only for the compiles that are running.
+
+
+@options.with_choices
+def precompile(
+    shapes: Annotated[
+        list[str] | None, typer.Argument(metavar="[SHAPES]", help=f"{cases.SHAPES_HELP} The default is any size.")
+    ] = None,
+    a: cases.AType = "bf16",
+    b: cases.BType = None,
+    out: cases.OutType = None,
+    layout: cases.Layouts = cases.Layout.rc,
+    batch: cases.Batch = None,
+    activation: cases.Activation = "none",
+    everything: Annotated[bool, typer.Option("--all", help="The whole catalogue: thousands of kernels.")] = False,
+    arch: Arch = None,
+    jobs: Annotated[int | None, typer.Option(min=1, metavar="N", help="Threads. The default is one a core.")] = None,
+    *,
+    choices: _core.GemmChoices,
+) -> None:
+    """Fill the kernel cache ahead of time. Needs NVRTC, but no GPU."""
+    form = cases.Form(a, b, out, layout, batch, activation)
+    gpu, target = choose_target(arch)
+    if everything:
+        if shapes or form != cases.Form() or choices.to_dict():
+            raise InvalidArgument("`--all` covers every shape, type, layout and choice. Leave out either it or those.")
+        sources = _core.whole_catalogue()
+    elif shapes:
+        sources = _kernels_for(shapes, form, choices, gpu)
+    else:
+        sources = _core.kernels_for_any_size(form.case(0, 0, 0, choices), gpu)
+
+    compiled = _compile_all(sources, jobs or min(len(os.sched_getaffinity(0)), _MAX_DEFAULT_JOBS))
+    output.print_fields(
+        {
+            "target": target,
+            "cache": _core.machine_info().cache_directory,
+            "kernels": f"{compiled} compiled, {len(sources) - compiled} already there",
+        }
+    )

@@ -1,0 +1,237 @@
+#include "plan/tuning_entry.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <concepts>
+#include <iomanip>
+#include <map>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "core/text.h"
+#include "plan/gemm_layout.h"
+#include "plan/gemm_planner.h"
+#include "plan/targets.h"
+
+namespace tilery {
+namespace {
+
+constexpr int max_sm_count = 4096;
+constexpr double max_result_elements = 0x1p48;  // No address space holds more, and counts of tiles cannot overflow.
+
+void for_each_key_field(auto& key, const auto& visit) {
+  visit("gpu", key.gpu);
+  visit("sm_count", key.sm_count);
+  visit("batch", key.problem.batch);
+  visit("m", key.problem.m);
+  visit("n", key.problem.n);
+  visit("k", key.problem.k);
+  visit("input", key.problem.input);
+  visit("output", key.problem.output);
+  visit("activation", key.problem.activation);
+  visit("a_k_major", key.problem.a_k_major);
+  visit("b_k_major", key.problem.b_k_major);
+  visit("a_alignment", key.problem.a_alignment_bytes);
+  visit("b_alignment", key.problem.b_alignment_bytes);
+  visit("d_lines", key.problem.d_lines);
+  visit("sm_limit", key.sm_limit);
+  visit("batch_invariant", key.batch_invariant);
+  visit("constant_b", key.constant_b);
+}
+
+void for_each_tuned_choice(auto& choices, const auto& visit) {
+  visit("kernel", choices.kernel);
+  visit("tile", choices.tile);
+  visit("cluster", choices.cluster);
+  visit("stages", choices.stages);
+  visit("raster", choices.raster);
+  visit("swizzle", choices.swizzle);
+  visit("schedule", choices.schedule);
+  visit("splits", choices.splits);
+  visit("whole_waves", choices.whole_waves);
+  visit("reduction", choices.reduction);
+  visit("swap_operands", choices.swap_operands);
+  visit("loader", choices.loader);
+}
+
+std::string spell(const auto& value) { return concat(std::boolalpha, value); }
+std::string spell(const std::string& text) { return text.find(' ') == text.npos ? text : concat(std::quoted(text)); }
+std::string spell(Lines lines) { return lines == Lines::rows ? "rows" : lines == Lines::columns ? "columns" : "none"; }
+
+struct Field {
+  std::string_view name;
+  std::string_view text;
+
+  [[noreturn]] void must_be(std::string_view form) const {
+    refuse('`', name, "` is \"", text, "\", but must be ", form, '.');
+  }
+
+  template <class T>
+  [[nodiscard]] T one_of(std::initializer_list<T> values) const {
+    std::vector<std::string> names;
+    for (const T value : values) {
+      if (names.emplace_back(spell(value)) == lower_case(text)) return value;
+    }
+    must_be(alternatives(names));
+  }
+
+  /// From `least` to `most` numbers, joined by x. The rest are 0.
+  template <class T>
+  [[nodiscard]] std::array<T, 3> numbers(std::size_t least, std::size_t most, std::string_view form) const {
+    std::array<T, 3> values{};
+    const char* end = text.data() + text.size();
+    const char* at = text.data();
+    for (std::size_t count = 1; count <= most; ++count) {
+      const auto [next, error] = std::from_chars(at, end, values[count - 1]);
+      if (error != std::errc{} || values[count - 1] < 0) break;
+      if (next == end && count >= least) return values;
+      if (next == end || (*next != 'x' && *next != 'X')) break;
+      at = next + 1;
+    }
+    must_be(form);
+  }
+};
+
+void read(Field field, std::string& text) { text = field.name == "gpu" ? field.text : lower_case(field.text); }
+void read(Field field, bool& flag) { flag = field.one_of({true, false}); }
+void read(Field field, Lines& lines) { lines = field.one_of({Lines::rows, Lines::columns, Lines::none}); }
+void read(Field field, Activation& activation) { activation = parse_activation(lower_case(field.text)); }
+void read(Field field, Raster& raster) { raster = parse_raster(lower_case(field.text)); }
+void read(Field field, Schedule& schedule) { schedule = parse_schedule(lower_case(field.text)); }
+void read(Field field, Loader& loader) { loader = parse_loader(lower_case(field.text)); }
+
+void read(Field field, DType& type) {
+  type = field.name == "input" ? field.one_of({bf16, fp16}) : field.one_of({bf16, fp16, fp32});
+}
+
+/// Never `unordered`: a file must not make the bits vary for a caller who did not ask for that.
+void read(Field field, Reduction& reduction) {
+  reduction = field.one_of({Reduction::ordered, Reduction::separate, Reduction::cluster});
+}
+
+template <std::signed_integral T>
+void read(Field field, T& number) {
+  number = field.numbers<T>(1, 1, "a whole number in plain digits")[0];
+}
+
+void read(Field field, TileShape& tile) {
+  const auto [m, n, k] = field.numbers<int>(2, 3, "sizes joined by x, such as 128x256");
+  tile = {m, n, k};
+}
+
+void read(Field field, ClusterShape& cluster) {
+  const auto sizes = field.numbers<int>(2, 2, "two sizes joined by x, such as 2x1");
+  cluster = {sizes[0], sizes[1]};
+}
+
+std::map<std::string, std::string> split_fields(std::string_view line) {
+  std::istringstream in{std::string(line)};
+  std::string operation;
+  in >> operation;
+  if (lower_case(operation) != "gemm") refuse("it begins with \"", operation, "\", but an entry begins with gemm.");
+
+  std::map<std::string, std::string> fields;
+  for (std::string name, value; std::getline(in >> std::ws, name, '=') && !name.starts_with('#');) {
+    name.erase(name.find_last_not_of(" \t") + 1);
+    if (!(in >> std::quoted(value)) || name.find_first_of(" \t") != name.npos) {
+      refuse('"', name, "\" is not of the form name=value. A value with spaces goes in double quotes.");
+    }
+    if (!fields.emplace(lower_case(name), value).second) refuse('`', name, "` is given twice. Keep one.");
+  }
+  return fields;
+}
+
+/// The planner trusts its problem, which usually comes from validated tensors.
+void check_key(const TuningKey& key) {
+  const auto check_range = [](std::string_view name, std::int64_t value, std::int64_t least, std::int64_t most) {
+    if (value < least || value > most)
+      refuse('`', name, "` is ", value, ", but must be from ", least, " to ", most, '.');
+  };
+  const GemmProblem& p = key.problem;
+  check_range("sm_count", key.sm_count, 1, max_sm_count);
+  check_range("sm_limit", key.sm_limit, 1, key.sm_count);
+  check_range("batch", p.batch, 1, max_extent);
+  check_range("m", p.m, 1, max_extent);
+  check_range("n", p.n, 1, max_extent);
+  check_range("k", p.k, 0, max_extent);
+  if (static_cast<double>(p.batch) * static_cast<double>(p.m * p.n) > max_result_elements) {
+    refuse("a result of ", p.batch, " x ", p.m, " x ", p.n, " elements cannot fit in memory.");
+  }
+  for (const auto& [name, bytes] :
+       {std::pair("a_alignment", p.a_alignment_bytes), std::pair("b_alignment", p.b_alignment_bytes)}) {
+    std::ignore = Field{name, spell(bytes)}.one_of({16, 8, 4, 0});
+  }
+}
+
+}  // namespace
+
+std::string lower_case(std::string_view text) {
+  std::string result(text);
+  for (char& c : result) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  return result;
+}
+
+bool TuningKey::operator==(const TuningKey& other) const {
+  const auto rest = [](const TuningKey& key) {
+    return std::tie(key.problem, key.sm_count, key.sm_limit, key.batch_invariant, key.constant_b);
+  };
+  return rest(*this) == rest(other) && lower_case(gpu) == lower_case(other.gpu);
+}
+
+std::optional<TuningKey> tuning_key(const GemmProblem& problem, const GemmChoices& choices, const GpuDescription& gpu) {
+  const GemmChoices keyed{
+      .sm_limit = choices.sm_limit, .batch_invariant = choices.batch_invariant, .constant_b = choices.constant_b};
+  if (choices != keyed) return {};
+  return TuningKey{.gpu = gpu.name,
+                   .sm_count = gpu.sm_count,
+                   .problem = problem,
+                   .sm_limit = std::min(choices.sm_limit.value_or(gpu.sm_count), gpu.sm_count),
+                   .batch_invariant = choices.batch_invariant,
+                   .constant_b = choices.constant_b};
+}
+
+Sm90Plan TuningEntry::plan() const {
+  GpuDescription gpu = describe_target("sm_90a");
+  gpu.name = key.gpu;
+  gpu.sm_count = key.sm_count;
+  return plan_sm90(key.problem, choices, gpu);
+}
+
+std::string format_tuning_entry(const TuningEntry& entry) {
+  std::string line = "gemm";
+  const auto add = [&](const char* name, const auto& value) { line += concat(' ', name, '=', spell(value)); };
+  for_each_key_field(entry.key, add);
+  for_each_tuned_choice(entry.choices, [&](const char* name, const auto& choice) {
+    if (choice) add(name, *choice);
+  });
+  return line;
+}
+
+TuningEntry parse_tuning_entry(std::string_view line) {
+  auto fields = split_fields(line);
+  TuningEntry entry;
+  const char* missing = nullptr;
+  for_each_key_field(entry.key, [&](const char* name, auto& value) {
+    if (const auto field = fields.extract(name)) {
+      read({name, field.mapped()}, value);
+    } else if (missing == nullptr) {
+      missing = name;
+    }
+  });
+  for_each_tuned_choice(entry.choices, [&](const char* name, auto& choice) {
+    if (const auto field = fields.extract(name)) read({name, field.mapped()}, choice.emplace());
+  });
+  if (!fields.empty()) refuse("there is no field `", fields.begin()->first, "`. Check its spelling.");
+  if (missing != nullptr) refuse('`', missing, "` is missing. Add it, or delete the line and tune the shape again.");
+
+  check_key(entry.key);
+  entry.choices.sm_limit = entry.key.sm_limit;
+  entry.choices.batch_invariant = entry.key.batch_invariant;
+  entry.choices.constant_b = entry.key.constant_b;
+  std::ignore = entry.plan();
+  return entry;
+}
+
+}  // namespace tilery

@@ -1,0 +1,77 @@
+#include "trial/explanation.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "core/text.h"
+#include "plan/sm90_kernels.h"
+#include "trial/case_problem.h"
+#include "trial/gemm_tensors.h"
+
+namespace tilery {
+namespace {
+
+std::string_view largest_term(const GemmCost& cost) {
+  const auto terms = std::to_array<std::pair<double, std::string_view>>({{cost.tensor_us, "tensor"},
+                                                                         {cost.load_us, "load"},
+                                                                         {cost.l2_us, "l2"},
+                                                                         {cost.dram_us, "dram"},
+                                                                         {cost.reduction_us, "reduction"},
+                                                                         {cost.store_us, "store"},
+                                                                         {cost.launch_us, "launch"},
+                                                                         {cost.repack_us, "repack"}});
+  return std::ranges::max(terms).second;
+}
+
+/// Each piece comes with the slack to align it.
+std::size_t workspace_bytes(const Sm90Plan& plan, const CaseProblem& given) {
+  const auto copy_bytes = [&](const MatrixBatch& input, Placement placement) -> std::size_t {
+    if (!plan.repacks(placement.alignment_bytes)) return 0;
+    return packed_copy(placement.orient(input), given.layout.batch).bytes + l2_line_bytes;
+  };
+  const GemmProblem& p = given.problem;
+  return copy_bytes(given.layout.a, {p.a_k_major, p.a_alignment_bytes}) +
+         copy_bytes(given.layout.b, {p.b_k_major, p.b_alignment_bytes}) +
+         (plan.partial_sum_bytes() > 0 ? plan.partial_sum_bytes() + l2_line_bytes : 0);
+}
+
+std::vector<Refusal> tiles_not_considered(const GemmChoices& choices) {
+  std::vector<Refusal> tiles;
+  if (choices.kernel || choices.tile) return tiles;
+  for (const Sm90Tile& tile : sm90_tiles) {
+    if (tile.unasked != Unasked::never) continue;
+    tiles.push_back(
+        {.candidate = concat(kernel_name(tile.consumers), ' ', TileShape{.m = tile.m, .n = tile.n}),
+         .reason = "considered only if `kernel` or `tile` names it, so that all sizes share a few kernels."});
+  }
+  return tiles;
+}
+
+}  // namespace
+
+Explanation explain_gemm(const GemmCase& test, const GpuDescription& gpu) {
+  const CaseProblem given = case_problem(test, gpu);
+  Candidates candidates = list_candidates(given.problem, test.choices, gpu);
+  Explanation result{.plan = candidates.plans.front()};
+  if (result.plan.blocks() == 0) return result;
+
+  result.tuned = find_tuned(given.problem, test.choices, gpu);
+  if (result.tuned) result.plan = plan_sm90(given.problem, result.tuned->choices, gpu);
+  const Sm90Plan& plan = result.plan;
+  result.ctas = std::int64_t{plan.partition().workers} * plan.cluster_ctas();
+  result.waves = static_cast<double>(plan.blocks()) / plan.most_workers;
+  result.workspace_bytes = workspace_bytes(plan, given);
+  result.fits_in_memory =
+      GemmLayouts(test).bytes() + static_cast<double>(result.workspace_bytes) <= static_cast<double>(gpu.memory_bytes);
+  result.launches = (plan.repacks_any() ? 1 : 0) + std::int64_t{plan.passes()} * (plan.sums_separately() ? 2 : 1);
+  result.bound = largest_term(plan.cost);
+
+  std::erase_if(candidates.plans, [&](const Sm90Plan& other) { return other.choices() == plan.choices(); });
+  result.runners_up = std::move(candidates.plans);
+  result.refusals = std::move(candidates.refusals);
+  result.not_considered = tiles_not_considered(test.choices);
+  return result;
+}
+
+}  // namespace tilery

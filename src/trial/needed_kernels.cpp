@@ -1,0 +1,67 @@
+#include "trial/needed_kernels.h"
+
+#include <algorithm>
+#include <array>
+
+#include "ops/tuning.h"
+#include "plan/gemm_planner.h"
+#include "trial/case_problem.h"
+
+namespace tilery {
+namespace {
+
+void add_kernels(const Sm90Plan& plan, std::vector<KernelSource>& sources) {
+  for (const KernelSource& source : plan.kernels()) {
+    if (std::ranges::find(sources, source.name, &KernelSource::name) == sources.end()) sources.push_back(source);
+  }
+}
+
+}  // namespace
+
+std::vector<KernelSource> kernels_for_case(const GemmCase& test, const GpuDescription& gpu) {
+  const GemmProblem problem = case_problem(test, gpu).problem;
+  const std::optional<Tuned> tuned = find_tuned(problem, test.choices, gpu);
+  const Sm90Plan plan = plan_sm90(problem, tuned ? tuned->choices : test.choices, gpu);
+  std::vector<KernelSource> sources;
+  if (plan.blocks() > 0) add_kernels(plan, sources);
+
+  // A machine that builds the cache cannot know which of the file's GPUs will use it.
+  const std::shared_ptr<const TuningFile> file = loaded_tuning();
+  for (const auto& [entry, line] : file->rows) {
+    const GpuDescription other{.name = entry.key.gpu, .sm_count = entry.key.sm_count};
+    if (tuning_key(problem, test.choices, other) == entry.key) add_kernels(entry.plan(), sources);
+  }
+  return sources;
+}
+
+std::vector<KernelSource> kernels_for_any_size(GemmCase test, const GpuDescription& gpu) {
+  // Sizes bear on the set of candidates only through the alignment of rows, which is 16, 4 or 2 bytes with these, and
+  // because an axis of one element or none may turn an input's layout.
+  constexpr std::int64_t large = 1 << 16;
+  constexpr auto sizes = std::to_array<std::int64_t>({large, large + 2, large + 1, 1, 0});
+  for (Dims* batch : {&test.a_batch, &test.b_batch}) {
+    if (batch->size() > 0) *batch = {2};
+  }
+  std::vector<KernelSource> sources;
+  for (const std::int64_t m : sizes) {
+    for (const std::int64_t n : sizes) {
+      for (const std::int64_t k : sizes) {
+        if (m == 0 || n == 0) continue;
+        test.m = m;
+        test.n = n;
+        test.k = k;
+        try {
+          for (const Sm90Plan& plan : list_candidates(case_problem(test, gpu).problem, test.choices, gpu).plans)
+            add_kernels(plan, sources);
+        } catch (const InvalidArgument&) {
+          if (sources.empty()) throw;  // After the first, a choice such as `splits` may just not suit a small size.
+        }
+      }
+    }
+  }
+  const std::shared_ptr<const TuningFile> file = loaded_tuning();
+  for (const auto& [entry, line] : file->rows) add_kernels(entry.plan(), sources);
+  return sources;
+}
+
+}  // namespace tilery

@@ -1,0 +1,70 @@
+import pytest
+
+from support import run_python
+from tilery import _core
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TILERY_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def asked(monkeypatch):
+    """The names of the kernels, which are not compiled."""
+    names = []
+    monkeypatch.setattr(_core, "precompile", lambda source: names.append(source.name) is None)
+    return names
+
+
+def test_a_list_is_compiled_once(tilery, cache, tmp_path):
+    shapes = tmp_path / "shapes.csv"
+    shapes.write_text("\ufeffM;N;K\r\n64;64;63\r\n;;\r\n64;64;61\r\n")
+    command = ["precompile", shapes, "--kernel", "sm90_single", "--tile", "64x16", "--jobs", 2]
+    assert "2 compiled, 0 already there" in tilery(*command).out
+    assert sorted(path.name.split("-")[0] for path in cache.iterdir()) == [
+        "tilery_repack",
+        "tilery_sm90_single_64x16_bf16_kk_bf16_none",
+    ]
+    assert "0 compiled, 2 already there" in tilery(*command).out
+
+
+def test_without_a_list_it_covers_any_size(tilery, asked):
+    assert tilery("precompile", "--a", "fp16", "--out", "fp32", "--activation", "gelu").code == 0
+    assert len(asked) == len(set(asked))
+    helpers = {"tilery_repack", "tilery_sum_parts_fp32_gelu"}
+    assert helpers <= set(asked)
+    assert all("_fp16_" in name and "_fp32_gelu" in name for name in set(asked) - helpers)
+    assert any(name.endswith("cp_async") for name in asked)
+
+
+def test_all_is_the_catalogue(tilery, asked):
+    assert tilery("precompile", "--all").code == 0
+    assert len(asked) == len(_core.whole_catalogue()) > 1000
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--arch sm_100a", "must be sm_90a"),
+        ("--all gemm", "`--all` covers"),
+        ("--all --a fp16", "`--all` covers"),
+        ("--all --stages 3", "`--all` covers"),
+        ("--tile 7x7", "`tile` is 7x7"),
+        ("8 8 64 --splits 2", "8x8x64: gemm: `splits` is 2"),
+        ("missing.csv", "Cannot read"),
+    ],
+)
+def test_refusals_come_before_any_compile(tilery, asked, arguments, message):
+    run = tilery("precompile", *arguments.split())
+    assert (run.code, asked) == (2, [])
+    assert message in run.err
+
+
+@pytest.mark.gpu
+def test_precompiled_shapes_run_without_compiling_and_others_do_not(tilery, cache):
+    assert tilery("precompile", 16, 512, 1001).code == 0
+    assert "passed" in run_python("-m", "tilery", "gemm", 16, 512, 1001, TILERY_NO_COMPILE=1)
+    with pytest.raises(AssertionError, match="TILERY_NO_COMPILE is set"):
+        run_python("-m", "tilery", "gemm", 4096, 4096, 512, TILERY_NO_COMPILE=1)
