@@ -81,7 +81,7 @@ def save_plot(path: Path, plan: _core.Plan, gpu: _core.Gpu, title: str) -> None:
         left, right = figure.subplots(1, 2, width_ratios=(5, 4))
         _draw_timeline(left, _core.timeline(plan, gpu), plan.predicted_us, gpu.sm_count)
         _draw_order(right, order)
-    figure.suptitle(f"{title}\n{plan.kernel if order.blocks else 'The result is empty.'}", parse_math=False)
+    figure.suptitle(f"{title}\n{plan.kernel if order.blocks else 'The result is empty.'}", parse_math=False, wrap=True)
 
     picture = io.BytesIO()  # A failure while drawing must not cost the user an earlier picture.
     figure.savefig(picture, format=suffix[1:])

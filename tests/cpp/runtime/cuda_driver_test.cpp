@@ -21,6 +21,7 @@
 #include "support/fake_cuda.h"
 #include "support/scratch.h"
 #include "support/tiny_kernel.h"
+#include "trial/needed_kernels.h"
 
 namespace tilery::test {
 namespace {
@@ -250,6 +251,22 @@ TEST_F(CudaDriver, WithCompilingForbiddenOnlyPrecompiledKernelsLoad) {
   EXPECT_THAT([] { make_cuda_driver(0)->load(tiny_kernel()); }, is_forbidden);
   const ScopedVariable allowed("TILERY_NO_COMPILE", "0");
   EXPECT_NO_THROW(make_cuda_driver(0)->load(tiny_kernel()));
+}
+
+TEST_F(CudaDriver, WithCompilingForbiddenOnlyPrecompiledShapesArePlanned) {
+  const ScopedVariable forbidden("TILERY_NO_COMPILE", "1");
+  const DriverOverride override(Device::cuda(), driver);
+  const GemmChoices choices{.kernel = "sm90_single", .tile = TileShape{64, 16}, .schedule = Schedule::data_parallel};
+  const auto plan = [&](std::int64_t k) {
+    const auto matrix = [](std::uintptr_t place, std::int64_t columns) {
+      return TensorView(reinterpret_cast<void*>(place << 32), bf16, {64, columns}, Device::cuda());
+    };
+    plan_gemm(matrix(1, k), matrix(2, k).transposed(), matrix(3, 64), choices);
+  };
+  for (const KernelSource& source : kernels_for_case({.m = 64, .n = 64, .k = 64, .choices = choices}, driver->gpu()))
+    precompile(source);
+  EXPECT_NO_THROW(plan(64));
+  EXPECT_THAT([&] { plan(63); }, ThrowsMessage<Unavailable>(HasSubstr("kernel tilery_repack")));
 }
 
 TEST_F(CudaDriver, PrecompilingIntoACacheThatCannotBeWrittenIsAnError) {
