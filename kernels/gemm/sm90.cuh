@@ -41,17 +41,16 @@ TILERY_DEVICE void load_by_tma(const Sm90Params& p, Sm90Shared<C>& shared, u32 w
   const InputParams& input = p.inputs[which];
   TmaLoader<typename Sm90Shared<C>::Stage> loader{input, which == 0, p.schedule.cluster(), ptx::rank_in_cluster()};
 
-  bool waited = input.constant;
+  bool first = true;
   for (const Work work : my_work(p)) {
     loader.aim(p.batch, work.tile);
-    if (!waited) {
+    if (first) {
       // The earlier grid may still be writing the input, but it writes through L2, so it may be fetched that far.
       TILERY_ROLLED
-      for (int k = work.k_first; k < smaller(work.k_end, work.k_first + p.head_start_steps); ++k)
+      for (int k = work.k_first; k < smaller(work.k_end, work.k_first + input.head_start_steps); ++k)
         loader.prefetch(k * C.tile_k);
-      ptx::wait_for_earlier_grids();
-      if (p.yields_early) ptx::allow_next_grid();
-      waited = true;
+      if (!input.constant) ptx::wait_for_earlier_grids();
+      first = false;
     }
     const PartFetcher<C.tile_m * C.tile_n / 4> earlier_part{p.reduction, p.schedule, work};
     TILERY_ROLLED
@@ -61,6 +60,7 @@ TILERY_DEVICE void load_by_tma(const Sm90Params& p, Sm90Shared<C>& shared, u32 w
       if (which == 0) earlier_part.fetch(work.steps() - 1 - step);
     }
   }
+  // The next grid gets its head start as this one drains. Any sooner, and it would only take bandwidth from this one.
   if (!input.constant) ptx::allow_next_grid();
   ring.drain();
 }
@@ -74,7 +74,6 @@ TILERY_DEVICE void load_by_copies(const Sm90Params& p, Sm90Shared<C>& shared) {
   CopyLoader<decltype(Stage::b)> b{p.inputs[1]};
 
   ptx::wait_for_earlier_grids();
-  ptx::allow_next_grid();
   for (const Work work : my_work(p)) {
     a.aim(p.batch, work.tile.batch, work.tile.m * C.tile_m);
     b.aim(p.batch, work.tile.batch, work.tile.n * C.tile_n);
@@ -86,6 +85,7 @@ TILERY_DEVICE void load_by_copies(const Sm90Params& p, Sm90Shared<C>& shared) {
       ring.full(stage).arrive_after_copies();
     }
   }
+  ptx::allow_next_grid();
   ring.drain();
 }
 
@@ -93,7 +93,8 @@ template <Sm90Config C>
 TILERY_DEVICE void consume(const Sm90Params& p, Sm90Shared<C>& shared, u32 warp) {
   using Sums = typename WarpgroupMma<C>::Sums;
   constexpr bool pingpong = C.consumers == Consumers::pingpong;
-  constexpr int held_panels = pingpong || Sums::size > 128 ? 0 : 4;  // In ping-pong the other warpgroup's MMAs already hide the stores.
+  constexpr int held_panels =
+      pingpong || Sums::size > 128 ? 0 : 4;  // In ping-pong the other warpgroup's MMAs already hide the stores.
   const u32 group = warp / warpgroup_warps;
   const u32 group_row = group % C.groups_per_tile() * C.rows_per_group();
   const int warp_row = static_cast<int>(group_row + warp % warpgroup_warps * C.warp_rows);
@@ -124,7 +125,8 @@ TILERY_DEVICE void consume(const Sm90Params& p, Sm90Shared<C>& shared, u32 warp)
     Sums& sums = mma.finish();
     ring.release(in_use);
     if (p.schedule.is_whole(work) ||
-        Reducer<Sums, C.warps_per_tile()>{p.reduction, p.schedule, work, warp % C.warps_per_tile(), shared.layers, shared.stages}
+        Reducer<Sums, C.warps_per_tile()>{p.reduction, p.schedule, work, warp % C.warps_per_tile(), shared.layers,
+                                          shared.stages}
             .combine(sums, epilogue.inside())) {
       epilogue.store(sums);
     } else {
@@ -144,7 +146,8 @@ TILERY_DEVICE void sm90_gemm(const Sm90Params& p) {
   // An SM that was the last to finish the previous GEMM starts this one late, so all warps share in the setting up.
   if (ptx::elect_one()) {
     if (warp < warpgroup_warps) {
-      Sm90Ring::init<warpgroup_warps>(shared.ring, p.schedule.cluster(), warp, by_tma ? 2 : warpgroup_threads, C.warps_per_tile());
+      Sm90Ring::init<warpgroup_warps>(shared.ring, p.schedule.cluster(), warp, by_tma ? 2 : warpgroup_threads,
+                                      C.warps_per_tile());
     } else if (warp == warpgroup_warps) {
       shared.turns.init();
       shared.layers.init(p.schedule.cluster().layers);

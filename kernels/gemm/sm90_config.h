@@ -67,8 +67,6 @@ struct Sm90Params {
   TileSchedule schedule;
   ReductionParams reduction;
   u32 stages;
-  int head_start_steps;  // How much is fetched while the earlier grid still runs.
-  bool yields_early;     // The next grid may start as soon as this one has, and not only once all is being loaded.
   BatchShape batch;
 };
 

@@ -83,8 +83,7 @@ class AddendLoader {
         values[i] = ptx::float_from_bits(i % 2 == 0 ? words[i / 2] << 16 : words[i / 2] & 0xffff0000);
     } else {
 #pragma unroll
-      for (int i = 0; i < patch_values; ++i)
-        values[i] = ptx::widen_fp16(static_cast<u16>(words[i / 2] >> i % 2 * 16));
+      for (int i = 0; i < patch_values; ++i) values[i] = ptx::widen_fp16(static_cast<u16>(words[i / 2] >> i % 2 * 16));
     }
   }
 

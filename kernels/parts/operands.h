@@ -32,9 +32,10 @@ struct InputParams {
   TensorMap edge_map;  // Its box has only `edge_rows`: TMA fills rows past the end more slowly than it loads others.
   int extent;
   int edge_rows;
-  bool has_edge_map;  // If all slices are at the edge, or none, `tma` alone serves.
-  bool read_once;  // L2 need not keep it.
-  bool constant;   // It may be read before the earlier grids have finished.
+  int head_start_steps;  // How much is fetched into L2 while the earlier grid still runs.
+  bool has_edge_map;     // If all slices are at the edge, or none, `tma` alone serves.
+  bool read_once;        // L2 need not keep it.
+  bool constant;         // It may be read before the earlier grids have finished.
 
   int k;
   int vector_bytes;          // 4, 8 or 16: what all of `dense_rows` start at a multiple of.

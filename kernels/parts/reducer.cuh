@@ -62,7 +62,8 @@ class Reducer {
       const auto [turn, finisher] = params.layers.divide(warp);
       const u32 others = cluster_.layers - 1;
       mine_ = params.layers.divide(cluster_.layer(rank) + cluster_.layers - finisher).remainder;
-      parts_ = {.count = cluster_.layers, .top_slot = (turn + 1) * others, .bottom_slot = turn * others, .slot_stride = 1};
+      parts_ = {
+          .count = cluster_.layers, .top_slot = (turn + 1) * others, .bottom_slot = turn * others, .slot_stride = 1};
       slots_ = static_cast<Quad*>(ring) + ptx::lane_index();
       finishing_rank_ = finisher * cluster_.tiles() + cluster_.place(rank);
     } else {
@@ -99,7 +100,9 @@ class Reducer {
   static constexpr int warp_quads = quads * warp_threads;
   static constexpr u32 one_given = 1 << 16;  // An unordered counter has tickets in its low half.
 
-  [[nodiscard]] TILERY_DEVICE Quad* slot(u32 part) const { return slots_ + parts_.slot(part) * slot_warps_ * warp_quads; }
+  [[nodiscard]] TILERY_DEVICE Quad* slot(u32 part) const {
+    return slots_ + parts_.slot(part) * slot_warps_ * warp_quads;
+  }
 
   TILERY_DEVICE u32 count(u32 amount) const {
     ptx::sync_warp();
@@ -172,13 +175,15 @@ class Reducer {
       const u32 remote = ptx::in_rank(to, finishing_rank_);
       const u32 barrier = ptx::in_rank(&barriers_.received[warp_], finishing_rank_);
 #pragma unroll
-      for (int i = 0; i < quads; ++i) ptx::store_remotely(remote + i * warp_threads * sizeof(Quad), values + 4 * i, barrier);
+      for (int i = 0; i < quads; ++i)
+        ptx::store_remotely(remote + i * warp_threads * sizeof(Quad), values + 4 * i, barrier);
     } else if (adds_atomically_) {
 #pragma unroll
       for (int i = 0; i < quads; ++i) ptx::add_atomically(to + i * warp_threads, values + 4 * i);
     } else {
 #pragma unroll
-      for (int i = 0; i < quads; ++i) to[i * warp_threads] = {values[4 * i], values[4 * i + 1], values[4 * i + 2], values[4 * i + 3]};
+      for (int i = 0; i < quads; ++i)
+        to[i * warp_threads] = {values[4 * i], values[4 * i + 1], values[4 * i + 2], values[4 * i + 3]};
     }
   }
 

@@ -118,7 +118,8 @@ class TileStore {
     staging_.reclaim<1>();
 #pragma unroll
     for (int candidate = Begin; candidate < End; ++candidate) {
-      if (End - Begin == 1 || candidate == panel) stage(buffer, transposed, words + first_word(candidate) - first_word(Begin));
+      if (End - Begin == 1 || candidate == panel)
+        stage(buffer, transposed, words + first_word(candidate) - first_word(Begin));
     }
 
     if (by_tma) {
@@ -165,7 +166,8 @@ class TileStore {
       for (int right = 0; right < panel_width; right += warp_threads) {
         const char* const from = buffer.at(row, (column + right) % panel_width * element_bytes, row_bytes);
         const u32 bits = Output == fp32 ? *reinterpret_cast<const u32*>(from) : *reinterpret_cast<const u16*>(from);
-        const bool inside = row < p_.rows - first_row && column + right < smaller(p_.columns - first_column, panel_width);
+        const bool inside =
+            row < p_.rows - first_row && column + right < smaller(p_.columns - first_column, panel_width);
         ptx::store_if<element_bytes>(inside, to + right * d.column_stride_bytes, bits);
       }
       row += row_step;

@@ -67,9 +67,8 @@ class TmaLoader {
   }
 
   [[nodiscard]] TILERY_DEVICE ptx::BoxOrigin origin(int panel, int k) const {
-    return {.x = k_major() ? k : first_ + panel * A::row_elements,
-            .y = (k_major() ? first_ : k) + first_row_,
-            .z = slice_};
+    return {
+        .x = k_major() ? k : first_ + panel * A::row_elements, .y = (k_major() ? first_ : k) + first_row_, .z = slice_};
   }
 
   const InputParams& input_;

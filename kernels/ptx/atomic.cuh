@@ -30,9 +30,9 @@ TILERY_DEVICE void add_atomically(void* global, const float* values) {
 
 /// Four values, to an address from `in_rank`. A barrier in the same CTA counts the bytes.
 TILERY_DEVICE void store_remotely(u32 address, const float* values, u32 barrier) {
-  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(
-                   address),
-               "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]), "r"(barrier));
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(address),
+      "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]), "r"(barrier));
 }
 
 }  // namespace tilery::ptx

@@ -31,7 +31,7 @@ TILERY_DEVICE void store_matrices(void* line, bool transposed, const u32* words)
 /// The reverse of `store_matrices`.
 template <bool Transposed>
 TILERY_DEVICE void load_matrices(const void* line, u32* words) {
-#define TILERY_LDMATRIX(form)                                                           \
+#define TILERY_LDMATRIX(form)                                                             \
   asm volatile("ldmatrix.sync.aligned.m8n8.x4" form ".shared.b16 {%0, %1, %2, %3}, [%4];" \
                : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])           \
                : "r"(shared_address(line))                                                \

@@ -42,7 +42,8 @@ TILERY_DEVICE void tma_multicast(void* to, const TensorMap& map, BoxOrigin at, M
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster.L2::cache_hint "
       "[%0], [%1, {%2, %3, %4}], [%5], %6, %7;" ::"r"(shared_address(to)),
-      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(shared_address(&landed)), "h"(ranks), "l"(static_cast<u64>(policy))
+      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(shared_address(&landed)), "h"(ranks),
+      "l"(static_cast<u64>(policy))
       : "memory");
 }
 

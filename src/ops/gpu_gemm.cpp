@@ -100,13 +100,12 @@ void GpuGemm::run(const GemmOperands& operands, Workspace workspace, Stream stre
   static_assert(arrival_counters <= Driver::counter_count);
   const std::array inputs{&operands.a, &operands.b, operands.c ? &*operands.c : nullptr,
                           operands.bias ? &*operands.bias : nullptr};
-  const Footprint footprint{
-      .inputs = inputs,
-      .output = &operands.d,
-      .workspace = {static_cast<std::byte*>(workspace.data), workspace.bytes},
-      .constant_input = launch.plan.constant_b ? &operands.b : nullptr,
-      .counters = std::as_writable_bytes(
-          std::span(params.reduction.counters, launch.counts_arrivals ? arrival_counters : 0))};
+  const Footprint footprint{.inputs = inputs,
+                            .output = &operands.d,
+                            .workspace = {static_cast<std::byte*>(workspace.data), workspace.bytes},
+                            .constant_input = launch.plan.constant_b ? &operands.b : nullptr,
+                            .counters = std::as_writable_bytes(
+                                std::span(params.reduction.counters, launch.counts_arrivals ? arrival_counters : 0))};
   if (staged.repack_count > 0) {
     const RepackLaunch repack = repack_launch(std::span(staged.repacks).first(staged.repack_count), layout.batch);
     driver_->launch(loaded_->repack_kernel, repack.shape, bytes_of(repack.params), stream, footprint);

@@ -62,6 +62,7 @@ struct InputUse {
   int cluster_extent;  // In tiles.
   bool read_once;
   bool constant;
+  int head_start_steps;
 };
 
 void set_input(InputParams& params, Driver& driver, const MatrixBatch& input, const GemmLayout& layout, InputUse use,
@@ -72,7 +73,8 @@ void set_input(InputParams& params, Driver& driver, const MatrixBatch& input, co
   if (loader == Loader::cp_async) {
     params.dense_rows = strided_matrix(oriented);
     params.vector_bytes = row_alignment_bytes(oriented);
-    if (params.k == 0) params.vector_bytes = tma_alignment_bytes, params.dense_rows.data = past_the_end(layout.d.data).base;
+    if (params.k == 0)
+      params.vector_bytes = tma_alignment_bytes, params.dense_rows.data = past_the_end(layout.d.data).base;
     return;
   }
 
@@ -92,6 +94,7 @@ void set_input(InputParams& params, Driver& driver, const MatrixBatch& input, co
   set_slices(params.tma, tma);
   params.read_once = use.read_once;
   params.constant = use.constant;
+  params.head_start_steps = use.read_once ? use.head_start_steps : 1;
 }
 
 /// Lets the epilogue store a tile of so many columns by TMA, as far as d allows.
@@ -146,29 +149,31 @@ Sm90Params sm90_params(Driver& driver, const GemmOperands& operands, const GemmL
   const Sm90Config& c = plan.config;
   const GemmProblem& problem = plan.problem;
   // A copy of b is written by the launch just before.
-  const bool constant = plan.constant_b && !plan.repacks(plan.swapped ? problem.a_alignment_bytes : problem.b_alignment_bytes);
-  Sm90Params params{.reduction = {.layers = Divider(plan.layers()),
-                                  .kind = plan.reduction,
-                                  .fetches_back = plan.schedule == Schedule::stream_k && plan.reduction == Reduction::ordered},
-                    .stages = static_cast<u32>(plan.stages),
-                    .head_start_steps = plan.memory_bound || constant ? plan.stages : 1,
-                    .yields_early = !plan.memory_bound,
-                    .batch = batch_shape(layout.batch)};
+  const bool constant =
+      plan.constant_b && !plan.repacks(plan.swapped ? problem.a_alignment_bytes : problem.b_alignment_bytes);
+  Sm90Params params{
+      .reduction = {.layers = Divider(plan.layers()),
+                    .kind = plan.reduction,
+                    .fetches_back = plan.schedule == Schedule::stream_k && plan.reduction == Reduction::ordered},
+      .stages = static_cast<u32>(plan.stages),
+      .batch = batch_shape(layout.batch)};
   set_input(params.inputs[0], driver, layout.a, layout,
             {.k_major = c.a_k_major,
              .tile_extent = c.tile_m,
              .sharers = plan.cluster.n,
              .cluster_extent = plan.cluster.m,
-             .read_once = plan.memory_bound && plan.blocks_n() == 1,
-             .constant = constant && plan.swapped},
+             .read_once = plan.streams_a(),
+             .constant = constant && plan.swapped,
+             .head_start_steps = plan.head_start_steps},
             c.loader);
   set_input(params.inputs[1], driver, layout.b, layout,
             {.k_major = c.b_k_major,
              .tile_extent = c.tile_n,
              .sharers = plan.cluster.m,
              .cluster_extent = plan.cluster.n,
-             .read_once = plan.memory_bound && plan.blocks_m() == 1,
-             .constant = constant && !plan.swapped},
+             .read_once = plan.streams_b(),
+             .constant = constant && !plan.swapped,
+             .head_start_steps = plan.head_start_steps},
             c.loader);
   set_epilogue(params.epilogue, operands, layout, plan.swapped);
   set_output_map(params.epilogue, driver, layout, c.tile_n);
@@ -180,19 +185,21 @@ SumPartsLaunch sum_parts_launch(Driver& driver, const Sm90Params& gemm, const Ge
   constexpr int side = SumPartsParams::piece_side;
   const Sm90Config& c = plan.config;
   const Partition& partition = gemm.schedule.partition();
-  SumPartsParams p{.epilogue = gemm.epilogue,
-                   .schedule = gemm.schedule,
-                   .slots = gemm.reduction.slots,
-                   .pieces = partition.cut_blocks() * gemm.schedule.cluster().tiles() * (c.tile_m / side) * (c.tile_n / side),
-                   .parts_at_once = 0,
-                   .strips_per_warp = static_cast<u32>(c.rows_per_group() / c.mma_m),
-                   .pieces_per_strip = Divider(c.tile_n / side),
-                   .strips_per_tile = Divider(c.tile_m / side),
-                   .batch = gemm.batch};
+  SumPartsParams p{
+      .epilogue = gemm.epilogue,
+      .schedule = gemm.schedule,
+      .slots = gemm.reduction.slots,
+      .pieces = partition.cut_blocks() * gemm.schedule.cluster().tiles() * (c.tile_m / side) * (c.tile_n / side),
+      .parts_at_once = 0,
+      .strips_per_warp = static_cast<u32>(c.rows_per_group() / c.mma_m),
+      .pieces_per_strip = Divider(c.tile_n / side),
+      .strips_per_tile = Divider(c.tile_m / side),
+      .batch = gemm.batch};
   set_output_map(p.epilogue, driver, layout, side);
   const auto sms = static_cast<u32>(plan.sm_limit);
   p.warps = std::min<u32>(ceil_div(p.pieces, sms), SumPartsParams::most_threads / warp_threads);
-  const u32 room = (driver.gpu().shared_bytes_per_cta / p.warps - p.shared_bytes_per_warp()) / (p.piece_quads * sizeof(Quad));
+  const u32 room =
+      (driver.gpu().shared_bytes_per_cta / p.warps - p.shared_bytes_per_warp()) / (p.piece_quads * sizeof(Quad));
   p.parts_at_once = std::min(room, ceil_div(partition.shares_per_group, partition.blocks_per_group) + 1);
   return {.params = p,
           .shape = {.ctas = std::min(ceil_div(p.pieces, p.warps), sms),

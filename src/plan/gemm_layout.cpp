@@ -175,12 +175,11 @@ PackedCopy packed_copy(const MatrixBatch& matrix, const BatchSizes& batch) {
   // A box of TMA whose rows straddle two lines of L2 asks for both.
   const std::int64_t row_bytes = matrix.columns * element_bytes;
   const std::int64_t alignment_bytes = row_bytes > 4 * l2_line_bytes ? l2_line_bytes : tma_alignment_bytes;
-  PackedCopy copy{
-      .matrix = {.type = matrix.type,
-                 .rows = matrix.rows,
-                 .columns = matrix.columns,
-                 .row_stride_bytes = round_up(row_bytes, alignment_bytes),
-                 .column_stride_bytes = element_bytes}};
+  PackedCopy copy{.matrix = {.type = matrix.type,
+                             .rows = matrix.rows,
+                             .columns = matrix.columns,
+                             .row_stride_bytes = round_up(row_bytes, alignment_bytes),
+                             .column_stride_bytes = element_bytes}};
   std::int64_t bytes = matrix.rows * copy.matrix.row_stride_bytes;
   for (int axis = 0; axis < batch.axes; ++axis) {
     if (matrix.batch_stride_bytes[axis] == 0) continue;

@@ -69,6 +69,7 @@ struct Sm90Plan {
   bool batch_invariant = false;
   bool constant_b = false;
   bool memory_bound = false;
+  int head_start_steps = 1;  // Of an input that is streamed, fetched before the earlier kernel has finished.
   GemmCost cost;
 
   [[nodiscard]] int layers() const { return reduction == Reduction::cluster ? splits : 1; }
@@ -76,6 +77,9 @@ struct Sm90Plan {
   [[nodiscard]] std::int64_t blocks_m() const { return ceil_div<std::int64_t>(problem.m, config.tile_m * cluster.m); }
   [[nodiscard]] std::int64_t blocks_n() const { return ceil_div<std::int64_t>(problem.n, config.tile_n * cluster.n); }
   [[nodiscard]] std::int64_t blocks() const { return problem.batch * blocks_m() * blocks_n(); }
+  /// Whether memory sets the pace, and no byte of the input is loaded twice.
+  [[nodiscard]] bool streams_a() const { return memory_bound && problem.n <= config.tile_n * cluster.n; }
+  [[nodiscard]] bool streams_b() const { return memory_bound && problem.m <= config.tile_m * cluster.m; }
   [[nodiscard]] bool repacks(int alignment_bytes) const {
     return alignment_bytes < (config.loader == Loader::tma ? 16 : 4);
   }

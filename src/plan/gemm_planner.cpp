@@ -192,15 +192,17 @@ class Search {
     }
     const int inbox_bytes = ceil_div(c.warps_per_tile(), splits) * (splits - 1) * c.accumulators() * warp_threads * 4;
     return inbox_bytes <= plan_.stages * c.stage_bytes() ||
-           turn_down("a cluster `reduction` in ", splits, " needs the memory of ", ceil_div(inbox_bytes, c.stage_bytes()),
-                     " `stages`, but there are ", plan_.stages, ". Use more, or another reduction.");
+           turn_down("a cluster `reduction` in ", splits, " needs the memory of ",
+                     ceil_div(inbox_bytes, c.stage_bytes()), " `stages`, but there are ", plan_.stages,
+                     ". Use more, or another reduction.");
   }
 
   /// Unasked, it streams the last, partial wave alone or together with a whole one.
   void try_stream_k() {
     const int workers = plan_.most_workers;
     const auto with_room = static_cast<u32>(max_partial_sum_bytes / (2 * plan_.slot_bytes()));
-    plan_.most_workers = static_cast<int>(std::min({static_cast<u32>(workers), with_room, plan_.most_meeting_points()}));
+    plan_.most_workers =
+        static_cast<int>(std::min({static_cast<u32>(workers), with_room, plan_.most_meeting_points()}));
     const std::int64_t waves = plan_.blocks() / plan_.most_workers;
     if (const auto& given = choices_.whole_waves) {
       if (*given >= 0 && *given <= waves) {
@@ -219,7 +221,8 @@ class Search {
   void try_stream_k_after(std::int64_t waves) {
     const std::int64_t grains = (plan_.blocks() - waves * plan_.most_workers) * plan_.problem.k_steps().grains();
     if (grains > max_extent) {
-      turn_down("stream_k would share out ", grains, " steps, but takes at most ", max_extent, ". Raise `whole_waves`.");
+      turn_down("stream_k would share out ", grains, " steps, but takes at most ", max_extent,
+                ". Raise `whole_waves`.");
       return;
     }
     for (const Reduction reduction : {Reduction::ordered, Reduction::unordered, Reduction::separate}) {
@@ -249,6 +252,18 @@ class Search {
   std::optional<Sm90Plan> best_;
 };
 
+/// Between two GEMMs, memory would idle for about 3 us. The second fetches that much of what it streams in advance.
+Sm90Plan with_head_start(Sm90Plan plan) {
+  constexpr double gap_bytes = 8 << 20;
+  const GemmProblem& problem = plan.problem;
+  const auto rows = (plan.streams_a() ? std::min<std::int64_t>(problem.m, plan.config.tile_m * plan.cluster.m) : 0) +
+                    (plan.streams_b() ? std::min<std::int64_t>(problem.n, plan.config.tile_n * plan.cluster.n) : 0);
+  if (plan.blocks() == 0 || rows == 0) return plan;
+  const double step_bytes = static_cast<double>(rows * panel_row_bytes) * plan.partition().workers * plan.layers();
+  plan.head_start_steps = static_cast<int>(std::clamp(gap_bytes / step_bytes, 1.0, 2.0 * plan.stages));
+  return plan;
+}
+
 void check(const GemmProblem& problem, const GemmChoices& choices, const GpuDescription& gpu) {
   if (gpu.capability != 90) {
     throw Unavailable(concat("gemm: the ", gpu.name, " is sm_", gpu.capability,
@@ -263,7 +278,8 @@ Sm90Plan plan_sm90(const GemmProblem& problem, const GemmChoices& choices, const
   check(problem, choices, gpu);
   const Search search(problem, choices, gpu, nullptr);
   const auto& best = search.best();
-  return best ? *best : list_candidates(problem, choices, gpu).plans.front();  // That throws, with a reason.
+  return best ? with_head_start(*best)
+              : list_candidates(problem, choices, gpu).plans.front();  // That throws, with a reason.
 }
 
 std::optional<Sm90Plan> plan_without_partial_sums(const Sm90Plan& plan, const GemmChoices& choices,
@@ -276,7 +292,9 @@ std::optional<Sm90Plan> plan_without_partial_sums(const Sm90Plan& plan, const Ge
   same_kernel.swap_operands = settled.swap_operands;
   same_kernel.loader = settled.loader;
   const GemmProblem problem = plan.swapped ? plan.problem.swapped() : plan.problem;
-  return Search(problem, same_kernel, gpu, nullptr, /*partial_sums_allowed=*/false).best();
+  const Search search(problem, same_kernel, gpu, nullptr, /*partial_sums_allowed=*/false);
+  const auto& best = search.best();
+  return best ? std::optional(with_head_start(*best)) : std::nullopt;
 }
 
 Candidates list_candidates(const GemmProblem& problem, const GemmChoices& choices, const GpuDescription& gpu) {

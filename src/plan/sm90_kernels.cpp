@@ -21,7 +21,8 @@ KernelSource entry_point(const std::string& name, std::string_view header, std::
 
 KernelSource sm90_gemm_source(const Sm90Config& c) {
   const std::string name = concat("tilery_", kernel_name(c.consumers), '_', c.tile_m, 'x', c.tile_n, '_', c.input, '_',
-                                  c.a_k_major ? 'k' : 'm', c.b_k_major ? 'k' : 'n', '_', c.output, '_', c.activation, c.loader == Loader::tma ? "" : "_cp_async");
+                                  c.a_k_major ? 'k' : 'm', c.b_k_major ? 'k' : 'n', '_', c.output, '_', c.activation,
+                                  c.loader == Loader::tma ? "" : "_cp_async");
   const std::string function = concat("sm90_gemm<Sm90Config{Consumers{", static_cast<int>(c.consumers), "}, ", c.tile_m,
                                       ", ", c.tile_n, ", ", c.input, ", ", c.output, ", ", std::boolalpha, c.a_k_major,
                                       ", ", c.b_k_major, ", Activation::", c.activation, ", Loader::", c.loader, "}>");

@@ -108,7 +108,8 @@ void add_mixtures(CaseList& list) {
   test.d_type = fp32;
   list.add("split_k/one_step_each", test);
 
-  for (const Reduction reduction : {Reduction::ordered, Reduction::unordered, Reduction::separate, Reduction::cluster}) {
+  for (const Reduction reduction :
+       {Reduction::ordered, Reduction::unordered, Reduction::separate, Reduction::cluster}) {
     list.add(concat("split_k/unread_c_", reduction),
              {.m = 129, .n = 136, .k = 72, .beta = 0, .choices = {.splits = 2, .reduction = reduction}});
   }
