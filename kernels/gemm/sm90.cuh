@@ -111,15 +111,16 @@ TILERY_DEVICE void consume(const Sm90Params& p, Sm90Shared<C>& shared, u32 warp)
     epilogue.begin({work.tile.batch, work.tile.m * C.tile_m + warp_row, work.tile.n * C.tile_n});
     WarpgroupMma<C> mma{group_row};
     u32 in_use = 0;
+    int step = 0;
     TILERY_ROLLED
-    for (int step = 0; step < work.steps(); ++step) {
+    do {
       const u32 next = ring.wait_full();
       mma.start(shared.stages[next], step > 0);
       mma.wait_previous();
       if (step > 0) ring.release(in_use);  // Not a scope guard: the MMA reads the stage after start() returns.
       in_use = next;
       epilogue.work_meanwhile(work.steps() - 1 - step);
-    }
+    } while (++step < work.steps());
     turns.pass();
     epilogue.prepare();
     Sums& sums = mma.finish();

@@ -29,12 +29,12 @@ class AddendLoader {
   /// Into L2, with a request for each column of a patch or each quarter of its rows.
   TILERY_DEVICE void prefetch() const {
     TILERY_ROLLED
-    for (int request = lane(); request < patches * patch_width; request += warp_threads) {
-      const int patch = request / patch_width;
-      const int index = request % patch_width;
-      const int row = corner_.row + strip_of(patch) * Sums::strip_distance + (transposed() ? 0 : index % 16);
-      const int column = corner_.column + column_of(patch) + (transposed() ? index : index / 16 * 16);
-      if (row < p_.rows && column < end_column_) ptx::prefetch_to_l2(address(row, column));
+    for (u32 request = 0; request < patches * patch_width; request += warp_threads) {
+      const int patch = static_cast<int>(request / patch_width);
+      const int index = static_cast<int>(request % patch_width) + lane();
+      const int row = corner_.row + strip_of(patch) * Sums::strip_distance + (transposed() ? 0 : index & 15);
+      const int column = corner_.column + column_of(patch) + (transposed() ? index : index & ~15);
+      ptx::prefetch_to_l2_if(row < p_.rows && column < end_column_, address(row, column));
     }
   }
 
@@ -55,14 +55,13 @@ class AddendLoader {
 
   /// The latest patch fetched, in the accumulator's layout.
   TILERY_DEVICE void read(float (&values)[patch_values]) const {
-    const u32 lane = ptx::lane_index();
     ptx::wait_for_async_copies();
     ptx::sync_warp();
     if (p_.c.type == fp32) {
 #pragma unroll
       for (int i = 0; i < patch_values; i += 2) {
-        const auto pair = *reinterpret_cast<const Pair<float>*>(
-            staging_.panels[i / 16].at(lane / 4 + i % 4 * 4, i % 16 / 4 * 32 + lane % 4 * 8));
+        const char* const from = staging_.panels[i / 16].pair(i % 16 / 4) + i % 4 * 4 * panel_row_bytes;
+        const auto pair = *reinterpret_cast<const Pair<float>*>(from);
         values[i] = pair.first;
         values[i + 1] = pair.second;
       }
@@ -72,10 +71,10 @@ class AddendLoader {
     StagingPanel& panel = staging_.panels[0];
     if (transposed()) {
 #pragma unroll
-      for (int i = 0; i < patch_values / 2; i += 4) ptx::load_matrices<true>(panel.matrix_column(i / 4), words + i);
+      for (int i = 0; i < patch_values / 2; i += 4) ptx::load_matrices<true>(panel.matrix_line(i / 4, true), words + i);
     } else {
 #pragma unroll
-      for (int i = 0; i < patch_values / 2; i += 4) ptx::load_matrices<false>(panel.matrix_row(i / 4), words + i);
+      for (int i = 0; i < patch_values / 2; i += 4) ptx::load_matrices<false>(panel.matrix_line(i / 4, false), words + i);
     }
     if (p_.c.type == bf16) {
 #pragma unroll
@@ -101,13 +100,14 @@ class AddendLoader {
     const int line_bytes = transposed() ? StagingPanel::column_bytes : panel_row_bytes;
     const int byte = lane() * vector_bytes & (line_bytes - 1);
     TILERY_ROLLED
-    for (int at = lane() * vector_bytes; at < static_cast<int>(sizeof panel); at += warp_threads * vector_bytes) {
-      const int line = transposed() ? at / StagingPanel::column_bytes : at / panel_row_bytes;
+    for (u32 first = 0; first < sizeof panel; first += warp_threads * vector_bytes) {
+      const u32 at = first + ptx::lane_index() * vector_bytes;
+      const int line = static_cast<int>(transposed() ? at / StagingPanel::column_bytes : at / panel_row_bytes);
       const int row = first_row + (transposed() ? byte >> log2_bytes() : line);
       const int column = first_column + (transposed() ? line : byte >> log2_bytes());
       const int left = transposed() ? p_.rows - row : end_column_ - column;
       const bool inside = row < p_.rows && column < end_column_;
-      ptx::copy_async(panel.at(line, byte, line_bytes), inside ? address(row, column) : matrix_,
+      ptx::copy_async(panel.at(line, byte, line_bytes), address(inside ? row : 0, inside ? column : 0),
                       inside ? smaller(left, vector_bytes >> log2_bytes()) << log2_bytes() : 0);
     }
   }
@@ -127,7 +127,7 @@ class AddendLoader {
       for (int i = 0; i < rows_in_flight; ++i, from += p_.c.row_stride_bytes)
         bits[i] = ptx::load_if<2>(i < valid_rows, from);
 #pragma unroll
-      for (int i = 0; i < rows_in_flight; ++i) *reinterpret_cast<u16*>(panel.at(top + i, byte)) = bits[i];
+      for (int i = 0; i < rows_in_flight; ++i) *reinterpret_cast<u16*>(panel.at(i, byte) + top * panel_row_bytes) = bits[i];
     }
   }
 

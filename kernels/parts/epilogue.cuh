@@ -81,9 +81,11 @@ class Epilogue {
     const auto* first = reinterpret_cast<const Quad*>(staged_bias()) + (p_.bias_by_row ? lane() / 4 : lane() % 4);
     const int step = p_.bias_by_row ? 0 : 4;
     const float alpha = p_.alpha;
+    const Quad* from = first;
 #pragma unroll
-    for (int i = 0; i < Sums::size; i += 4) {
-      const Quad bias = first[i % Sums::strip_values / 4 * step + i / Sums::strip_values * (8 - 2 * step)];
+    for (int i = 0; i < Sums::size; i += 4, from += step) {
+      if (i % Sums::strip_values == 0) from = first + i / Sums::strip_values * (8 - 2 * step);
+      const Quad bias = *from;
 #pragma unroll
       for (int j = 0; j < 4; ++j) sums.values[i + j] = ptx::fma(sums.values[i + j], alpha, bias.values[j]);
     }

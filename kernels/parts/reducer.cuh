@@ -106,8 +106,7 @@ class Reducer {
 
   TILERY_DEVICE u32 count(u32 amount) const {
     ptx::sync_warp();
-    u32 before = 0;
-    if (ptx::lane_index() == 0) before = ptx::fetch_add(counter_, amount);
+    const u32 before = ptx::fetch_add_if(ptx::lane_index() == 0, counter_, amount);
     ptx::sync_warp();
     return ptx::uniform(before);
   }
@@ -164,7 +163,7 @@ class Reducer {
       if (count(ordered ? 1 : one_given) + 1 != parts_.count || !ordered) return false;
       if (!may_keep_own()) mine_ = parts_.count;
     }
-    if (ptx::lane_index() == 0) ptx::store_relaxed(counter_, 0);
+    ptx::store_relaxed_if(ptx::lane_index() == 0, counter_, 0);
     return true;
   }
 

@@ -19,17 +19,26 @@ struct alignas(swizzle_atom_bytes) StagingPanel {
   static constexpr int rows = 16;
   static constexpr int column_bytes = 2 * rows;
 
-  TILERY_DEVICE char* at(u32 line, u32 byte, u32 line_bytes = panel_row_bytes) {
-    return &bytes[line * line_bytes + (byte ^ (line * line_bytes / 8 & (line_bytes - 16)))];
+  TILERY_DEVICE static u32 offset(u32 line, u32 byte, u32 line_bytes) {
+    return line * line_bytes + (byte ^ (line * line_bytes / 8 & (line_bytes - 16)));
   }
 
-  /// What this lane gives to stmatrix or ldmatrix for the `index`-th 16 columns of 16-bit values.
-  TILERY_DEVICE char* matrix_row(u32 index, u32 row_bytes = panel_row_bytes) {
-    return at(ptx::lane_index() % 16, index * 32 + ptx::lane_index() / 16 * 16, row_bytes);
+  TILERY_DEVICE char* at(u32 line, u32 byte, u32 line_bytes = panel_row_bytes) {
+    return &bytes[offset(line, byte, line_bytes)];
   }
-  TILERY_DEVICE char* matrix_column(u32 index) {
+
+  /// What this lane gives to stmatrix or ldmatrix for the `index`-th 16 columns of 16-bit values. A choice between two
+  /// addresses would become a branch for each of them, so only the first is chosen and the rest follow by one xor.
+  TILERY_DEVICE char* matrix_line(u32 index, bool transposed, u32 row_bytes = panel_row_bytes) {
     const u32 lane = ptx::lane_index();
-    return at(lane / 16 * 8 + lane % 8, lane / 8 % 2 * 16, column_bytes) + index * 16 * column_bytes;
+    const u32 in_rows = offset(lane % 16, lane / 16 * 16, row_bytes);
+    const u32 in_columns = offset(lane / 16 * 8 + lane % 8, lane / 8 % 2 * 16, column_bytes);
+    return &bytes[(transposed ? in_columns : in_rows) ^ index * (transposed ? 16 * column_bytes : 32)];
+  }
+
+  /// This lane's pair among the `index`-th 8 columns of 32-bit values. Its other pair lies 8 rows below.
+  TILERY_DEVICE char* pair(u32 index, u32 row_bytes = panel_row_bytes) {
+    return &bytes[offset(ptx::lane_index() / 4, ptx::lane_index() % 4 * 8, row_bytes) ^ index * 32];
   }
 
   char bytes[rows * panel_row_bytes];

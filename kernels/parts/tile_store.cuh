@@ -115,11 +115,15 @@ class TileStore {
 
     StagingPanel& buffer = staging_.panels[next_buffer_];
     next_buffer_ ^= 1;
+    char* lines[panel_words / 4];  // Each 4 words cover 32 bytes of all 16 rows.
+#pragma unroll
+    for (int i = 0; i < panel_words / 4; ++i)
+      lines[i] = Output == fp32 ? buffer.pair(i, row_bytes) : buffer.matrix_line(i, transposed, row_bytes);
     staging_.reclaim<1>();
 #pragma unroll
     for (int candidate = Begin; candidate < End; ++candidate) {
       if (End - Begin == 1 || candidate == panel)
-        stage(buffer, transposed, words + first_word(candidate) - first_word(Begin));
+        stage(lines, transposed, words + first_word(candidate) - first_word(Begin));
     }
 
     if (by_tma) {
@@ -134,17 +138,14 @@ class TileStore {
     ptx::commit_stores();  // Even none, since `reclaim` counts on one group for each use of a buffer.
   }
 
-  TILERY_DEVICE static void stage(StagingPanel& buffer, bool transposed, const u32* words) {
-    const u32 lane = ptx::lane_index();
+  TILERY_DEVICE static void stage(char* const* lines, bool transposed, const u32* words) {
 #pragma unroll
-    for (int i = 0; i < panel_words; i += 4) {  // Each round covers 32 bytes of all 16 rows.
+    for (int i = 0; i < panel_words; i += 4) {
       if constexpr (Output == fp32) {
-        const u32 byte = 8 * i + 8 * (lane % 4);
-        *reinterpret_cast<Pair<u32>*>(buffer.at(lane / 4, byte, row_bytes)) = {words[i], words[i + 1]};
-        *reinterpret_cast<Pair<u32>*>(buffer.at(lane / 4 + 8, byte, row_bytes)) = {words[i + 2], words[i + 3]};
+        *reinterpret_cast<Pair<u32>*>(lines[i / 4]) = {words[i], words[i + 1]};
+        *reinterpret_cast<Pair<u32>*>(lines[i / 4] + 8 * row_bytes) = {words[i + 2], words[i + 3]};
       } else {
-        char* const line = transposed ? buffer.matrix_column(i / 4) : buffer.matrix_row(i / 4, row_bytes);
-        ptx::store_matrices(line, transposed, words + i);
+        ptx::store_matrices(lines[i / 4], transposed, words + i);
       }
     }
   }

@@ -73,6 +73,8 @@ TILERY_DEVICE void store_if(bool valid, void* global, u32 bits) {
                "r"(u32{valid}), "n"(8 * Bytes));
 }
 
-TILERY_DEVICE void prefetch_to_l2(const void* global) { asm volatile("prefetch.global.L2 [%0];" ::"l"(global)); }
+TILERY_DEVICE void prefetch_to_l2_if(bool valid, const void* global) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %1, 0; @p prefetch.global.L2 [%0]; }" ::"l"(global), "r"(u32{valid}));
+}
 
 }  // namespace tilery::ptx

@@ -52,22 +52,16 @@ TILERY_DEVICE u64 matrix_descriptor(const void* start, u32 leading_bytes, u32 st
 /// An operand is transposed if its K axis is not the dense one.
 template <int N, DType Input, bool TransposeA, bool TransposeB>
 TILERY_DEVICE void wgmma(float* d, u64 a, u64 b, bool accumulate) {
-  static_assert(N % 16 == 0 && N <= 256 && (Input == bf16 || Input == fp16));
+  static_assert(Input == bf16 || Input == fp16);
+  static_assert(N == 16 || N == 144 || (N % 32 == 0 && N <= 256 && N != 224), "Add a line for this width below.");
   TILERY_WGMMA(16, 8, 9, 10, 11, 12, TILERY_D8(0));
   TILERY_WGMMA(32, 16, 17, 18, 19, 20, TILERY_D16(0));
-  TILERY_WGMMA(48, 24, 25, 26, 27, 28, TILERY_D16(0), TILERY_D8(16));
   TILERY_WGMMA(64, 32, 33, 34, 35, 36, TILERY_D32(0));
-  TILERY_WGMMA(80, 40, 41, 42, 43, 44, TILERY_D32(0), TILERY_D8(32));
   TILERY_WGMMA(96, 48, 49, 50, 51, 52, TILERY_D32(0), TILERY_D16(32));
-  TILERY_WGMMA(112, 56, 57, 58, 59, 60, TILERY_D32(0), TILERY_D16(32), TILERY_D8(48));
   TILERY_WGMMA(128, 64, 65, 66, 67, 68, TILERY_D64(0));
   TILERY_WGMMA(144, 72, 73, 74, 75, 76, TILERY_D64(0), TILERY_D8(64));
   TILERY_WGMMA(160, 80, 81, 82, 83, 84, TILERY_D64(0), TILERY_D16(64));
-  TILERY_WGMMA(176, 88, 89, 90, 91, 92, TILERY_D64(0), TILERY_D16(64), TILERY_D8(80));
   TILERY_WGMMA(192, 96, 97, 98, 99, 100, TILERY_D64(0), TILERY_D32(64));
-  TILERY_WGMMA(208, 104, 105, 106, 107, 108, TILERY_D64(0), TILERY_D32(64), TILERY_D8(96));
-  TILERY_WGMMA(224, 112, 113, 114, 115, 116, TILERY_D64(0), TILERY_D32(64), TILERY_D16(96));
-  TILERY_WGMMA(240, 120, 121, 122, 123, 124, TILERY_D64(0), TILERY_D32(64), TILERY_D16(96), TILERY_D8(112));
   TILERY_WGMMA(256, 128, 129, 130, 131, 132, TILERY_D64(0), TILERY_D64(64));
 }
 // clang-format on
