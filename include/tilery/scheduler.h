@@ -15,6 +15,7 @@ struct Work {
   int k_first;  // Starting here and wrapping round keeps the CTA in step with those that load the same operands.
   u32 share;    // These two are for `TileSchedule::parts`.
   u32 block_in_group;
+  bool last;  // Of this CTA.
 
   [[nodiscard]] TILERY_HOST_DEVICE int steps() const { return k_end - k_begin; }
   [[nodiscard]] TILERY_HOST_DEVICE int after(int k) const { return k + 1 < k_end ? k + 1 : k_begin; }
@@ -149,6 +150,7 @@ class Scheduler {
       block = s.partition_.whole_blocks + work.block_in_group * s.groups_.divisor() + group;
       more_ = origin > first;
     }
+    work.last = !more_ && item_ + stride_ >= s.partition_.whole_blocks + s.partition_.shares();
     work.tile = s.order_.tile(s.partition_.first_block + block, rank_);
     return work;
   }

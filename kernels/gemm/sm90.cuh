@@ -92,6 +92,7 @@ TILERY_DEVICE void load_by_copies(const Sm90Params& p, Sm90Shared<C>& shared) {
 template <Sm90Config C>
 TILERY_DEVICE void consume(const Sm90Params& p, Sm90Shared<C>& shared, u32 warp) {
   using Sums = typename WarpgroupMma<C>::Sums;
+  constexpr bool cooperative = C.consumers == Consumers::cooperative;
   constexpr bool pingpong = C.consumers == Consumers::pingpong;
   constexpr int held_panels =
       pingpong || Sums::size > 128 ? 0 : 4;  // In ping-pong the other warpgroup's MMAs already hide the stores.
@@ -112,8 +113,10 @@ TILERY_DEVICE void consume(const Sm90Params& p, Sm90Shared<C>& shared, u32 warp)
     WarpgroupMma<C> mma{group_row};
     u32 in_use = 0;
     int step = 0;
+    const int waiting_step = cooperative && work.last && group == 1 ? work.steps() - p.lead_steps : -1;
     TILERY_ROLLED
     do {
+      if (cooperative && step == waiting_step) turns.wait_for_first();
       const u32 next = ring.wait_full();
       mma.start(shared.stages[next], step > 0);
       mma.wait_previous();
@@ -122,6 +125,7 @@ TILERY_DEVICE void consume(const Sm90Params& p, Sm90Shared<C>& shared, u32 warp)
       epilogue.work_meanwhile(work.steps() - 1 - step);
     } while (++step < work.steps());
     turns.pass();
+    if (cooperative && work.last) turns.finish_first();
     epilogue.prepare();
     Sums& sums = mma.finish();
     ring.release(in_use);

@@ -67,6 +67,7 @@ struct Sm90Params {
   TileSchedule schedule;
   ReductionParams reduction;
   u32 stages;
+  int lead_steps;  // By which one warpgroup finishes the last tile before the other. Fewer than the stages.
   BatchShape batch;
 };
 

@@ -9,8 +9,9 @@ namespace tilery {
 /// Loads the tiles of A or of B, from one thread. Which of them is a run-time value, so that both threads share their
 /// code. The CTAs of a cluster that need the same tile each load a slice of every panel's rows, for all of them.
 ///
-/// Rows past the end of a K-major operand are mostly not loaded: what the stage holds there only reaches results that
-/// are never stored. But every sharer loads something, as that is what keeps the others from running a round ahead.
+/// TMA is slow to fill in zeros past the last row of A or column of B, and no result there is ever stored. So a box at
+/// the edge is cut short, and one beyond it loads from the start instead. Every sharer loads something, as that is what
+/// keeps the others from running a round ahead.
 template <class Stage>
 class TmaLoader {
  public:
@@ -67,8 +68,9 @@ class TmaLoader {
   }
 
   [[nodiscard]] TILERY_DEVICE ptx::BoxOrigin origin(int panel, int k) const {
-    return {
-        .x = k_major() ? k : first_ + panel * A::row_elements, .y = (k_major() ? first_ : k) + first_row_, .z = slice_};
+    const int along = first_ + (k_major() ? first_row_ : panel * A::row_elements);
+    const int inside = along < input_.extent ? along : 0;
+    return {.x = k_major() ? k : inside, .y = k_major() ? inside : k + first_row_, .z = slice_};
   }
 
   const InputParams& input_;

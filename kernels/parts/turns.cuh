@@ -34,6 +34,13 @@ class Turns {
     if (Alternate && ptx::elect_one()) barriers_.may_start[group_ ^ 1].arrive();
   }
 
+  /// For warpgroups that share their tiles, once. The second lets the first go ahead, so that the first can store while
+  /// the second still multiplies.
+  TILERY_DEVICE void wait_for_first() { barriers_.may_start[1].wait(0); }
+  TILERY_DEVICE void finish_first() {
+    if (group_ == 0 && ptx::elect_one()) barriers_.may_start[1].arrive();
+  }
+
  private:
   TurnBarriers& barriers_;
   u32 group_;

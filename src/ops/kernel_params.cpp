@@ -156,6 +156,7 @@ Sm90Params sm90_params(Driver& driver, const GemmOperands& operands, const GemmL
                     .kind = plan.reduction,
                     .fetches_back = plan.schedule == Schedule::stream_k && plan.reduction == Reduction::ordered},
       .stages = static_cast<u32>(plan.stages),
+      .lead_steps = plan.stages - 1,
       .batch = batch_shape(layout.batch)};
   set_input(params.inputs[0], driver, layout.a, layout,
             {.k_major = c.a_k_major,
