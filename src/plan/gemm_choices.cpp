@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <string>
 #include <vector>
 
 #include "core/text.h"
@@ -65,7 +66,7 @@ void check_enum(std::string_view name, std::optional<Enum> value, Enum last) {
   refuse("gemm: `", name, "` is ", *value, ", but must be ", alternatives(valid), ", or unset.");
 }
 
-void check_schedule(const GemmChoices& choices, const GemmProblem& problem) {
+void check_schedule(const GemmChoices& choices) {
   const std::optional<Schedule> schedule = chosen_schedule(choices);
   const auto check_belongs = [&](bool given, std::string_view what, Schedule owner) {
     if (given && schedule && *schedule != owner) {
@@ -85,11 +86,38 @@ void check_schedule(const GemmChoices& choices, const GemmProblem& problem) {
         "gemm: `batch_invariant` keeps K in one piece, but `schedule`, `splits`, `whole_waves` or `reduction` asks to "
         "cut it. Leave those unset.");
   }
+}
+
+/// The range in a refusal is the tightest that the other choices imply, so that one more try is enough.
+void check_splits(const GemmChoices& choices, const GemmProblem& problem, const GpuDescription& gpu) {
+  const ClusterShape cluster = choices.cluster.value_or(ClusterShape{});
+  const int ctas = cluster.m * cluster.n;
+  const int sms = std::min(choices.sm_limit.value_or(gpu.sm_count), gpu.sm_count);
   const auto grains = static_cast<int>(problem.k_steps().grains());
-  if (choices.splits && (*choices.splits < 1 || *choices.splits > grains)) {
-    refuse("gemm: `splits` is ", *choices.splits, ", but a K of ", problem.k, " is taken ", Sm90Config::tile_k,
-           " at a time. Pick from 1 to ", grains, ", or leave `splits` unset.");
+  const bool in_cluster = choices.reduction == Reduction::cluster;
+  const int layers = in_cluster ? std::min(max_cluster_ctas, sms) / ctas : grains;
+  if (!choices.splits) {
+    if (layers > 1 || grains == 1) return;
+    if (ctas == max_cluster_ctas) {
+      refuse("gemm: `cluster` is ", cluster,
+             ", which leaves no room for the parts of a cluster `reduction`. Use at most ", max_cluster_ctas / 2,
+             " CTAs, or another reduction.");
+    }
+    refuse("gemm: `sm_limit` and the GPU allow ", sms, ", but a cluster `reduction` needs at least ", 2 * ctas,
+           " SMs. Raise `sm_limit`, or use another reduction.");
   }
+
+  const int with_room =
+      choices.tile
+          ? static_cast<int>(max_partial_sum_bytes / (sizeof(float) * choices.tile->m * choices.tile->n * ctas))
+          : grains;
+  const int most = std::min({grains, layers, with_room});
+  if (*choices.splits >= 1 && *choices.splits <= most) return;
+  std::string rule = concat("partial sums may take only ", Bytes{max_partial_sum_bytes});
+  if (most == layers) rule = "the parts of a cluster `reduction` must fit into one cluster";
+  if (most == grains) rule = concat("a K of ", problem.k, " is taken ", Sm90Config::tile_k, " at a time");
+  refuse("gemm: `splits` is ", *choices.splits, ", but ", rule, ". Pick from 1 to ", most,
+         ", or leave `splits` unset.");
 }
 
 }  // namespace
@@ -119,7 +147,8 @@ void check_choices(const GemmChoices& choices, const GemmProblem& problem, const
   if (choices.swizzle && !power_of_two_up_to(*choices.swizzle, max_swizzle)) {
     refuse("gemm: `swizzle` is ", *choices.swizzle, ", but must be 1, 2, 4 or 8, or unset.");
   }
-  check_schedule(choices, problem);
+  check_schedule(choices);
+  check_splits(choices, problem, gpu);
 }
 
 }  // namespace tilery
