@@ -73,8 +73,10 @@ void set_input(InputParams& params, Driver& driver, const MatrixBatch& input, co
   if (loader == Loader::cp_async) {
     params.dense_rows = strided_matrix(oriented);
     params.vector_bytes = row_alignment_bytes(oriented);
-    if (params.k == 0)
-      params.vector_bytes = tma_alignment_bytes, params.dense_rows.data = past_the_end(layout.d.data).base;
+    if (params.k == 0) {
+      params.vector_bytes = tma_alignment_bytes;
+      params.dense_rows.data = past_the_end(layout.d.data).base;
+    }
     return;
   }
 
@@ -82,7 +84,7 @@ void set_input(InputParams& params, Driver& driver, const MatrixBatch& input, co
   const TmaAddressing tma = empty ? past_the_end(layout.d.data) : tma_addressing(oriented, layout.batch).value();
   const auto map_of = [&](int box_rows) {
     return tensor_map(driver, empty ? MatrixBatch{.rows = 1, .columns = 1} : oriented, tma,
-                      {.columns = panel_row_bytes / Sm90Config::input_bytes, .rows = box_rows}, /*FETCH*/ 128);
+                      {.columns = panel_row_bytes / Sm90Config::input_bytes, .rows = box_rows}, l2_line_bytes);
   };
   const int slice_rows = (use.k_major ? use.tile_extent : Sm90Config::tile_k) / use.sharers;
   const bool has_edge = use.k_major && params.extent % (use.tile_extent * use.cluster_extent) != 0;
