@@ -133,7 +133,8 @@ void add_swapped(CaseList& list, const Shape& shape) {
 
 void add_constant_b(CaseList& list, const Shape& shape) {
   for (const int steps : {2, 20}) {  // Fewer than the ring holds, and more.
-    GemmCase test = tiled(shape, 2, 4, steps * tile_k);
+    GemmCase test = steps == 2 ? tiled(shape, 2, 4, steps * tile_k) : tiled(shape, 1, 3, steps * tile_k);
+    if (steps > 2) test.choices.sm_limit = 2;
     test.choices.constant_b = true;
     test.choices.cluster = steps == 2 ? ClusterShape{2, 1} : ClusterShape{1, 1};
     list.add(concat("constant_b/", name_of(shape), '_', steps), test);
