@@ -1,32 +1,45 @@
 #include "plan/catalogue.h"
 
+#include <algorithm>
+
 #include "plan/sm90_kernels.h"
 
 namespace tilery {
 namespace {
 
+constexpr std::array outputs{bf16, fp16, fp32};
+constexpr std::size_t activations = 4;
+
 std::vector<Sm90Config> sm90_configs(Coverage coverage) {
   constexpr std::array inputs{bf16, fp16};
-  constexpr std::array outputs{bf16, fp16, fp32};
-  constexpr std::size_t activations = 4;
   constexpr std::size_t flag_sets = 8;  // The input type and the two layouts.
+  // A tile's place decides its kernels in the cover, and so the names of selftest cases. Widths of whole panels come
+  // first, and keep theirs when another width is added.
+  auto tiles = sm90_tiles;
+  std::ranges::stable_partition(tiles,
+                                [](const Sm90Tile& t) { return t.n * Sm90Config::input_bytes % panel_row_bytes == 0; });
   std::vector<Sm90Config> configs;
-  for (std::size_t tile = 0; tile < sm90_tiles.size(); ++tile) {
+  for (std::size_t tile = 0; tile < tiles.size(); ++tile) {
     for (std::size_t activation = 0; activation < activations; ++activation) {
       // Sets of flags and their complements give each tile both values of every flag; the rotation mixes the rest.
       const std::size_t rotated = tile + activation / 2 * 3;
       const std::size_t covering =
           (tile + activation) % outputs.size() * flag_sets + (activation % 2 == 0 ? rotated : ~rotated) % flag_sets;
+      const Loader covering_loader =
+          activation == (tile + tile / activations) % activations ? Loader::cp_async : Loader::tma;
       for (std::size_t rest = 0; rest < outputs.size() * flag_sets; ++rest) {
-        if (coverage == Coverage::pairwise && rest != covering) continue;
-        configs.push_back({.consumers = sm90_tiles[tile].consumers,
-                           .tile_m = sm90_tiles[tile].m,
-                           .tile_n = sm90_tiles[tile].n,
-                           .input = inputs[rest % flag_sets / 4],
-                           .output = outputs[rest / flag_sets],
-                           .a_k_major = (rest & 2) == 0,
-                           .b_k_major = (rest & 1) == 0,
-                           .activation = static_cast<Activation>(activation)});
+        for (const Loader loader : {Loader::tma, Loader::cp_async}) {
+          if (coverage == Coverage::pairwise && (rest != covering || loader != covering_loader)) continue;
+          configs.push_back({.consumers = tiles[tile].consumers,
+                             .tile_m = tiles[tile].m,
+                             .tile_n = tiles[tile].n,
+                             .input = inputs[rest % flag_sets / 4],
+                             .output = outputs[rest / flag_sets],
+                             .a_k_major = (rest & 2) == 0,
+                             .b_k_major = (rest & 1) == 0,
+                             .activation = static_cast<Activation>(activation),
+                             .loader = loader});
+        }
       }
     }
   }
@@ -44,13 +57,20 @@ std::vector<GemmVariant> gemm_variants(Coverage coverage) {
                         .output = c.output,
                         .a_k_major = c.a_k_major,
                         .b_k_major = c.b_k_major,
-                        .activation = c.activation});
+                        .activation = c.activation,
+                        .loader = c.loader});
   }
   return variants;
 }
 
 std::vector<KernelSource> catalogue(Coverage coverage) {
   std::vector<KernelSource> sources{repack_source()};
+  for (std::size_t activation = 0; activation < activations; ++activation) {
+    for (const DType output : outputs) {
+      if (coverage == Coverage::whole || output == outputs[activation % outputs.size()])
+        sources.push_back(sum_parts_source(output, static_cast<Activation>(activation)));
+    }
+  }
   for (const Sm90Config& config : sm90_configs(coverage)) sources.push_back(sm90_gemm_source(config));
   return sources;
 }

@@ -9,8 +9,8 @@
 
 namespace tilery {
 
-/// A GEMM kernel as a caller can ask for it: by the `kernel` and `tile` choices, and by the operands' types and
-/// layouts.
+/// A GEMM kernel as a caller can ask for it: by the `kernel`, `tile` and `loader` choices with the operands not
+/// swapped, and by the operands' types and layouts.
 struct GemmVariant {
   std::string kernel;
   TileShape tile;
@@ -19,6 +19,7 @@ struct GemmVariant {
   bool a_k_major;  // The elements of a row of a are adjacent.
   bool b_k_major;  // The elements of a column of b are adjacent, as in the transpose of a row-major weight.
   Activation activation;
+  Loader loader;
 };
 
 enum class Coverage : unsigned char {
@@ -28,7 +29,8 @@ enum class Coverage : unsigned char {
 
 std::vector<GemmVariant> gemm_variants(Coverage coverage);
 
-/// The sources of those variants and of the helper kernels.
+/// The sources of those variants and of the helper kernels. The cover has each output type and activation of
+/// `sum_parts`, but not each pair.
 std::vector<KernelSource> catalogue(Coverage coverage);
 
 }  // namespace tilery

@@ -46,8 +46,8 @@ inline GemmCase aligned(GemmCase test) {
 
 /// Shapes, layouts and epilogues, with the choice of kernel left to the planner.
 void add_operand_cases(CaseList& list);
-/// Cases that name a kernel. Each kernel, tile, pair of types, pair of layouts and activation is one compile, so most
-/// share a few.
+/// Cases that name a kernel. Each kernel, tile, loader, pair of types, pair of layouts and activation is one compile,
+/// so most share a few.
 void add_kernel_cases(CaseList& list);
 /// Cases that name a way to cut K and to add up the parts, swapped operands, or a loader.
 void add_schedule_cases(CaseList& list);

@@ -32,13 +32,24 @@ constexpr std::array<KernelTile, 3> wide_tiles{{
     {"sm90_cooperative", {128, 256}},
 }};
 
+/// Whole tiles, with the operands as given.
+GemmChoices plainly(const KernelTile& choice) {
+  return {.kernel = std::string(choice.kernel),
+          .tile = choice.tile,
+          .schedule = Schedule::data_parallel,
+          .swap_operands = false};
+}
+
 /// So many tiles along M and N, the last of each ragged, for two CTAs to share.
 GemmCase tiled(const KernelTile& choice, int tiles_m, int tiles_n, int k) {
-  const auto& [kernel, tile] = choice;
-  return aligned({.m = tiles_m * tile.m - 43,
-                  .n = tiles_n * tile.n - 40,
-                  .k = k,
-                  .choices = {.kernel = std::string(kernel), .tile = tile, .cluster = ClusterShape{}, .sm_limit = 2}});
+  const TileShape tile = choice.tile;
+  GemmCase test{.m = tiles_m * tile.m - 43,
+                .n = tiles_n * tile.n - std::min(40, tile.n * 5 / 8),
+                .k = k,
+                .choices = plainly(choice)};
+  test.choices.cluster = ClusterShape{};
+  test.choices.sm_limit = 2;
+  return aligned(test);
 }
 
 void add_variants(CaseList& list) {
@@ -51,6 +62,7 @@ void add_variants(CaseList& list) {
       test.activation = variant.activation;
       test.a.column_major = !variant.a_k_major;
       test.b.column_major = variant.b_k_major;
+      test.choices.loader = variant.loader;
       return test;
     };
     const std::string name =
@@ -60,7 +72,7 @@ void add_variants(CaseList& list) {
 
     GemmCase test = as_variant(tiled({variant.kernel, variant.tile}, 1, 2, tile_k + 5));
     test.n -= 3;
-    test.choices.cluster = {2, 2};  // Half of its CTAs have no tile.
+    if (variant.loader == Loader::tma) test.choices.cluster = {2, 2};  // Half of its CTAs have no tile.
     test.choices.sm_limit = max_cluster_ctas;
     test.beta = 1;
     test.bias = true;
@@ -142,8 +154,7 @@ void add_short_sums(CaseList& list, const KernelTile& choice) {
 
 void add_epilogue_paths(CaseList& list, const KernelTile& choice) {
   const auto name = [&](std::string_view what) { return concat("kernel/", choice.kernel, '_', what); };
-  const GemmCase unread{
-      .m = 129, .n = 136, .k = 72, .beta = 0, .choices = {.kernel = std::string(choice.kernel), .tile = choice.tile}};
+  const GemmCase unread{.m = 129, .n = 136, .k = 72, .beta = 0, .choices = plainly(choice)};
   list.add(name("unread_c"), unread);
 
   GemmCase test = tiled(choice, 3, 2, 2 * tile_k);

@@ -11,7 +11,11 @@ void add_large_cases(CaseList& list) {
   list.add_both("large/4096x4096x4096", {.m = 4096, .n = 4096, .k = 4096});
   list.add("large/8192x8192x256", {.m = 8192, .n = 8192, .k = 256});
   list.add_both("large/128x128x32768", {.m = 128, .n = 128, .k = 32768, .d_type = fp32});
-  list.add("large/8x8192x8192_cluster_4x1", {.m = 8, .n = 8192, .k = 8192, .choices = {.cluster = {{4, 1}}}});
+  list.add("large/8x8192x8192_cluster_4x1",
+           {.m = 8,
+            .n = 8192,
+            .k = 8192,
+            .choices = {.cluster = {{4, 1}}, .schedule = Schedule::data_parallel, .swap_operands = false}});
   list.add("large/4097x4095x1027", {.m = 4097, .n = 4095, .k = 1027});
   list.add("large/in_place", {.m = 3000, .n = 3000, .k = 200, .beta = 1, .c_form = CForm::output});
   list.add_normal("large/epilogue",

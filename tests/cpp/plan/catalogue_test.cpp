@@ -7,6 +7,9 @@
 #include <set>
 
 #include "core/text.h"
+#include "plan/gemm_planner.h"
+#include "plan/sm90_kernels.h"
+#include "recording_driver.h"
 #include "runtime/compiler.h"
 
 namespace tilery {
@@ -18,9 +21,13 @@ using testing::Not;
 std::set<std::string> pairs_of_properties(Coverage coverage) {
   std::set<std::string> pairs;
   for (const GemmVariant& variant : gemm_variants(coverage)) {
-    const std::array properties{
-        concat(variant.kernel, ' ', variant.tile), concat("in ", variant.input),    concat("out ", variant.output),
-        concat("a ", variant.a_k_major),           concat("b ", variant.b_k_major), concat(variant.activation)};
+    const std::array properties{concat(variant.kernel, ' ', variant.tile),
+                                concat("in ", variant.input),
+                                concat("out ", variant.output),
+                                concat("a ", variant.a_k_major),
+                                concat("b ", variant.b_k_major),
+                                concat(variant.activation),
+                                concat(variant.loader)};
     for (const std::string& first : properties) {
       for (const std::string& second : properties) pairs.insert(concat(first, " with ", second));
     }
@@ -30,6 +37,20 @@ std::set<std::string> pairs_of_properties(Coverage coverage) {
 
 TEST(Catalogue, TheCoverHoldsEveryPairOfProperties) {
   EXPECT_THAT(pairs_of_properties(Coverage::pairwise), testing::ContainerEq(pairs_of_properties(Coverage::whole)));
+}
+
+TEST(Catalogue, TheCoverHasFourKernelsForEachTile) {
+  EXPECT_EQ(gemm_variants(Coverage::pairwise).size(), 4 * sm90_tiles.size());
+}
+
+TEST(Catalogue, HoldsAllThatAPlanMayLaunch) {
+  std::set<std::string> names;
+  for (const KernelSource& source : catalogue(Coverage::whole)) names.insert(source.name);
+  const GemmProblem problem{
+      .m = 200, .n = 200, .k = 8192, .output = fp16, .activation = Activation::silu, .a_alignment_bytes = 4};
+  for (const Sm90Plan& plan : list_candidates(problem, {}, h100()).plans) {
+    for (const KernelSource& source : plan.kernels()) EXPECT_TRUE(names.contains(source.name)) << source.name;
+  }
 }
 
 TEST(Catalogue, KernelsHaveDifferentNames) {

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "plan/catalogue.h"
 #include "reference/matrix.h"
 #include "trial/gemm_tensors.h"
 #include "trial/gemm_trial.h"
@@ -49,7 +50,8 @@ TEST(Selftest, EveryCaseIsAcceptedAndFailsKernelsThatDoNothing) {
     EXPECT_NO_THROW(report = run_trial(test, Device::cuda(), false));
     EXPECT_EQ(report.passed, reference::batch_count(GemmLayouts(test).d.shape) * test.m * test.n == 0);
   }
-  EXPECT_LE(driver->kernels.size(), 110) << "Each kernel takes a second to compile.";
+  EXPECT_LE(driver->kernels.size(), gemm_variants(Coverage::pairwise).size() + 48)
+      << "Each kernel takes a second to compile.";
 }
 
 }  // namespace
