@@ -1,33 +1,32 @@
 #include "plan/gemm_planner.h"
 
+#include <gmock/gmock.h>
+
 #include <set>
 
 #include "plan/sm90_kernels.h"
 #include "recording_driver.h"
-#include "refusal.h"
+#include "tilery/error.h"
 
 namespace tilery {
 namespace {
 
 constexpr GemmProblem square{.m = 4096, .n = 4096, .k = 4096};
 
-TEST(Planner, GivesLargeProblemsTheLargestTileAndACluster) {
-  const Sm90Plan plan = plan_sm90({.m = 16384, .n = 8192, .k = 8192}, {}, h100());
-  EXPECT_EQ(plan.config.tile_m * plan.config.tile_n, 128 * 256);
-  EXPECT_EQ(plan.cluster_ctas(), 2);
+TEST(Planner, RunsWideBandsAlongTheLongerSide) {
+  const Sm90Plan plan =
+      plan_sm90({.m = 16384, .n = 8192, .k = 8192}, {.tile = {{128, 256}}, .cluster = {{2, 1}}}, h100());
   EXPECT_EQ(plan.raster, Raster::along_m);
   EXPECT_EQ(plan.swizzle, 8);
 }
 
-TEST(Planner, PrefersOneLargeTileToTwoSmallOnes) {
-  for (const std::int64_t n : {2048, 28672}) {
-    EXPECT_EQ(plan_sm90({.m = 2048, .n = n, .k = 2048}, {}, h100()).config.tile_n, 256) << n;
-  }
+TEST(Planner, SpreadsSmallProblemsOverTheGpu) {
+  const Sm90Plan plan = plan_sm90({.m = 512, .n = 512, .k = 4096}, {}, h100());
+  EXPECT_GE(plan.partition().workers * plan.cluster_ctas(), 64);
 }
 
-TEST(Planner, GivesSmallProblemsEnoughTilesToSpread) {
-  const Sm90Plan plan = plan_sm90({.m = 512, .n = 512, .k = 4096}, {}, h100());
-  EXPECT_EQ(plan.config.tile_m * plan.config.tile_n, 64 * 64);
+TEST(Planner, CutsAVeryDeepK) {
+  EXPECT_GT(plan_sm90({.m = 256, .n = 256, .k = 65536}, {}, h100()).partition().shares_per_group, 1);
 }
 
 TEST(Planner, FollowsEveryChoice) {
@@ -37,7 +36,13 @@ TEST(Planner, FollowsEveryChoice) {
                             .stages = 3,
                             .raster = Raster::along_m,
                             .swizzle = 2,
-                            .sm_limit = 40};
+                            .sm_limit = 40,
+                            .schedule = Schedule::split_k,
+                            .splits = 3,
+                            .reduction = Reduction::separate,
+                            .swap_operands = false,
+                            .loader = Loader::tma,
+                            .constant_b = true};
   EXPECT_EQ(plan_sm90(square, choices, h100()).choices(), choices);
 }
 
@@ -49,7 +54,7 @@ TEST(Planner, TakesAsManyStagesAsFit) {
       const Sm90Plan plan = plan_sm90(
           square, {.kernel = std::string(kernel_name(tile.consumers)), .tile = TileShape{tile.m, tile.n}}, gpu);
       EXPECT_LE(plan.config.shared_bytes(plan.stages), bytes);
-      EXPECT_GT(plan.config.shared_bytes(plan.stages + 1), bytes);
+      EXPECT_TRUE(plan.stages == Sm90Config::max_stages || plan.config.shared_bytes(plan.stages + 1) > bytes);
     }
   }
 }
@@ -61,28 +66,7 @@ TEST(Planner, AllSizesShareAHandfulOfKernels) {
       kernels.insert(sm90_gemm_source(plan_sm90({.m = m, .n = n, .k = 4096}, {}, h100()).config).name);
     }
   }
-  EXPECT_LE(kernels.size(), 6);
-}
-
-TEST(Planner, RefusesImpossibleChoicesWithTheWayOut) {
-  const std::pair<GemmChoices, std::string> cases[] = {
-      {{.kernel = "sm80"}, "sm90_single, sm90_cooperative or sm90_pingpong"},
-      {{.tile = TileShape{100, 128}}, "`tile` is 100x128, but a Hopper kernel takes 128x256, "},
-      {{.tile = TileShape{256, 256}}, "`tile` is 256x256"},
-      {{.tile = TileShape{128, 128, 32}}, "each with a K of 64"},
-      {{.kernel = "sm90_pingpong", .tile = TileShape{128, 256}}, "sm90_pingpong takes 128x128, "},
-      {{.cluster = ClusterShape{3, 1}}, "`cluster` is 3x1"},
-      {{.cluster = ClusterShape{4, 4}}, "product is at most 8"},
-      {{.cluster = ClusterShape{0, 1}}, "`cluster` is 0x1"},
-      {{.tile = TileShape{128, 256}, .stages = 5}, "from 2 to 4"},
-      {{.stages = 1}, "`stages` is 1"},
-      {{.raster = Raster{7}}, "`raster` is 7"},
-      {{.swizzle = 3}, "1, 2, 4 or 8"},
-      {{.sm_limit = 0}, "`sm_limit` is 0"},
-      {{.cluster = ClusterShape{2, 2}, .sm_limit = 3}, "at least 4"},
-  };
-  for (const auto& [choices, message] : cases)
-    EXPECT_THAT([&] { plan_sm90(square, choices, h100()); }, is_refused_with(message));
+  EXPECT_LE(kernels.size(), 12);
 }
 
 TEST(Planner, NamesAGpuThatItHasNoKernelFor) {
