@@ -13,6 +13,9 @@ using testing::EndsWith;
 using testing::HasSubstr;
 using testing::IsEmpty;
 
+/// So that the kernel sees the problem as the test states it.
+const GemmChoices plain{.schedule = Schedule::data_parallel, .swap_operands = false, .loader = Loader::tma};
+
 class Launches : public OnRecordedGpu {
  protected:
   [[nodiscard]] Sm90Params last_params() const { return driver->launches.back().params<Sm90Params>(); }
@@ -23,7 +26,8 @@ TEST_F(Launches, AlignedProblemsTakeOneLaunchAndNoMemory) {
     for (const bool transpose_b : {false, true}) {
       const TensorView a = transpose_a ? tensor({3, 64, 136}).transposed() : tensor({3, 136, 64});
       const TensorView b = transpose_b ? tensor({72, 64}).transposed() : tensor({64, 72});
-      gemm(a, b, tensor({3, 72, 136}).transposed(), {.c = tensor({136, 1}, fp32), .bias = strided({72}, {3}, 2)});
+      gemm(a, b, tensor({3, 72, 136}).transposed(), {.c = tensor({136, 1}, fp32), .bias = strided({72}, {3}, 2)},
+           plain);
       EXPECT_THAT(driver->launches.back().kernel,
                   HasSubstr(std::string{'_', transpose_a ? 'm' : 'k', transpose_b ? 'k' : 'n', '_'}));
     }
@@ -49,7 +53,7 @@ TEST_F(Launches, OnlyWhatTmaCannotAddressIsRepacked) {
   };
   for (const auto& [a, repacked] : cases) {
     driver->launches.clear();
-    gemm(a, tensor({30, 8}), tensor({2, 16, 8}));
+    gemm(a, tensor({30, 8}), tensor({2, 16, 8}), {}, plain);
     EXPECT_EQ(driver->launches.size(), repacked ? 2 : 1) << testing::PrintToString(a.strides);
   }
   EXPECT_EQ(driver->allocations.size(), 6);
@@ -79,33 +83,34 @@ TEST_F(Launches, CopiesStayInsideAWorkspaceOfAnyAlignment) {
 
 TEST_F(Launches, BatchAxesBecomeOneTmaCoordinate) {
   const TensorView a = strided({2, 3, 8, 8}, {-384, 128, 8, 1});
-  gemm(a, tensor({3, 8, 8}), tensor({2, 3, 8, 8}));
+  gemm(a, tensor({3, 8, 8}), tensor({2, 3, 8, 8}), {}, plain);
   EXPECT_EQ(driver->maps.at(0).base, static_cast<char*>(a.data) - 768);
   EXPECT_EQ(driver->maps.at(0).stride_bytes[1], 256);
   EXPECT_EQ(driver->maps.at(0).sizes[2], 6);
-  EXPECT_EQ(last_params().a.first_slice, 3);
-  EXPECT_THAT(last_params().a.batch_stride_slices, ElementsAre(1, -3, 0, 0, 0, 0));
-  EXPECT_THAT(last_params().b.batch_stride_slices, ElementsAre(1, 0, 0, 0, 0, 0));
+  EXPECT_EQ(last_params().inputs[0].tma.first_slice, 3);
+  EXPECT_THAT(last_params().inputs[0].tma.batch_stride_slices, ElementsAre(1, -3, 0, 0, 0, 0));
+  EXPECT_THAT(last_params().inputs[1].tma.batch_stride_slices, ElementsAre(1, 0, 0, 0, 0, 0));
 }
 
 TEST_F(Launches, ABatchAgainstOneMatrixBecomesOneTallProblem) {
-  gemm(tensor({4, 5, 1, 64}), tensor({64, 8}), tensor({4, 5, 1, 8}));
+  gemm(tensor({4, 5, 1, 64}), tensor({64, 8}), tensor({4, 5, 1, 8}), {}, plain);
   EXPECT_EQ(last_params().epilogue.rows, 20);
   EXPECT_EQ(last_params().batch.axes, 0);
 
-  gemm(tensor({4, 5, 64}), tensor({64, 8}), tensor({4, 5, 8}), {.c = tensor({5, 8})});
+  gemm(tensor({4, 5, 64}), tensor({64, 8}), tensor({4, 5, 8}), {.c = tensor({5, 8})}, plain);
   EXPECT_EQ(last_params().epilogue.rows, 5) << "the rows of c start again in each matrix";
 }
 
 TEST_F(Launches, TmaNeverStoresTheEndOfARaggedRow) {
-  gemm(tensor({8, 8}), strided({8, 131}, {136, 1}), strided({8, 131}, {136, 1}));
+  gemm(tensor({8, 8}), strided({8, 131}, {136, 1}), strided({8, 131}, {136, 1}), {}, plain);
   EXPECT_EQ(last_params().epilogue.tma_columns, 131);
-  gemm(tensor({8, 8}), strided({8, 131}, {136, 1}), tensor({8, 131}));
+  gemm(tensor({8, 8}), strided({8, 131}, {136, 1}), tensor({8, 131}), {}, plain);
   EXPECT_EQ(last_params().epilogue.tma_columns, 0);
 }
 
 TEST_F(Launches, TheGridIsWhatCanBeResidentAndHasWork) {
-  const auto ctas = [&](std::int64_t size, const GemmChoices& choices) {
+  const auto ctas = [&](std::int64_t size, GemmChoices choices) {
+    choices.schedule = Schedule::data_parallel;
     gemm(tensor({size, 64}), tensor({64, size}), tensor({size, size}), {}, choices);
     return driver->launches.back().shape.ctas;
   };
@@ -121,7 +126,7 @@ TEST_F(Launches, OtherSizesAndScalesLoadNoOtherKernel) {
   for (std::int64_t m = 1; m < 3000; ++m) {
     gemm(tensor({m, 64}), strided({64, 64}, {64, 1}), tensor({m, 64}),
          {.alpha = static_cast<double>(m), .bias = tensor({64}, m % 2 == 0 ? fp32 : bf16)},
-         {.kernel = "sm90_single", .tile = TileShape{64, 64}, .cluster = ClusterShape{}});
+         {.kernel = "sm90_single", .tile = TileShape{64, 64}, .cluster = ClusterShape{}, .swap_operands = false});
     ASSERT_EQ(last_params().epilogue.rows, m);
   }
   EXPECT_EQ(driver->loads.size(), 1);
