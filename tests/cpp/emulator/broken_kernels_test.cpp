@@ -86,14 +86,19 @@ class BreakingDriver : public Driver {
 TrialReport run_with(const Mistake& mistake, std::uint64_t seed) {
   const DriverOverride broken(Device::cpu(), std::make_shared<BreakingDriver>(mistake, seed));
   const int tile_m = mistake.kernel == "sm90_cooperative" ? 128 : 64;
-  return run_trial(
-      {.m = 4 * tile_m - 3,
-       .n = 376,
-       .k = 320,
-       .beta = 1,
-       .bias = true,
-       .choices = {.kernel = mistake.kernel, .tile = {{tile_m, 192}}, .cluster = {{2, 1}}, .stages = 3, .sm_limit = 2}},
-      Device::cpu(), false);
+  return run_trial({.m = 4 * tile_m - 3,
+                    .n = 376,
+                    .k = 320,
+                    .beta = 1,
+                    .bias = true,
+                    .choices = {.kernel = mistake.kernel,
+                                .tile = {{tile_m, 192}},
+                                .cluster = {{2, 1}},
+                                .stages = 3,
+                                .sm_limit = 2,
+                                .schedule = Schedule::data_parallel,
+                                .swap_operands = false}},
+                   Device::cpu(), false);
 }
 
 std::vector<Mistake> mistakes() {

@@ -145,6 +145,57 @@ TEST(Tma, ExchangesUnitsOf16BytesByTheRowOf128) {
   }
 }
 
+/// Each thread of two CTAs sends its number in the grid to the other CTA, whose barrier expects `bytes` from each.
+std::string exchange(const std::string& store, int bytes) {
+  return concat(R"(mov.u32 %r1, %cluster_ctarank; xor.b32 %r1, %r1, 1; mad.lo.u32 %r2, %c, 32, %t;
+      mad.lo.u32 %r9, %t, 16, %s; mapa.shared::cluster.u32 %r3, %r9, %r1;
+      mov.u32 %r8, bar; mapa.shared::cluster.u32 %r4, %r8, %r1; @%first mbarrier.init.shared.b64 [bar], 1;
+      @%first mbarrier.arrive.expect_tx.shared.b64 _, [bar], )",
+                32 * bytes, R"(;
+      barrier.cluster.arrive; barrier.cluster.wait;
+      st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.)",
+                store, "; mov.u32 %r2, 0;");
+}
+
+constexpr PtxLaunch two_ctas{.grid = {2, 1, 1}, .block = {32, 1, 1}, .cluster = {2, 1, 1}};
+constexpr const char* landed =
+    "wait: mbarrier.try_wait.parity.acquire.cluster.shared.b64 %p1, [bar], 0; @!%p1 bra wait;";
+constexpr const char* read_and_meet = "ld.shared.u32 %r0, [%r9 + 12]; barrier.cluster.arrive; barrier.cluster.wait;";
+
+TEST(AsyncStores, DeliverTheValuesThatTheyWereIssuedWith) {
+  const auto peer = [](u32 t) { return t ^ 32; };
+  expect_results({
+      {exchange("u32 [%r3 + 12], %r2, [%r4]", 4) + landed + read_and_meet, peer, two_ctas},
+      {exchange("v2.b32 [%r3 + 8], {%t, %r2}, [%r4]", 8) + landed + read_and_meet, peer, two_ctas},
+      {exchange("v4.f32 [%r3], {%t, %t, %t, %r2}, [%r4]", 16) + landed + read_and_meet, peer, two_ctas},
+  });
+}
+
+TEST(AsyncStores, AreReportedWhenMisused) {
+  struct Case {
+    std::string body;
+    Fault fault;
+    std::string message;
+  };
+  const Case cases[] = {
+      {exchange("u32 [%r3 + 12], %r2, [%r4]", 4) + "ld.shared.u32 %r0, [%r9 + 12];", Fault::race, "st.async"},
+      {exchange("u32 [%r3 + 12], %r2, [%r4]", 8), Fault::deadlock, "128 bytes"},
+      {exchange("u32 [%r3 + 12], %r2, [%r8]", 4), Fault::illegal, "not in the CTA that it writes to"},
+      {exchange("v2.b32 [%r3 + 4], {%t, %r2}, [%r4]", 8), Fault::misaligned, "multiple of 8"},
+  };
+  for (const auto& [body, fault, message] : cases) {
+    SmallKernel kernel{.body = body + landed + read_and_meet, .launch = two_ctas};
+    expect_fault(kernel, fault, testing::HasSubstr(message));
+  }
+}
+
+TEST(BulkPrefetches, NeitherFaultNorChangeAnything) {
+  expect_results(
+      {{R"(cp.async.bulk.prefetch.L2.global [%data], 256; cp.async.bulk.prefetch.L2.global [%data + 4096], 16;
+      mad.wide.u32 %d1, %t, 4, %data; ld.global.u32 %r0, [%d1];)",
+        [](u32 t) { return t; }}});
+}
+
 TEST(Tma, LoadsZerosFromOutsideTheTensor) {
   struct Case {
     Dims shape;

@@ -41,7 +41,12 @@ class Mutants : public testing::Test {
     const auto view = [&](int index) {
       return TensorView(static_cast<void*>(matrices_[index].data()), bf16, {side, side});
     };
-    gemm(view(0), view(1), view(2), {}, {.kernel = "sm90_single", .tile = TileShape{side, side}, .stages = 2});
+    gemm(view(0), view(1), view(2), {},
+         {.kernel = "sm90_single",
+          .tile = TileShape{side, side},
+          .stages = 2,
+          .schedule = Schedule::data_parallel,
+          .swap_operands = false});
     ASSERT_EQ(driver_->launches.size(), 1);
     ASSERT_EQ(attempt(ptx()), Outcome::ran);
   }
