@@ -104,12 +104,14 @@ TrialReport run_with(const Mistake& mistake, std::uint64_t seed) {
 std::vector<Mistake> mistakes() {
   const std::string kernel = "gemm/sm90.cuh";
   const std::string ring = "parts/ring.cuh";
+  const std::string loader = "parts/tma_loader.cuh";
   const std::string store = "parts/tile_store.cuh";
   const std::string mma_and_load = "(wgmma.mma_async.*cp.async.bulk.tensor|cp.async.bulk.tensor.*wgmma.mma_async)";
   return {
       {"no_wait_for_full", ring, "barriers_.full[next_].wait(parity_);", "", Fault::race, mma_and_load},
       {"no_wait_for_empty", ring, "barriers_.empty[next_].wait(parity_ ^ 1);",
-       "barriers_.full[next_].wait(parity_ ^ 1);", Fault::race, "at `cp.async.bulk.tensor.*it writes shared address"},
+       "barriers_.full[next_].wait(parity_ ^ 1);", Fault::race,
+       "at `(cp.async.bulk.tensor.*it writes shared address|wgmma.*races with a write.*cp.async.bulk.tensor)"},
       {"wrong_phase_to_load", ring, "wait(parity_ ^ 1)", "wait(parity_)", Fault::deadlock,
        "ring.cuh.*phase 0 of the mbarrier.*lacks 16 of 16 arrivals"},
       {"early_release", kernel, "mma.wait_previous();", "", Fault::race,
@@ -117,12 +119,12 @@ std::vector<Mistake> mistakes() {
       {"release_only_to_own_cta", ring, "if (tells_a_loader_) barriers_.empty[stage].arrive_in(ptx::lane_index());",
        "if (tells_a_loader_) barriers_.empty[stage].arrive_in(ptx::rank_in_cluster());", Fault::race,
        "multicast.*races with"},
-      {"last_stage_never_released", kernel, "    ring.release(in_use);\n    epilogue.store", "\n    epilogue.store",
-       Fault::deadlock, "ring.cuh.*lacks 16 of 16 arrivals"},
-      {"short_byte_count", kernel, "(sizeof(Stage))", "(sizeof(Stage) - 16)", Fault::deadlock,
-       "16 bytes more than it expects"},
-      {"long_byte_count", kernel, "(sizeof(Stage))", "(sizeof(Stage) + 16)", Fault::deadlock,
-       "lacks 0 of 1 arrivals and 16 bytes"},
+      {"last_stage_never_released", kernel, "    ring.release(in_use);\n    if", "\n    if", Fault::deadlock,
+       "ring.cuh.*lacks 16 of 16 arrivals"},
+      {"short_byte_count", loader, "expect(bytes_)", "expect(bytes_ - 16)", Fault::deadlock,
+       "32 bytes more than it expects"},
+      {"long_byte_count", loader, "expect(bytes_)", "expect(bytes_ + 16)", Fault::deadlock,
+       "lacks 0 of 2 arrivals and 32 bytes"},
       {"early_exit_from_cluster", kernel, "ring.drain();", "", Fault::exited_cta, "mbarrier.arrive.shared::cluster"},
       {"no_fence_after_init", kernel, "ptx::publish_mbarriers();", "", Fault::race,
        "races with a write.*mbarrier.init"},
@@ -134,17 +136,16 @@ std::vector<Mistake> mistakes() {
        "store_.send_held(true);\n", Fault::exited_cta, "bulk_group"},
       {"no_wait_for_c", "parts/addend_loader.cuh", "ptx::wait_for_async_copies();", "", Fault::race,
        "(ldmatrix.*cp.async.cg|cp.async.cg.*ldmatrix)"},
-      {"sums_used_in_flight", kernel, "auto& sums = mma.finish();",
-       "auto& sums = *reinterpret_cast<typename WarpgroupMma<C>::Sums*>(&mma);", Fault::accumulator_in_flight,
-       "epilogue.cuh"},
+      {"sums_used_in_flight", kernel, "Sums& sums = mma.finish();", "Sums& sums = *reinterpret_cast<Sums*>(&mma);",
+       Fault::accumulator_in_flight, "epilogue.cuh"},
       {"too_many_registers", kernel, "<C.consumer_registers>", "<240>", Fault::deadlock,
        "setmaxnreg.inc.*more registers"},
       {"no_wait_for_earlier_grids", kernel, "ptx::wait_for_earlier_grids();", "", Fault::missing_grid_wait,
        "tma_loader.cuh"},
-      {"bias_read_past_its_end", "parts/epilogue.cuh", "p_.columns - column", "p_.columns + 8 - column",
+      {"bias_read_past_its_end", "parts/epilogue.cuh", "p_.columns - first", "p_.columns + 8 - first",
        Fault::out_of_bounds, "ld.global.u16.*nearest buffer"},
-      {"misaligned_stmatrix", store, "buffer.matrix_row(i / 4)", "buffer.matrix_row(i / 4) + 8", Fault::misaligned,
-       "stmatrix.*multiple of 16"},
+      {"misaligned_stmatrix", store, "ptx::store_matrices(lines[i / 4]", "ptx::store_matrices(lines[i / 4] + 8",
+       Fault::misaligned, "stmatrix.*multiple of 16"},
       {"turn_never_passed", kernel, "turns.pass();", "", Fault::deadlock, "turns.cuh.*lacks 4 of 4 arrivals",
        "sm90_pingpong"},
   };
