@@ -1,7 +1,5 @@
 #include "plan/catalogue.h"
 
-#include <algorithm>
-
 #include "plan/sm90_kernels.h"
 
 namespace tilery {
@@ -10,14 +8,22 @@ namespace {
 constexpr std::array outputs{bf16, fp16, fp32};
 constexpr std::size_t activations = 4;
 
+/// A tile's place decides its kernels in the cover, and so the names of selftest cases. Widths of whole panels come
+/// first, and keep their places when another width is added.
+std::vector<Sm90Tile> tiles_in_cover_order() {
+  std::vector<Sm90Tile> tiles;
+  for (const bool whole_panels : {true, false}) {
+    for (const Sm90Tile& tile : sm90_tiles) {
+      if ((tile.n * Sm90Config::input_bytes % panel_row_bytes == 0) == whole_panels) tiles.push_back(tile);
+    }
+  }
+  return tiles;
+}
+
 std::vector<Sm90Config> sm90_configs(Coverage coverage) {
   constexpr std::array inputs{bf16, fp16};
   constexpr std::size_t flag_sets = 8;  // The input type and the two layouts.
-  // A tile's place decides its kernels in the cover, and so the names of selftest cases. Widths of whole panels come
-  // first, and keep theirs when another width is added.
-  auto tiles = sm90_tiles;
-  std::ranges::stable_partition(tiles,
-                                [](const Sm90Tile& t) { return t.n * Sm90Config::input_bytes % panel_row_bytes == 0; });
+  const std::vector<Sm90Tile> tiles = tiles_in_cover_order();
   std::vector<Sm90Config> configs;
   for (std::size_t tile = 0; tile < tiles.size(); ++tile) {
     for (std::size_t activation = 0; activation < activations; ++activation) {
