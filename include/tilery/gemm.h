@@ -76,7 +76,8 @@ class GemmPlan {
   /// and an a or b that was planned at a 16-byte boundary must lie on one.
   void run(const TensorView& a, const TensorView& b, const TensorView& d, const GemmOptions& options = {}) const;
 
-  /// What `run` needs in `options.workspace`: 0 unless a or b has to be repacked.
+  /// What `run` takes in `options.workspace`, for partial sums and for copies of an a or b that has to be repacked.
+  /// Unless the caller chose to cut K, room for the copies is enough: the run is then slower, and may give other bits.
   [[nodiscard]] std::size_t workspace_bytes() const;
   /// The choices as they were settled. All are unset for CPU tensors.
   [[nodiscard]] GemmChoices choices() const;
