@@ -133,7 +133,7 @@ TILERY_DEVICE void consume(const Sm90Params& p, Sm90Shared<C>& shared, u32 warp)
         Reducer<Sums, C.warps_per_tile()>{p.reduction, p.schedule, work, warp % C.warps_per_tile(), shared.layers,
                                           shared.stages}
             .combine(sums, epilogue.inside())) {
-      epilogue.store(sums);
+      epilogue.store(sums, work.last);
     } else {
       epilogue.skip();
     }

@@ -33,13 +33,14 @@ class Epilogue {
 
   /// While the tile's last MMAs run.
   TILERY_DEVICE void prepare() {
+    store_.aim(corner_);
     if (scales_or_shifts()) stage_bias();
   }
 
-  TILERY_DEVICE void store(Sums& sums) {
+  TILERY_DEVICE void store(Sums& sums, bool last) {
     if (scales_or_shifts()) scale_and_shift(sums);
     if (has_c()) add_c(sums);
-    store_.take(sums, corner_);
+    store_.take(sums, last);
   }
 
   /// Instead of `store`, if another CTA finishes the tile.

@@ -19,11 +19,21 @@ class TileStore {
       : p_(params), batch_(batch), staging_(staging) {}
 
   /// Nothing of the previous tile may still be held.
-  TILERY_DEVICE void take(const Sums& sums, Corner corner) {
+  TILERY_DEVICE void aim(Corner corner) {
     row_ = corner.row;
     column_ = corner.column;
     slice_ = p_.d_tma.first_slice + batch_.offset(corner.batch, p_.d_tma.batch_stride_slices);
     batch_index_ = corner.batch;
+  }
+
+  /// After the `last` tile there are no MMAs to hide behind.
+  TILERY_DEVICE void take(const Sums& sums, bool last) {
+    constexpr int height = (Sums::strips - 1) * Sums::strip_distance + Sums::strip_rows;
+    if (!costly && (last || held == 0) && row_ + height <= p_.tma_rows && column_ + Sums::columns <= p_.tma_columns) {
+      send_at_once(sums);
+      take_nothing();
+      return;
+    }
     if constexpr (costly) {
       TILERY_ROLLED
       for (int panel = 0; panel < panels; ++panel) {
@@ -71,6 +81,12 @@ class TileStore {
   static constexpr bool costly = Act == Activation::gelu || Act == Activation::silu;
   static constexpr int held = costly ? 0 : smaller(panels, MaxHeld);
 
+  struct Buffer {
+    StagingPanel* panel;
+    bool transposed;
+    char* lines[panel_words / 4];  // Where this lane puts each 4 words, which cover 32 bytes of all 16 rows.
+  };
+
   /// If the panels do not divide the tile, the last one overlaps its neighbour. Then one tensor map serves them all.
   TILERY_DEVICE static constexpr int first_column(int panel) {
     return smaller(panel % panels_per_strip * panel_width, Sums::columns - panel_width);
@@ -104,6 +120,20 @@ class TileStore {
     }
   }
 
+  /// Without the branches of `send`, which take a warp longer than TMA takes to store the panel.
+  TILERY_DEVICE void send_at_once(const Sums& sums) {
+    const bool transposed = Output != fp32 && p_.d_lines == Lines::columns;
+#pragma unroll
+    for (int panel = 0; panel < panels; ++panel) {
+      u32 rounded[panel_words];
+      round(rounded, sums.values + first_word(panel) * values_per_word);
+      const Buffer buffer = next_buffer(transposed);
+      stage(buffer, rounded);
+      store_by_tma(buffer, row_ + panel / panels_per_strip * Sums::strip_distance, column_ + first_column(panel));
+      ptx::commit_stores();
+    }
+  }
+
   /// `words` holds the panels from `Begin` to `End`, or just this one.
   template <int Begin, int End>
   TILERY_DEVICE void send(const u32* words, int panel) {
@@ -111,41 +141,47 @@ class TileStore {
     const int column = column_ + first_column(panel);
     if (row >= p_.rows || column >= p_.columns) return;
     const bool by_tma = row + StagingPanel::rows <= p_.tma_rows && column + panel_width <= p_.tma_columns;
-    const bool transposed = Output != fp32 && by_tma && p_.d_lines == Lines::columns;
+    const bool dense_columns = Output != fp32 && p_.d_lines == Lines::columns;
 
-    StagingPanel& buffer = staging_.panels[next_buffer_];
-    next_buffer_ ^= 1;
-    char* lines[panel_words / 4];  // Each 4 words cover 32 bytes of all 16 rows.
-#pragma unroll
-    for (int i = 0; i < panel_words / 4; ++i)
-      lines[i] = Output == fp32 ? buffer.pair(i, row_bytes) : buffer.matrix_line(i, transposed, row_bytes);
-    staging_.reclaim<1>();
+    const Buffer buffer = next_buffer(by_tma && dense_columns);
 #pragma unroll
     for (int candidate = Begin; candidate < End; ++candidate) {
-      if (End - Begin == 1 || candidate == panel)
-        stage(lines, transposed, words + first_word(candidate) - first_word(Begin));
+      if (End - Begin == 1 || candidate == panel) stage(buffer, words + first_word(candidate) - first_word(Begin));
     }
-
     if (by_tma) {
-      ptx::fence_async_proxy();
-      ptx::sync_warp();
-      const ptx::BoxOrigin origin{.x = transposed ? row : column, .y = transposed ? column : row, .z = slice_};
-      if (ptx::elect_one()) ptx::tma_store(p_.d_tma.map, origin, &buffer);
+      store_by_tma(buffer, row, column);
     } else {
       ptx::sync_warp();
-      scatter(buffer, row, column);
+      scatter(*buffer.panel, row, column);
     }
     ptx::commit_stores();  // Even none, since `reclaim` counts on one group for each use of a buffer.
   }
 
-  TILERY_DEVICE static void stage(char* const* lines, bool transposed, const u32* words) {
+  TILERY_DEVICE Buffer next_buffer(bool transposed) {
+    Buffer buffer{.panel = &staging_.panels[next_buffer_], .transposed = transposed};
+    next_buffer_ ^= 1;
+#pragma unroll
+    for (int i = 0; i < panel_words / 4; ++i)
+      buffer.lines[i] = Output == fp32 ? buffer.panel->pair(i, row_bytes) : buffer.panel->matrix_line(i, transposed, row_bytes);
+    staging_.reclaim<1>();
+    return buffer;
+  }
+
+  TILERY_DEVICE void store_by_tma(const Buffer& buffer, int row, int column) const {
+    ptx::fence_async_proxy();
+    ptx::sync_warp();
+    const ptx::BoxOrigin origin{.x = buffer.transposed ? row : column, .y = buffer.transposed ? column : row, .z = slice_};
+    if (row < p_.rows && column < p_.columns && ptx::elect_one()) ptx::tma_store(p_.d_tma.map, origin, buffer.panel);
+  }
+
+  TILERY_DEVICE static void stage(const Buffer& buffer, const u32* words) {
 #pragma unroll
     for (int i = 0; i < panel_words; i += 4) {
       if constexpr (Output == fp32) {
-        *reinterpret_cast<Pair<u32>*>(lines[i / 4]) = {words[i], words[i + 1]};
-        *reinterpret_cast<Pair<u32>*>(lines[i / 4] + 8 * row_bytes) = {words[i + 2], words[i + 3]};
+        *reinterpret_cast<Pair<u32>*>(buffer.lines[i / 4]) = {words[i], words[i + 1]};
+        *reinterpret_cast<Pair<u32>*>(buffer.lines[i / 4] + 8 * row_bytes) = {words[i + 2], words[i + 3]};
       } else {
-        ptx::store_matrices(lines[i / 4], transposed, words + i);
+        ptx::store_matrices(buffer.lines[i / 4], buffer.transposed, words + i);
       }
     }
   }
