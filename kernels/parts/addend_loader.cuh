@@ -74,7 +74,8 @@ class AddendLoader {
       for (int i = 0; i < patch_values / 2; i += 4) ptx::load_matrices<true>(panel.matrix_line(i / 4, true), words + i);
     } else {
 #pragma unroll
-      for (int i = 0; i < patch_values / 2; i += 4) ptx::load_matrices<false>(panel.matrix_line(i / 4, false), words + i);
+      for (int i = 0; i < patch_values / 2; i += 4)
+        ptx::load_matrices<false>(panel.matrix_line(i / 4, false), words + i);
     }
     if (p_.c.type == bf16) {
 #pragma unroll
@@ -127,7 +128,8 @@ class AddendLoader {
       for (int i = 0; i < rows_in_flight; ++i, from += p_.c.row_stride_bytes)
         bits[i] = ptx::load_if<2>(i < valid_rows, from);
 #pragma unroll
-      for (int i = 0; i < rows_in_flight; ++i) *reinterpret_cast<u16*>(panel.at(i, byte) + top * panel_row_bytes) = bits[i];
+      for (int i = 0; i < rows_in_flight; ++i)
+        *reinterpret_cast<u16*>(panel.at(i, byte) + top * panel_row_bytes) = bits[i];
     }
   }
 

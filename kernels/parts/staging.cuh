@@ -31,7 +31,7 @@ struct alignas(swizzle_atom_bytes) StagingPanel {
   /// addresses would become a branch for each of them, so only the first is chosen and the rest follow by one xor.
   TILERY_DEVICE char* matrix_line(u32 index, bool transposed, u32 row_bytes = panel_row_bytes) {
     const u32 lane = ptx::lane_index();
-    const u32 in_rows = offset(lane % 16, lane / 16 * 16, row_bytes);
+    const u32 in_rows = offset(lane % 16, lane & 16, row_bytes);
     const u32 in_columns = offset(lane / 16 * 8 + lane % 8, lane / 8 % 2 * 16, column_bytes);
     return &bytes[(transposed ? in_columns : in_rows) ^ index * (transposed ? 16 * column_bytes : 32)];
   }

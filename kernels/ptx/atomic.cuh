@@ -12,13 +12,18 @@ TILERY_DEVICE u32 load_acquire(const u32* global) {
 }
 
 TILERY_DEVICE void store_relaxed_if(bool valid, u32* global, u32 value) {
-  asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p st.relaxed.gpu.global.u32 [%0], %1; }" ::"l"(global), "r"(value), "r"(u32{valid}) : "memory");
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p st.relaxed.gpu.global.u32 [%0], %1; }" ::"l"(global),
+               "r"(value), "r"(u32{valid})
+               : "memory");
 }
 
 /// Releases and acquires, and returns the earlier value; or 0, with no access, unless `valid`.
 TILERY_DEVICE u32 fetch_add_if(bool valid, u32* global, u32 amount) {
   u32 before = 0;
-  asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p atom.acq_rel.gpu.global.add.u32 %0, [%1], %2; }" : "+r"(before) : "l"(global), "r"(amount), "r"(u32{valid}) : "memory");
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p atom.acq_rel.gpu.global.add.u32 %0, [%1], %2; }"
+               : "+r"(before)
+               : "l"(global), "r"(amount), "r"(u32{valid})
+               : "memory");
   return before;
 }
 
