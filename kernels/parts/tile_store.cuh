@@ -162,7 +162,8 @@ class TileStore {
     next_buffer_ ^= 1;
 #pragma unroll
     for (int i = 0; i < panel_words / 4; ++i)
-      buffer.lines[i] = Output == fp32 ? buffer.panel->pair(i, row_bytes) : buffer.panel->matrix_line(i, transposed, row_bytes);
+      buffer.lines[i] =
+          Output == fp32 ? buffer.panel->pair(i, row_bytes) : buffer.panel->matrix_line(i, transposed, row_bytes);
     staging_.reclaim<1>();
     return buffer;
   }
@@ -170,7 +171,8 @@ class TileStore {
   TILERY_DEVICE void store_by_tma(const Buffer& buffer, int row, int column) const {
     ptx::fence_async_proxy();
     ptx::sync_warp();
-    const ptx::BoxOrigin origin{.x = buffer.transposed ? row : column, .y = buffer.transposed ? column : row, .z = slice_};
+    const ptx::BoxOrigin origin{
+        .x = buffer.transposed ? row : column, .y = buffer.transposed ? column : row, .z = slice_};
     if (row < p_.rows && column < p_.columns && ptx::elect_one()) ptx::tma_store(p_.d_tma.map, origin, buffer.panel);
   }
 

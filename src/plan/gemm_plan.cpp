@@ -39,6 +39,16 @@ u32 Sm90Plan::most_meeting_points() const {
   return arrival_counters / (cluster.m * cluster.n * config.warps_per_tile());
 }
 
+int Sm90Plan::head_start_steps() const {
+  constexpr double gap_bytes = 8 << 20;  // What memory could deliver between two GEMMs.
+  constexpr int widest_mma = 64;  // With more, the loads that wait behind the prefetches cost more than they gain.
+  const auto rows = (streams_a() ? std::min<std::int64_t>(problem.m, config.tile_m * cluster.m) : 0) +
+                    (streams_b() ? std::min<std::int64_t>(problem.n, config.tile_n * cluster.n) : 0);
+  if (rows == 0 || (std::min(problem.m, problem.n) > widest_mma && !(streams_a() && streams_b()))) return 1;
+  const double step_bytes = static_cast<double>(rows * panel_row_bytes) * partition().workers * layers();
+  return static_cast<int>(std::clamp(gap_bytes / step_bytes, 1.0, 2.0 * stages));
+}
+
 u32 Sm90Plan::passes() const { return ceil_div(static_cast<u32>(blocks()), blocks_per_pass(*this)); }
 
 Partition Sm90Plan::partition(u32 pass) const {

@@ -69,7 +69,6 @@ struct Sm90Plan {
   bool batch_invariant = false;
   bool constant_b = false;
   bool memory_bound = false;
-  int head_start_steps = 1;  // Of an input that is streamed, fetched before the earlier kernel has finished.
   GemmCost cost;
 
   [[nodiscard]] int layers() const { return reduction == Reduction::cluster ? splits : 1; }
@@ -80,6 +79,8 @@ struct Sm90Plan {
   /// Whether memory sets the pace, and no byte of the input is loaded twice.
   [[nodiscard]] bool streams_a() const { return memory_bound && problem.n <= config.tile_n * cluster.n; }
   [[nodiscard]] bool streams_b() const { return memory_bound && problem.m <= config.tile_m * cluster.m; }
+  /// How much of a streamed input that is not constant goes into L2 while the earlier kernel drains.
+  [[nodiscard]] int head_start_steps() const;
   [[nodiscard]] bool repacks(int alignment_bytes) const {
     return alignment_bytes < (config.loader == Loader::tma ? 16 : 4);
   }

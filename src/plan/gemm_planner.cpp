@@ -252,18 +252,6 @@ class Search {
   std::optional<Sm90Plan> best_;
 };
 
-/// Between two GEMMs, memory would idle for about 3 us. The second fetches that much of what it streams in advance.
-Sm90Plan with_head_start(Sm90Plan plan) {
-  constexpr double gap_bytes = 8 << 20;
-  const GemmProblem& problem = plan.problem;
-  const auto rows = (plan.streams_a() ? std::min<std::int64_t>(problem.m, plan.config.tile_m * plan.cluster.m) : 0) +
-                    (plan.streams_b() ? std::min<std::int64_t>(problem.n, plan.config.tile_n * plan.cluster.n) : 0);
-  if (plan.blocks() == 0 || rows == 0) return plan;
-  const double step_bytes = static_cast<double>(rows * panel_row_bytes) * plan.partition().workers * plan.layers();
-  plan.head_start_steps = static_cast<int>(std::clamp(gap_bytes / step_bytes, 1.0, 2.0 * plan.stages));
-  return plan;
-}
-
 void check(const GemmProblem& problem, const GemmChoices& choices, const GpuDescription& gpu) {
   if (gpu.capability != 90) {
     throw Unavailable(concat("gemm: the ", gpu.name, " is sm_", gpu.capability,

@@ -14,7 +14,12 @@ inline constexpr std::array<std::string_view, 3> sm90_kernel_names{"sm90_single"
 constexpr std::string_view kernel_name(Consumers consumers) { return sm90_kernel_names[static_cast<int>(consumers)]; }
 
 /// When the planner considers a tile that nobody named. Few are, so that all sizes of M share a few kernels.
-enum class Unasked : unsigned char { never, as_given, swapped, either };
+enum class Unasked : unsigned char {
+  never,
+  as_given,
+  swapped,
+  either,  // As given, and swapped too if that is the same kernel.
+};
 
 /// As the kernel sees it: `m` is the side that comes in 64 rows.
 struct Sm90Tile {
@@ -28,7 +33,7 @@ inline constexpr auto sm90_tiles = std::to_array<Sm90Tile>({
     {Consumers::cooperative, 128, 256, Unasked::as_given},
     {Consumers::cooperative, 128, 192, Unasked::either},
     {Consumers::cooperative, 128, 160, Unasked::either},
-    {Consumers::cooperative, 128, 128, Unasked::as_given},
+    {Consumers::cooperative, 128, 128},
     {Consumers::cooperative, 128, 64},
     {Consumers::cooperative, 256, 128},
     {Consumers::cooperative, 256, 64},
@@ -43,10 +48,11 @@ inline constexpr auto sm90_tiles = std::to_array<Sm90Tile>({
     {Consumers::single, 64, 256},
     {Consumers::single, 64, 192},
     {Consumers::single, 64, 128},
-    {Consumers::single, 64, 96},
-    {Consumers::single, 64, 64, Unasked::either},
+    {Consumers::single, 64, 96, Unasked::swapped},
+    {Consumers::single, 64, 64, Unasked::as_given},
     {Consumers::single, 64, 32},
     {Consumers::single, 64, 16, Unasked::swapped},
+    {Consumers::single, 128, 96, Unasked::swapped},
 });
 
 KernelSource sm90_gemm_source(const Sm90Config& config);
