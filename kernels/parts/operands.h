@@ -34,7 +34,7 @@ struct InputParams {
   int edge_rows;
   int head_start_steps;  // How much is fetched into L2 while the earlier grid still runs.
   bool has_edge_map;     // If all slices are at the edge, or none, `tma` alone serves.
-  bool read_once;        // L2 need not keep it.
+  bool evict_first;      // L2 need not keep it.
   bool constant;         // It may be read before the earlier grids have finished.
 
   int k;

@@ -18,7 +18,7 @@ class TmaLoader {
   TILERY_DEVICE TmaLoader(const InputParams& input, bool is_a, const ClusterLayout& cluster, u32 rank)
       : input_(input),
         is_a_(is_a),
-        policy_(input.read_once ? ptx::CachePolicy::evict_first : ptx::CachePolicy::normal),
+        policy_(input.evict_first ? ptx::CachePolicy::evict_first : ptx::CachePolicy::normal),
         log2_sharers_(is_a ? cluster.log2_n : cluster.log2_m),
         ranks_(is_a ? cluster.ranks_sharing_a(rank) : cluster.ranks_sharing_b(rank)),
         slice_rows_((is_a ? A::panel_rows : B::panel_rows) >> log2_sharers_),
@@ -37,7 +37,7 @@ class TmaLoader {
 
   TILERY_DEVICE void prefetch(int k) const {
     TILERY_ROLLED
-    for (int panel = 0; panel < panels(); ++panel) ptx::tma_prefetch_to_l2(*map_, origin(panel, k), policy_);
+    for (int panel = 0; panel < panels(); ++panel) ptx::tma_prefetch_to_l2(*map_, origin(panel, k));
   }
 
   TILERY_DEVICE void load(Stage& stage, int k, ptx::Mbarrier& landed) const {

@@ -19,9 +19,10 @@ TILERY_DEVICE void prefetch_tensor_map(const TensorMap& map) { asm volatile("pre
 /// without multicast runs up to a third slower.
 enum class CachePolicy : u64 { normal = 0x1000000000000000, evict_first = 0x12f0000000000000 };
 
-TILERY_DEVICE void tma_prefetch_to_l2(const TensorMap& map, BoxOrigin at, CachePolicy policy) {
-  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global.L2::cache_hint [%0, {%1, %2, %3}], %4;" ::"l"(&map),
-               "r"(at.x), "r"(at.y), "r"(at.z), "l"(static_cast<u64>(policy)));
+/// An H100 ignores a cache hint here.
+TILERY_DEVICE void tma_prefetch_to_l2(const TensorMap& map, BoxOrigin at) {
+  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(&map), "r"(at.x), "r"(at.y),
+               "r"(at.z));
 }
 
 TILERY_DEVICE void bulk_prefetch_to_l2(const void* global, u32 bytes) {

@@ -60,7 +60,7 @@ struct InputUse {
   int tile_extent;
   int sharers;
   int cluster_extent;  // In tiles.
-  bool read_once;
+  bool streamed;
   bool constant;
   int head_start_steps;
 };
@@ -84,7 +84,8 @@ void set_input(InputParams& params, Driver& driver, const MatrixBatch& input, co
   const TmaAddressing tma = empty ? past_the_end(layout.d.data) : tma_addressing(oriented, layout.batch).value();
   const auto map_of = [&](int box_rows) {
     return tensor_map(driver, empty ? MatrixBatch{.rows = 1, .columns = 1} : oriented, tma,
-                      {.columns = panel_row_bytes / Sm90Config::input_bytes, .rows = box_rows}, l2_line_bytes);
+                      {.columns = panel_row_bytes / Sm90Config::input_bytes, .rows = box_rows},
+                      (use.streamed ? 2 : 1) * l2_line_bytes);
   };
   const int slice_rows = (use.k_major ? use.tile_extent : Sm90Config::tile_k) / use.sharers;
   const bool has_edge = use.k_major && params.extent % (use.tile_extent * use.cluster_extent) != 0;
@@ -94,9 +95,10 @@ void set_input(InputParams& params, Driver& driver, const MatrixBatch& input, co
   if (params.has_edge_map) params.edge_map = map_of(params.edge_rows);
   params.tma.map = map_of(has_whole_slice ? slice_rows : params.edge_rows);
   set_slices(params.tma, tma);
-  params.read_once = use.read_once;
   params.constant = use.constant;
-  params.head_start_steps = use.read_once ? use.head_start_steps : 1;
+  params.head_start_steps = use.constant ? 0 : use.streamed ? use.head_start_steps : 1;
+  // A prefetch takes no cache hint. Among lines that go first, what it brings would stay in L2 long after its use.
+  params.evict_first = use.streamed && params.head_start_steps <= 1;
 }
 
 /// Lets the epilogue store a tile of so many columns by TMA, as far as d allows.
@@ -153,30 +155,32 @@ Sm90Params sm90_params(Driver& driver, const GemmOperands& operands, const GemmL
   // A copy of b is written by the launch just before.
   const bool constant =
       plan.constant_b && !plan.repacks(plan.swapped ? problem.a_alignment_bytes : problem.b_alignment_bytes);
+  constexpr int most_lead_steps = 4;
+  const int head_start_steps = plan.head_start_steps();
   Sm90Params params{
       .reduction = {.layers = Divider(plan.layers()),
                     .kind = plan.reduction,
                     .fetches_back = plan.schedule == Schedule::stream_k && plan.reduction == Reduction::ordered},
       .stages = static_cast<u32>(plan.stages),
-      .lead_steps = plan.stages - 1,
+      .lead_steps = std::min(plan.stages - 1, most_lead_steps),
       .batch = batch_shape(layout.batch)};
   set_input(params.inputs[0], driver, layout.a, layout,
             {.k_major = c.a_k_major,
              .tile_extent = c.tile_m,
              .sharers = plan.cluster.n,
              .cluster_extent = plan.cluster.m,
-             .read_once = plan.streams_a(),
+             .streamed = plan.streams_a(),
              .constant = constant && plan.swapped,
-             .head_start_steps = plan.head_start_steps},
+             .head_start_steps = head_start_steps},
             c.loader);
   set_input(params.inputs[1], driver, layout.b, layout,
             {.k_major = c.b_k_major,
              .tile_extent = c.tile_n,
              .sharers = plan.cluster.m,
              .cluster_extent = plan.cluster.n,
-             .read_once = plan.streams_b(),
+             .streamed = plan.streams_b(),
              .constant = constant && !plan.swapped,
-             .head_start_steps = plan.head_start_steps},
+             .head_start_steps = head_start_steps},
             c.loader);
   set_epilogue(params.epilogue, operands, layout, plan.swapped);
   set_output_map(params.epilogue, driver, layout, c.tile_n);

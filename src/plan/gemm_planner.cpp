@@ -266,8 +266,7 @@ Sm90Plan plan_sm90(const GemmProblem& problem, const GemmChoices& choices, const
   check(problem, choices, gpu);
   const Search search(problem, choices, gpu, nullptr);
   const auto& best = search.best();
-  return best ? with_head_start(*best)
-              : list_candidates(problem, choices, gpu).plans.front();  // That throws, with a reason.
+  return best ? *best : list_candidates(problem, choices, gpu).plans.front();  // That throws, with a reason.
 }
 
 std::optional<Sm90Plan> plan_without_partial_sums(const Sm90Plan& plan, const GemmChoices& choices,
@@ -280,9 +279,7 @@ std::optional<Sm90Plan> plan_without_partial_sums(const Sm90Plan& plan, const Ge
   same_kernel.swap_operands = settled.swap_operands;
   same_kernel.loader = settled.loader;
   const GemmProblem problem = plan.swapped ? plan.problem.swapped() : plan.problem;
-  const Search search(problem, same_kernel, gpu, nullptr, /*partial_sums_allowed=*/false);
-  const auto& best = search.best();
-  return best ? std::optional(with_head_start(*best)) : std::nullopt;
+  return Search(problem, same_kernel, gpu, nullptr, /*partial_sums_allowed=*/false).best();
 }
 
 Candidates list_candidates(const GemmProblem& problem, const GemmChoices& choices, const GpuDescription& gpu) {
