@@ -26,7 +26,7 @@ enum class Schedule : unsigned char {
 /// How the parts of a tile are added up. All but `unordered` give the same bits on every run.
 enum class Reduction : unsigned char {
   ordered,    // Whichever CTA finishes last adds them in a fixed order.
-  unordered,  // Atomic additions, in order of arrival.
+  unordered,  // Atomic additions, in order of arrival. They flush subnormal sums to zero.
   separate,   // A second launch spreads the additions and the epilogue over all SMs.
   cluster,    // The parts of a tile form a cluster, and meet in its shared memory. Only for `split_k`.
 };

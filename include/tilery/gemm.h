@@ -41,7 +41,8 @@ struct ClusterShape {
   bool operator==(const ClusterShape&) const = default;
 };
 
-/// What shapes a plan. The planner picks whatever is left unset.
+/// What shapes a plan. The planner picks whatever is left unset. `tile`, `cluster` and `raster` are in terms of d,
+/// even if the operands are swapped.
 struct GemmChoices {
   std::optional<std::string> kernel{};  // "sm90_single", "sm90_cooperative" or "sm90_pingpong".
   std::optional<TileShape> tile{};
@@ -49,14 +50,14 @@ struct GemmChoices {
   std::optional<int> stages{};
   std::optional<Raster> raster{};
   std::optional<int> swizzle{};   // 1, 2, 4 or 8 clusters across a band of tiles.
-  std::optional<int> sm_limit{};  // The most SMs that the GEMM kernel may occupy. Repacking is not limited.
+  std::optional<int> sm_limit{};  // The most SMs to occupy. Repacking is not limited.
   std::optional<Schedule> schedule{};
   std::optional<int> splits{};           // Parts of each tile. It implies `split_k`.
-  std::optional<Reduction> reduction{};  // If unset, never `unordered`.
+  std::optional<Reduction> reduction{};  // If unset, `ordered`, `separate` or `cluster`, and never `unordered`.
   std::optional<int> whole_waves{};      // Before the streaming begins. It implies `stream_k`.
   std::optional<bool> swap_operands{};   // Computes the transpose of d, so that M may be the narrow side of the MMA.
   std::optional<Loader> loader{};
-  bool batch_invariant = false;  // A row's bits do not depend on M, the batch or the other rows.
+  bool batch_invariant = false;  // A row's bits do not depend on M, the batch or the other rows. K is never cut.
   bool constant_b = false;       // A promise that no kernel which may still be running writes b.
   bool operator==(const GemmChoices&) const = default;
 };
@@ -72,12 +73,14 @@ Dims gemm_result_shape(const TensorView& a, const TensorView& b);
 /// A GEMM whose kernels are chosen, compiled and loaded. It is cheap to copy and safe to share among threads.
 class GemmPlan {
  public:
-  /// Never compiles, allocates or synchronises on a GPU. The views must have the planned types, shapes and strides,
-  /// and an a or b that was planned at a 16-byte boundary must lie on one.
+  /// Never compiles or synchronises on a GPU, and allocates only if many new streams or captures have used up the
+  /// spare arrival counters. The views must have the planned types, shapes and strides. An a or b that is not repacked
+  /// must start at a multiple of 16 bytes, or of 4 with the cp_async loader.
   void run(const TensorView& a, const TensorView& b, const TensorView& d, const GemmOptions& options = {}) const;
 
-  /// What `run` takes in `options.workspace`, for partial sums and for copies of an a or b that has to be repacked.
-  /// Unless the caller chose to cut K, room for the copies is enough: the run is then slower, and may give other bits.
+  /// What `run` takes in `options.workspace`: at most 64 MiB of partial sums, and copies of a repacked a or b. If the
+  /// planner cut K of its own accord, room for the copies is enough: the run is then slower, and may give other bits.
+  /// If the caller chose to cut K, a shorter workspace is refused.
   [[nodiscard]] std::size_t workspace_bytes() const;
   /// The choices as they were settled. All are unset for CPU tensors.
   [[nodiscard]] GemmChoices choices() const;
