@@ -63,7 +63,10 @@ def test_empty_and_oversized_problems(tilery):
 @pytest.mark.parametrize(
     ("arguments", "shown"),
     [
-        ("1152 4096 8192 --tile 128x256 --whole-waves 1", ["whole tile", "part of a tile", "reduction", "cut into"]),
+        (
+            "1152 4096 8192 --tile 128x256 --cluster 1x1 --whole-waves 1",
+            ["whole tile", "part of a tile", "reduction", "cut into"],
+        ),
         ("1000000 1000000 1000000", ["only the first 2,048", "work: only the first"]),
         ("0 8 8", ["The result is empty"]),
     ],

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.gpu
 
 # Two splits fit in one cluster even beside a 4x1 block of tiles.
 SPLIT = {
-    "stream_k": {"schedule": "stream_k"},
+    "stream_k ordered": {"schedule": "stream_k", "reduction": "ordered"},
     "stream_k separate": {"schedule": "stream_k", "reduction": "separate"},
     "split_k ordered": {"schedule": "split_k", "splits": 5, "reduction": "ordered"},
     "split_k separate": {"schedule": "split_k", "splits": 5, "reduction": "separate"},
@@ -117,7 +117,7 @@ def test_right_and_the_same_bits_every_time(shape, more, choices, busy):
     assert (exact.right.item(), differences.item()) == (100, 0)
 
 
-@each({name: EVERY[name] for name in ("stream_k", "stream_k separate", "stream_k unordered")})
+@each({name: EVERY[name] for name in ("stream_k ordered", "stream_k separate", "stream_k unordered")})
 def test_no_cta_waits_for_one_that_is_not_resident(choices):
     """There are no clusters, since the free SMs need not be neighbours."""
     squatter, call = Squatter(), Checked(DEEP, cluster=(1, 1), **choices)
@@ -257,7 +257,7 @@ def test_a_graph_holds_only_kernels(choices):
 
 @pytest.mark.parametrize("own_streams", [True, False], ids=["a stream each", "one stream"])
 def test_many_threads_stream_k_at_once(own_streams):
-    calls = [Checked((128, 128, 8192 + 1024 * index), schedule="stream_k", sm_limit=32) for index in range(8)]
+    calls = [Checked((128, 128, 8192 + 1024 * index), sm_limit=32, **SPLIT["stream_k ordered"]) for index in range(8)]
     shared = torch.cuda.Stream()
 
     def run(call):

@@ -10,6 +10,8 @@ from support import integers, run_python
 
 pytestmark = pytest.mark.gpu
 
+PARTIAL_SUM_BYTES = 66 * 2**20  # 64 MiB, and what alignment and PyTorch's allocator may add.
+
 
 @pytest.fixture(autouse=True)
 def _give_memory_back():
@@ -41,16 +43,26 @@ def test_an_input_beyond_32_bit_offsets(k):
     assert torch.equal(ty.gemm(small, big.T, out_dtype="fp32"), expected.T)
 
 
-def test_an_aligned_problem_takes_no_memory_beyond_its_operands():
+@pytest.mark.parametrize(
+    ("choices", "most_bytes"),
+    [
+        ({"schedule": "data_parallel"}, 0),
+        ({"splits": 2, "reduction": "cluster"}, 0),
+        ({}, PARTIAL_SUM_BYTES),
+        ({"splits": 4, "reduction": "ordered"}, PARTIAL_SUM_BYTES),  # One launch would need 256 MiB.
+    ],
+    ids=str,
+)
+def test_an_aligned_problem_takes_memory_only_for_partial_sums(choices, most_bytes):
     a, b, out = (integers(4096, 4096, device="cuda") for _ in range(3))
-    ty.gemm(a, b.T, out=out)
+    ty.gemm(a, b.T, out=out, **choices)
     torch.cuda.synchronize()
     torch.cuda.reset_peak_memory_stats()
     allocated, free = torch.cuda.memory_allocated(), torch.cuda.mem_get_info()[0]
     for _ in range(20):
-        ty.gemm(a, b.T, out=out)
+        ty.gemm(a, b.T, out=out, **choices)
     assert torch.cuda.mem_get_info()[0] >= free
-    assert torch.cuda.max_memory_allocated() == allocated
+    assert torch.cuda.max_memory_allocated() - allocated <= most_bytes
 
 
 def test_workspace_comes_from_pytorch_and_goes_back():
@@ -75,4 +87,7 @@ assert (y == 1024).all()
 
 def test_every_m_needs_only_a_handful_of_kernels(tmp_path):
     run_python("-c", EVERY_M, TILERY_CACHE=tmp_path)
-    assert 1 <= len(list(tmp_path.glob("*.kernel"))) <= 8
+    kernels = [path.name for path in tmp_path.glob("*.kernel")]
+    gemms = [name for name in kernels if not name.startswith("tilery_sum_parts")]
+    assert 1 <= len(gemms) <= 8
+    assert len(kernels) <= len(gemms) + 1

@@ -12,6 +12,13 @@ pytestmark = pytest.mark.gpu
 
 ALIGNED_AND_REPACKED = pytest.mark.parametrize("k", [512, 509])
 
+# Left to itself, the planner would spread a deep K over all SMs, and the next kernel would find no room beside it.
+SLOW = pytest.mark.parametrize(
+    "slow",
+    [{"schedule": "data_parallel"}, *({"splits": 2, "reduction": name} for name in ("ordered", "separate", "cluster"))],
+    ids=str,
+)
+
 
 def operands(m, n, k):
     return integers(m, k, device="cuda"), integers(n, k, device="cuda").T
@@ -81,30 +88,32 @@ def test_a_chain_reads_nothing_early(run, k):
 
 @pytest.mark.parametrize("run", [run_queued, run_as_graph])
 @pytest.mark.parametrize("role", ["a", "b", "c", "bias"])
-def test_a_fast_call_waits_for_the_slow_one_that_makes_its_operand(run, role):
+@SLOW
+def test_a_fast_call_waits_for_the_slow_one_that_makes_its_operand(run, role, slow):
     slow_a, slow_b = operands(64, 64, 65536)
     made = torch.zeros(64, 64, dtype=torch.bfloat16, device="cuda")
     identity = torch.eye(64, dtype=torch.bfloat16, device="cuda")
     fast = {"a": identity, "b": identity, role: made[-1] if role == "bias" else made}
-    ty.gemm(slow_a, slow_b, out=made)
+    ty.gemm(slow_a, slow_b, out=made, **slow)
     expected = ty.gemm(**fast)
     out = torch.zeros_like(expected)
     made.zero_()
 
-    run(lambda: (ty.gemm(slow_a, slow_b, out=made), ty.gemm(**fast, out=out)))
+    run(lambda: (ty.gemm(slow_a, slow_b, out=made, **slow), ty.gemm(**fast, out=out)))
     assert_same(out, expected)
 
 
 @pytest.mark.parametrize("run", [run_queued, run_as_graph])
 @pytest.mark.parametrize("k", [65536, 65533])
-def test_a_fast_call_does_not_overwrite_what_a_slow_one_still_reads(run, k):
+@SLOW
+def test_a_fast_call_does_not_overwrite_what_a_slow_one_still_reads(run, k, slow):
     slow_a, slow_b = operands(64, 64, k)
     fast_a, fast_b = operands(64, 64, 64)
     expected = product(slow_a, slow_b)
-    out = ty.gemm(slow_a, slow_b).zero_()
+    out = ty.gemm(slow_a, slow_b, **slow).zero_()
     ty.gemm(fast_a, fast_b, out=slow_a.clone()[:, -64:])
 
-    run(lambda: (ty.gemm(slow_a, slow_b, out=out), ty.gemm(fast_a, fast_b, out=slow_a[:, -64:])))
+    run(lambda: (ty.gemm(slow_a, slow_b, out=out, **slow), ty.gemm(fast_a, fast_b, out=slow_a[:, -64:])))
     assert_same(out, expected)
     assert_same(slow_a[:, -64:], product(fast_a, fast_b))
 

@@ -67,4 +67,4 @@ def test_precompiled_shapes_run_without_compiling_and_others_do_not(tilery, cach
     assert tilery("precompile", 16, 512, 1001).code == 0
     assert "passed" in run_python("-m", "tilery", "gemm", 16, 512, 1001, TILERY_NO_COMPILE=1)
     with pytest.raises(AssertionError, match="TILERY_NO_COMPILE is set"):
-        run_python("-m", "tilery", "gemm", 4096, 4096, 512, TILERY_NO_COMPILE=1)
+        run_python("-m", "tilery", "gemm", 16, 512, 1001, "--activation", "relu", TILERY_NO_COMPILE=1)
