@@ -1,4 +1,4 @@
-// What a GEMM costs the host: compiling its kernel, and a warm call.
+// What a GEMM costs the host: planning it, compiling its kernel, and a warm call.
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
@@ -6,6 +6,8 @@
 #include <vector>
 
 #include "plan/catalogue.h"
+#include "plan/gemm_planner.h"
+#include "plan/targets.h"
 #include "runtime/compiler.h"
 #include "runtime/driver.h"
 #include "tilery/gemm.h"
@@ -34,6 +36,23 @@ void time_compiles() {
   for (std::size_t i = 1; i < sources.size(); i += 4) times.push_back(seconds([&] { compile(sources[i]); }));
   std::printf("compile: first %.2f s, median %.2f s, slowest %.2f s, of %zu kernels\n", times[0], median(times),
               std::ranges::max(times), times.size());
+}
+
+/// Shapes that are new to the planner, with sides from 16 to 16,384.
+void time_planning() {
+  const GpuDescription gpu = describe_target("sm_90a");
+  std::vector<double> times;
+  for (std::int64_t m = 16; m <= 16384; m = m * 7 / 4) {
+    for (std::int64_t n = 16; n <= 16384; n = n * 9 / 4) {
+      for (std::int64_t k = 16; k <= 16384; k *= 4) {
+        const GemmProblem problem{.m = m, .n = n, .k = k};
+        const auto plan = [&] { plan_without_partial_sums(plan_sm90(problem, {}, gpu), {}, gpu); };
+        times.push_back(median({seconds(plan), seconds(plan), seconds(plan)}));
+      }
+    }
+  }
+  std::printf("planning: median %.1f us, slowest %.1f us, of %zu shapes\n", median(times) * 1e6,
+              std::ranges::max(times) * 1e6, times.size());
 }
 
 void time_calls() {
@@ -67,6 +86,7 @@ void time_calls() {
 }  // namespace
 
 int main() try {
+  time_planning();
   time_compiles();
   time_calls();
 } catch (const std::exception& error) {

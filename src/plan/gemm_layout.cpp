@@ -149,6 +149,12 @@ GemmProblem gemm_problem(const GemmLayout& layout, Activation activation, std::o
     Placement placement = place_input(input, layout.batch);
     const bool anywhere = input.columns > 0 && reinterpret_cast<std::uintptr_t>(input.data) % tma_alignment_bytes != 0;
     if (anywhere && loader != Loader::cp_async) placement.alignment_bytes = 0;
+    if (placement.alignment_bytes == tma_alignment_bytes) {
+      // The address plays no part in this, or the bits would depend on the allocator.
+      const auto stride_bytes = placement.orient(input).row_stride_bytes;
+      placement.alignment_bytes =
+          std::max(tma_alignment_bytes, static_cast<int>(std::gcd(stride_bytes, l2_line_bytes)));
+    }
     return placement;
   };
   const Placement a = place(layout.a);

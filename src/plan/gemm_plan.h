@@ -22,7 +22,7 @@ struct GemmProblem {
   bool a_k_major = true;
   bool b_k_major = true;
   Activation activation = Activation::none;
-  int a_alignment_bytes = 16;  // 16 if TMA can load it, 8 or 4 if only cp.async can, else 0.
+  int a_alignment_bytes = 16;  // Of its rows: 16 to 128 if TMA can load it, 8 or 4 if only cp.async can, else 0.
   int b_alignment_bytes = 16;
   Lines d_lines = Lines::rows;
 

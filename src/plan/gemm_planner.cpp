@@ -12,14 +12,15 @@
 namespace tilery {
 namespace {
 
-constexpr auto automatic_clusters = std::to_array<ClusterShape>({{1, 1}, {2, 1}, {1, 2}});
+constexpr auto automatic_clusters = std::to_array<ClusterShape>({{1, 1}, {2, 1}, {1, 2}, {2, 2}, {4, 1}, {1, 4}});
 constexpr int swizzle_atom_rows = swizzle_atom_bytes / panel_row_bytes;
 
-/// A cluster must fit into one group of SMs, and the groups differ in size. An H100 has 120 of its 132 SMs for clusters
-/// of four or eight.
+/// A cluster of more than two must fit into one group of SMs. An H100 has groups of about 16, and 120 of its 132 SMs in
+/// such groups.
 int resident_clusters(const GpuDescription& gpu, int sm_limit, int cluster_ctas) {
-  const int sms = cluster_ctas > 2 ? gpu.sm_count - gpu.sm_count / 11 : gpu.sm_count;
-  return std::max(1, std::min(sms, sm_limit) / cluster_ctas);
+  constexpr int group_sms = 16;
+  const int in_groups = (gpu.sm_count - gpu.sm_count / 11) * (group_sms / cluster_ctas) / group_sms;
+  return std::max(1, std::min(cluster_ctas > 2 ? in_groups : sm_limit, sm_limit / cluster_ctas));
 }
 
 /// Goes through kernels, then clusters, then schedules, filling in one plan as it goes.
@@ -52,11 +53,21 @@ class Search {
   }
 
   [[nodiscard]] const std::optional<Sm90Plan>& best() const { return best_; }
+  [[nodiscard]] int most_stages() const { return most_stages_; }
 
  private:
   [[nodiscard]] bool unasked(const Sm90Tile& tile) const {
     if (choices_.swap_operands) return tile.unasked != Unasked::never;
-    return tile.unasked == Unasked::either || tile.unasked == (plan_.swapped ? Unasked::swapped : Unasked::as_given);
+    const GemmProblem& problem = plan_.problem;
+    if (!plan_.swapped) {
+      const bool mostly_padding = tile.m > Sm90Config::mma_m && tile.m >= 2 * problem.m;
+      return (tile.unasked == Unasked::as_given || tile.unasked == Unasked::either) && !mostly_padding;
+    }
+    // Unless B is K-major, a narrow tile still loads a whole panel.
+    const bool wasteful =
+        tile.n < Sm90Config::mma_m ? !problem.b_k_major && problem.n > tile.n : tile.n >= 2 * problem.n;
+    const bool same_kernel = problem.a_k_major == problem.b_k_major;
+    return (tile.unasked == Unasked::swapped || (tile.unasked == Unasked::either && same_kernel)) && !wasteful;
   }
 
   /// Always false.
@@ -92,7 +103,8 @@ class Search {
       return;
     }
     for (const ClusterShape cluster : automatic_clusters) {
-      const bool has_neighbours = (cluster.m == 1 || problem.m > tile.m) && (cluster.n == 1 || problem.n > tile.n);
+      const bool has_neighbours = (cluster.m == 1 || problem.m > std::int64_t{tile.m} * (cluster.m - 1)) &&
+                                  (cluster.n == 1 || problem.n > std::int64_t{tile.n} * (cluster.n - 1));
       if (has_neighbours && cluster.m * cluster.n <= (loader == Loader::tma ? plan_.sm_limit : 1)) try_cluster(cluster);
     }
   }
@@ -112,10 +124,14 @@ class Search {
   bool settle_stages() {
     const Sm90Config& c = plan_.config;
     const int fitting = std::min(c.max_stages, (gpu_.shared_bytes_per_cta - c.shared_bytes(0)) / c.stage_bytes());
-    plan_.stages = choices_.stages.value_or(fitting);
+    // Small copies pass through L1, which gets the rest of the SM's memory.
+    constexpr int bytes_beside_l1 = 195 << 10;
+    const int leaving_l1 = (bytes_beside_l1 - c.shared_bytes(0)) / c.stage_bytes();
+    plan_.stages = choices_.stages.value_or(c.loader == Loader::tma ? fitting : std::min(fitting, leaving_l1));
+    most_stages_ = std::max(most_stages_, fitting);
     return (plan_.stages >= min_stages && plan_.stages <= fitting) ||
-           turn_down("`stages` is ", plan_.stages, ", but from ", min_stages, " to ", fitting,
-                     " fit in shared memory with these choices. Pick one of those, or leave `stages` unset.");
+           turn_down("`stages` is ", plan_.stages, ", but only from ", min_stages, " to ", fitting,
+                     " fit in shared memory.");
   }
 
   bool can_launch() {
@@ -151,21 +167,34 @@ class Search {
 
   /// Unasked, it tries the count that fills one wave, and smaller ones, which have less to add up.
   void try_split_k() {
-    const auto try_count = [&](int splits) {
-      for (const Reduction reduction : {Reduction::ordered, Reduction::unordered, Reduction::separate}) {
-        if (may_use(reduction) && has_room(splits)) weigh(Schedule::split_k, splits, reduction);
-      }
-      if (may_use(Reduction::cluster) && fits_cluster(splits)) weigh(Schedule::split_k, splits, Reduction::cluster);
-    };
-    if (choices_.splits) return try_count(*choices_.splits);
+    if (choices_.splits) return try_splits(*choices_.splits, true);
     const auto grains = static_cast<int>(plan_.problem.k_steps().grains());
-    const auto filling = static_cast<int>(plan_.most_workers / std::max<std::int64_t>(plan_.blocks(), 1));
-    const bool asked = schedule_ || choices_.reduction;
-    if (asked && grains == 1) return try_count(1);
-    for (int splits = std::min(std::max(filling, asked ? 2 : 0), grains); splits >= 2;) {
-      try_count(splits);
-      splits = splits > max_cluster_ctas ? std::max(splits / 2, max_cluster_ctas) : splits - 1;
-    }
+    const auto filling = static_cast<int>(
+        std::min<std::int64_t>(plan_.most_workers / std::max<std::int64_t>(plan_.blocks(), 1), grains));
+    if (asked_to_cut() && filling < 2) return try_splits(std::min(2, grains), true);
+    if (filling > max_cluster_ctas) try_splits(filling, true);
+    if (filling / 2 > max_cluster_ctas) try_splits(filling / 2, true);
+    for (int splits = std::min(filling, max_cluster_ctas); splits >= 2; --splits)
+      try_splits(splits, splits >= filling / 2);
+  }
+
+  [[nodiscard]] bool asked_to_cut() const { return schedule_ || choices_.reduction; }
+
+  /// Unasked, each reduction is tried only where it can win.
+  void try_splits(int splits, bool fills_sms) {
+    constexpr int most_ordered_splits = 4;
+    const bool asked = choices_.reduction || choices_.splits;
+    const auto try_in_memory = [&](Reduction reduction, bool promising) {
+      if ((asked || promising) && may_use(reduction) && has_room(splits)) weigh(Schedule::split_k, splits, reduction);
+    };
+    try_in_memory(Reduction::ordered, splits <= most_ordered_splits);
+    try_in_memory(Reduction::unordered, false);
+    try_in_memory(Reduction::separate, splits > 2 && fills_sms);
+    const int tiles = plan_.cluster.m * plan_.cluster.n;
+    const bool one_wave = tiles <= 2 && tiles * splits <= max_cluster_ctas &&
+                          plan_.blocks() <= resident_clusters(gpu_, plan_.sm_limit, tiles * splits);
+    if ((asked || one_wave) && may_use(Reduction::cluster) && fits_cluster(splits))
+      weigh(Schedule::split_k, splits, Reduction::cluster);
   }
 
   bool has_room(int splits) {
@@ -211,9 +240,13 @@ class Search {
         turn_down("`whole_waves` is ", *given, ", but ", plan_.blocks(), " blocks of tiles make ", waves, " for ",
                   plan_.most_workers, " clusters. Pick from 0 to ", waves, ", or leave `whole_waves` unset.");
       }
-    } else if (schedule_ || plan_.blocks() % plan_.most_workers != 0) {
-      try_stream_k_after(waves);
-      if (waves > 0) try_stream_k_after(waves - 1);
+    } else {
+      // A thin tail alone would be cut into many parts, which one CTA then has to add up.
+      const std::int64_t tail = plan_.blocks() % plan_.most_workers;
+      const bool promising = tail > 0 && 2 * plan_.blocks() > plan_.most_workers &&
+                             plan_.cluster.m * plan_.cluster.n <= 2 && plan_.problem.k_steps().count >= 8;
+      if (asked_to_cut() || (promising && 4 * tail > plan_.most_workers)) try_stream_k_after(waves);
+      if ((asked_to_cut() || promising) && waves > 0) try_stream_k_after(waves - 1);
     }
     plan_.most_workers = workers;
   }
@@ -225,9 +258,8 @@ class Search {
                 ". Raise `whole_waves`.");
       return;
     }
-    for (const Reduction reduction : {Reduction::ordered, Reduction::unordered, Reduction::separate}) {
-      if (may_use(reduction)) weigh(Schedule::stream_k, 1, reduction, static_cast<int>(waves));
-    }
+    const Reduction reduction = choices_.reduction.value_or(Reduction::ordered);
+    if (may_use(reduction)) weigh(Schedule::stream_k, 1, reduction, static_cast<int>(waves));
   }
 
   void weigh(Schedule schedule, int splits, Reduction reduction, int whole_waves = 0) {
@@ -250,6 +282,7 @@ class Search {
   bool partial_sums_allowed_;
   Sm90Plan plan_;
   std::optional<Sm90Plan> best_;
+  int most_stages_ = 0;
 };
 
 void check(const GemmProblem& problem, const GemmChoices& choices, const GpuDescription& gpu) {
@@ -286,9 +319,21 @@ Candidates list_candidates(const GemmProblem& problem, const GemmChoices& choice
   check(problem, choices, gpu);
   Candidates all;
   const Search search(problem, choices, gpu, &all);
-  // The last is the smallest tile, which has the widest limits.
-  if (all.plans.empty()) refuse("gemm: ", all.refusals.back().reason);
-  std::ranges::stable_sort(all.plans, {}, [](const Sm90Plan& plan) { return plan.cost.total_us(); });
+  if (const int stages = choices.stages.value_or(min_stages); stages < min_stages || stages > search.most_stages()) {
+    refuse("gemm: `stages` is ", stages, ", but from ", min_stages, " to ", search.most_stages(),
+           " fit in shared memory with these choices. Pick one of those, or leave `stages` unset.");
+  }
+  if (all.plans.empty()) {
+    const auto other = std::ranges::find_if(all.refusals.rbegin(), all.refusals.rend(), [](const Refusal& refusal) {
+      return !refusal.reason.starts_with("`stages`");
+    });
+    refuse("gemm: ",
+           other != all.refusals.rend() ? other->reason : "no kernel follows all of these choices. Leave some unset.");
+  }
+  // Of equals, `plan_sm90` takes the first that it meets.
+  const auto total_us = [](const Sm90Plan& plan) { return plan.cost.total_us(); };
+  std::iter_swap(all.plans.begin(), std::ranges::min_element(all.plans, {}, total_us));
+  std::ranges::sort(all.plans.begin() + 1, all.plans.end(), {}, total_us);
   return all;
 }
 

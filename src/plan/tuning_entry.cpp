@@ -184,9 +184,12 @@ std::optional<TuningKey> tuning_key(const GemmProblem& problem, const GemmChoice
   const GemmChoices keyed{
       .sm_limit = choices.sm_limit, .batch_invariant = choices.batch_invariant, .constant_b = choices.constant_b};
   if (choices != keyed) return {};
+  GemmProblem coarse = problem;
+  for (int* bytes : {&coarse.a_alignment_bytes, &coarse.b_alignment_bytes})
+    *bytes = std::min(*bytes, tma_alignment_bytes);
   return TuningKey{.gpu = gpu.name,
                    .sm_count = gpu.sm_count,
-                   .problem = problem,
+                   .problem = coarse,
                    .sm_limit = std::min(choices.sm_limit.value_or(gpu.sm_count), gpu.sm_count),
                    .batch_invariant = choices.batch_invariant,
                    .constant_b = choices.constant_b};

@@ -35,10 +35,10 @@ std::vector<KernelSource> kernels_for_case(const GemmCase& test, const GpuDescri
 }
 
 std::vector<KernelSource> kernels_for_any_size(GemmCase test, const GpuDescription& gpu) {
-  // Sizes bear on the set of candidates only through the alignment of rows, which is 16, 4 or 2 bytes with these, and
-  // because an axis of one element or none may turn an input's layout.
+  // Sizes bear on the set of candidates only through the alignment of rows, which is 16, 4 or 2 bytes with these;
+  // because some narrow tiles serve only few rows; and because an axis of one element or none may turn a layout.
   constexpr std::int64_t large = 1 << 16;
-  constexpr auto sizes = std::to_array<std::int64_t>({large, large + 2, large + 1, 1, 0});
+  constexpr auto sizes = std::to_array<std::int64_t>({large, large + 2, large + 1, 8, 10, 1, 0});
   for (Dims* batch : {&test.a_batch, &test.b_batch}) {
     if (batch->size() > 0) *batch = {2};
   }
