@@ -143,7 +143,7 @@ class EmulatedDriver final : public Driver {
   void reserve_counters() override {}
 
   // A launch ends before it returns, so a thread's launches never overlap.
-  std::uint32_t* counters(Stream /*stream*/) override {
+  std::uint32_t* counters(Stream /*stream*/, int /*count*/) override {
     thread_local std::vector<std::uint32_t> block(counter_count);
     return block.data();
   }

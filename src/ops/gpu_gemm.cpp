@@ -42,7 +42,7 @@ GpuGemm::GpuGemm(std::shared_ptr<Driver> driver, const GemmOperands& operands, c
   fold_batch_into_m(layout, folded_axes_);
   loaded_ = plan_and_load(driver_, gemm_problem(layout, operands.activation, choices.loader), choices);
   if (plan().repacks_any()) copy_bytes_ = stage(layout, nullptr).copy_bytes;
-  if (loaded_->best.counts_arrivals) driver_->reserve_counters();
+  if (loaded_->best.counters > 0) driver_->reserve_counters();
 }
 
 std::size_t GpuGemm::workspace_bytes(const Sm90Launch& launch) const {
@@ -95,7 +95,7 @@ void GpuGemm::run(const GemmOperands& operands, Workspace workspace, Stream stre
   const Staged staged = stage(layout, workspace.data);
   Sm90Params params = sm90_params(*driver_, operands, staged.layout, launch.plan);
   params.reduction.slots = staged.partial_sums;
-  if (launch.counts_arrivals) params.reduction.counters = driver_->counters(stream);
+  if (launch.counters > 0) params.reduction.counters = driver_->counters(stream, launch.counters);
 
   static_assert(arrival_counters <= Driver::counter_count);
   const std::array inputs{&operands.a, &operands.b, operands.c ? &*operands.c : nullptr,
@@ -104,8 +104,7 @@ void GpuGemm::run(const GemmOperands& operands, Workspace workspace, Stream stre
                             .output = &operands.d,
                             .workspace = {static_cast<std::byte*>(workspace.data), workspace.bytes},
                             .constant_input = launch.plan.constant_b ? &operands.b : nullptr,
-                            .counters = std::as_writable_bytes(
-                                std::span(params.reduction.counters, launch.counts_arrivals ? arrival_counters : 0))};
+                            .counters = std::as_writable_bytes(std::span(params.reduction.counters, launch.counters))};
   if (staged.repack_count > 0) {
     const RepackLaunch repack = repack_launch(std::span(staged.repacks).first(staged.repack_count), layout.batch);
     driver_->launch(loaded_->repack_kernel, repack.shape, bytes_of(repack.params), stream, footprint);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 namespace tilery {
 namespace {
@@ -82,10 +83,16 @@ void set_input(InputParams& params, Driver& driver, const MatrixBatch& input, co
 
   const bool empty = params.k == 0;
   const TmaAddressing tma = empty ? past_the_end(layout.d.data) : tma_addressing(oriented, layout.batch).value();
+  params.head_start_steps = use.constant ? 0 : use.streamed ? use.head_start_steps : 1;
+  // A prefetch takes no cache hint. Among lines that go first, what it brings would stay in L2 long after its use.
+  params.evict_first = use.streamed && params.head_start_steps <= 1;
+  // Fetching lines in pairs uses DRAM a little better, but slows a head start, which only a long stream can afford.
+  const bool is_long = std::cmp_greater(input.rows * input.columns, driver.gpu().l2_bytes);
+  const bool in_pairs = params.evict_first || (use.streamed && is_long);
   const auto map_of = [&](int box_rows) {
     return tensor_map(driver, empty ? MatrixBatch{.rows = 1, .columns = 1} : oriented, tma,
                       {.columns = panel_row_bytes / Sm90Config::input_bytes, .rows = box_rows},
-                      (use.streamed ? 2 : 1) * l2_line_bytes);
+                      (in_pairs ? 2 : 1) * l2_line_bytes);
   };
   const int slice_rows = (use.k_major ? use.tile_extent : Sm90Config::tile_k) / use.sharers;
   const bool has_edge = use.k_major && params.extent % (use.tile_extent * use.cluster_extent) != 0;
@@ -96,9 +103,6 @@ void set_input(InputParams& params, Driver& driver, const MatrixBatch& input, co
   params.tma.map = map_of(has_whole_slice ? slice_rows : params.edge_rows);
   set_slices(params.tma, tma);
   params.constant = use.constant;
-  params.head_start_steps = use.constant ? 0 : use.streamed ? use.head_start_steps : 1;
-  // A prefetch takes no cache hint. Among lines that go first, what it brings would stay in L2 long after its use.
-  params.evict_first = use.streamed && params.head_start_steps <= 1;
 }
 
 /// Lets the epilogue store a tile of so many columns by TMA, as far as d allows.

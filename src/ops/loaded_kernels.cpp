@@ -68,8 +68,9 @@ Sm90Launch load(const std::shared_ptr<Driver>& driver, const Sm90Plan& plan) {
     launch.sum_kernel = sum_kernels.get(driver, std::pair(config.output, config.activation), [&] {
       return driver->load(sum_parts_source(config.output, config.activation));
     });
-  } else {
-    launch.counts_arrivals = launch.partial_sum_bytes > 0;
+  } else if (launch.partial_sum_bytes > 0) {
+    launch.counters =
+        static_cast<int>(plan.partition().meeting_points()) * plan.cluster_ctas() * config.warps_per_tile();
   }
   return launch;
 }

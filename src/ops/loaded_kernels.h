@@ -22,7 +22,7 @@ struct Sm90Launch {
   Kernel sum_kernel;  // Null unless the reduction is separate.
   std::vector<Pass> passes;
   std::size_t partial_sum_bytes = 0;
-  bool counts_arrivals = false;
+  int counters = 0;
 };
 
 struct LoadedPlan {

@@ -73,8 +73,8 @@ struct Sm90Plan {
 
   [[nodiscard]] int layers() const { return reduction == Reduction::cluster ? splits : 1; }
   [[nodiscard]] int cluster_ctas() const { return cluster.m * cluster.n * layers(); }
-  [[nodiscard]] std::int64_t blocks_m() const { return ceil_div<std::int64_t>(problem.m, config.tile_m * cluster.m); }
-  [[nodiscard]] std::int64_t blocks_n() const { return ceil_div<std::int64_t>(problem.n, config.tile_n * cluster.n); }
+  [[nodiscard]] std::int64_t blocks_m() const { return ceil_div<u32>(problem.m, config.tile_m * cluster.m); }
+  [[nodiscard]] std::int64_t blocks_n() const { return ceil_div<u32>(problem.n, config.tile_n * cluster.n); }
   [[nodiscard]] std::int64_t blocks() const { return problem.batch * blocks_m() * blocks_n(); }
   /// Whether memory sets the pace, and no byte of the input is loaded twice.
   [[nodiscard]] bool streams_a() const { return memory_bound && problem.n <= config.tile_n * cluster.n; }

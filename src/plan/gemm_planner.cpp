@@ -38,13 +38,16 @@ class Search {
               .batch_invariant = choices.batch_invariant,
               .constant_b = choices.constant_b,
               .memory_bound = is_memory_bound(problem)} {
+    const bool small_first = plan_.memory_bound && !choices.tile;
     bool found_tile = false;
     for (const bool swapped : {false, true}) {
       if (choices.tile && found_tile) break;  // A tile that is named is swapped only if it has to be.
       plan_.swapped = swapped;
       plan_.problem = swapped ? problem.swapped() : problem;
-      for (const Sm90Tile& tile : sm90_tiles) {
-        if (!admits(choices, tile, swapped) || !(choices.kernel || choices.tile || unasked(tile))) continue;
+      // A good plan early on rules out most others, and small problems are the ones with many schedules.
+      for (std::size_t i = 0; i < sm90_tiles.size(); ++i) {
+        const Sm90Tile& tile = sm90_tiles[small_first ? sm90_tiles.size() - 1 - i : i];
+        if (!(choices.kernel || choices.tile || unasked(tile)) || !admits(choices, tile, swapped)) continue;
         found_tile = true;
         try_kernel(tile, Loader::tma);
         try_kernel(tile, Loader::cp_async);
@@ -113,7 +116,8 @@ class Search {
     plan_.cluster = cluster;
     plan_.most_workers = resident_clusters(gpu_, plan_.sm_limit, cluster.m * cluster.n);
     if (!settle_stages() || !can_launch()) return;
-    if (all_ == nullptr && best_ && least_us(plan_) >= best_->cost.total_us()) return;
+    if (plan_.blocks() > 0) model_.emplace(plan_, gpu_);
+    if (all_ == nullptr && best_ && model_ && model_->least_us() > best_->cost.total_us()) return;
     settle_order();
     const bool cuts = !choices_.batch_invariant;
     if (schedule_ ? schedule_ == Schedule::data_parallel : !choices_.reduction) weigh(Schedule::data_parallel, 1, {});
@@ -263,13 +267,16 @@ class Search {
   }
 
   void weigh(Schedule schedule, int splits, Reduction reduction, int whole_waves = 0) {
+    const double least_steps =
+        schedule == Schedule::stream_k ? 0 : static_cast<double>(plan_.problem.k_steps().count) / splits;
+    if (all_ == nullptr && best_ && model_ && model_->least_us(least_steps) > best_->cost.total_us()) return;
     const int workers = plan_.most_workers;
     plan_.schedule = schedule;
     plan_.splits = splits;
     plan_.reduction = reduction;
     plan_.whole_waves = whole_waves;
     if (plan_.layers() > 1) plan_.most_workers = resident_clusters(gpu_, plan_.sm_limit, plan_.cluster_ctas());
-    plan_.cost = plan_.blocks() > 0 ? estimate(plan_, gpu_) : GemmCost{};
+    plan_.cost = model_ ? model_->estimate(plan_) : GemmCost{};
     if (!best_ || plan_.cost.total_us() < best_->cost.total_us()) best_ = plan_;
     if (all_ != nullptr) all_->plans.push_back(plan_);
     plan_.most_workers = workers;
@@ -282,6 +289,7 @@ class Search {
   bool partial_sums_allowed_;
   Sm90Plan plan_;
   std::optional<Sm90Plan> best_;
+  std::optional<CostModel> model_;  // Absent if there is no tile.
   int most_stages_ = 0;
 };
 

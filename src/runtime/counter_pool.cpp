@@ -4,8 +4,9 @@
 #include <bit>
 #include <functional>
 #include <map>
-#include <thread>
+#include <span>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "runtime/cuda_scopes.h"
@@ -17,16 +18,6 @@ namespace {
 constexpr std::size_t slab_bytes = 2 << 20;  // One page of device memory.
 constexpr std::size_t slab_counters = slab_bytes / sizeof(std::uint32_t);
 constexpr std::size_t least_spares = 16;
-
-/// A stream, or a stream during one capture.
-struct Owner {
-  bool captured = false;
-  std::uint64_t id = 0;  // Of the capture, else of the stream.
-  std::uintptr_t handle = 0;
-  std::thread::id thread;
-
-  auto operator<=>(const Owner&) const = default;
-};
 
 /// Never freed, like loaded kernels.
 std::uint32_t* allocate_zeroed_slab() {
@@ -63,21 +54,34 @@ class CounterPool::Blocks {
   [[nodiscard]] std::size_t spares() const { return spare_count_.load(std::memory_order_relaxed); }
 
   /// Null if it has none.
-  std::uint32_t* find(const Owner& owner) {
+  std::uint32_t* find(std::uint64_t stream) {
     const std::scoped_lock lock(mutex_);
-    const auto found = owned_.find(owner);
+    const auto found = owned_.find(stream);
     return found != owned_.end() ? found->second : nullptr;
   }
 
-  /// Gives the owner's block, which is another if a second thread was faster.
-  std::uint32_t* assign(const Owner& owner, std::uint32_t* block) {
+  /// Gives the stream's block, which is another if a second thread was faster.
+  std::uint32_t* assign(std::uint64_t stream, std::uint32_t* block) {
     const std::scoped_lock lock(mutex_);
-    return owned_.try_emplace(owner, block).first->second;
+    return owned_.try_emplace(stream, block).first->second;
   }
 
-  void forget(const Owner& owner) {
+  /// From what is left of the capture's latest block. Null if that is too little.
+  std::uint32_t* carve(std::uint64_t capture, std::size_t count) {
     const std::scoped_lock lock(mutex_);
-    owned_.erase(owner);
+    const auto found = rests_.find(capture);
+    if (found == rests_.end() || found->second.size() < count) return nullptr;
+    return std::exchange(found->second, found->second.subspan(count)).data();
+  }
+
+  void set_rest(std::uint64_t capture, std::span<std::uint32_t> rest) {
+    const std::scoped_lock lock(mutex_);
+    rests_[capture] = rest;
+  }
+
+  void forget(std::uint64_t capture) {
+    const std::scoped_lock lock(mutex_);
+    rests_.erase(capture);
   }
 
   void add_spare(std::uint32_t* block) {
@@ -98,7 +102,8 @@ class CounterPool::Blocks {
 
  private:
   std::mutex mutex_;
-  std::map<Owner, std::uint32_t*> owned_;
+  std::map<std::uint64_t, std::uint32_t*> owned_;
+  std::map<std::uint64_t, std::span<std::uint32_t>> rests_;
   std::vector<std::uint32_t*> spares_;
   std::atomic<std::size_t> spare_count_ = 0;
 };
@@ -109,39 +114,36 @@ void CounterPool::reserve() {
   if (blocks_->spares() < least_spares) grow_if_below(least_spares);
 }
 
-std::uint32_t* CounterPool::block_for(CUstream stream) {
+std::uint32_t* CounterPool::take(CUstream stream, int count) {
   const ContextScope scope(context_);
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   cuuint64_t capture = 0;
   CUgraph graph = nullptr;
   cuda().capture_info(stream, &status, &capture, &graph, nullptr, nullptr);
-  if (status == CU_STREAM_CAPTURE_STATUS_ACTIVE) return block_in_capture(stream, capture, graph);
+  if (status == CU_STREAM_CAPTURE_STATUS_ACTIVE) return take_in_capture(capture, graph, count);
   if (status != CU_STREAM_CAPTURE_STATUS_NONE) throw_failure("the capture", CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
 
   // A handle would not do: a destroyed stream may still be at work when a new one gets its handle.
   unsigned long long id = 0;
   cuda().stream_id(stream, &id);
-  const Owner owner{.id = id};
-  if (std::uint32_t* const block = blocks_->find(owner)) return block;
+  if (std::uint32_t* const block = blocks_->find(id)) return block;
   std::uint32_t* const spare = take_spare();
-  std::uint32_t* const block = blocks_->assign(owner, spare);
+  std::uint32_t* const block = blocks_->assign(id, spare);
   if (block != spare) blocks_->add_spare(spare);
   return block;
 }
 
-std::uint32_t* CounterPool::block_in_capture(CUstream stream, std::uint64_t capture, CUgraph graph) {
-  // Asking a capturing stream for its id would spoil the capture.
-  const Owner owner{.captured = true,
-                    .id = capture,
-                    .handle = reinterpret_cast<std::uintptr_t>(stream),
-                    .thread = stream == CU_STREAM_PER_THREAD ? std::this_thread::get_id() : std::thread::id()};
-  if (std::uint32_t* const block = blocks_->find(owner)) return block;
+// Each captured launch gets its own. Which of them may overlap cannot be told from their streams: a capture's parallel
+// branches may come from streams that had the same handle.
+std::uint32_t* CounterPool::take_in_capture(std::uint64_t capture, CUgraph graph, int count) {
+  if (std::uint32_t* const counters = blocks_->carve(capture, count)) return counters;
   std::uint32_t* const spare = take_spare();
-  when_gone(graph, [blocks = blocks_, owner, spare] {
-    blocks->forget(owner);
+  when_gone(graph, [blocks = blocks_, capture, spare] {
+    blocks->forget(capture);
     blocks->add_spare(spare);
   });
-  return blocks_->assign(owner, spare);
+  blocks_->set_rest(capture, std::span(spare, Driver::counter_count).subspan(count));
+  return spare;
 }
 
 std::uint32_t* CounterPool::take_spare() {

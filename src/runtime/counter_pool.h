@@ -15,12 +15,12 @@ class CounterPool {
   explicit CounterPool(CUcontext context);
 
   void reserve();
-  std::uint32_t* block_for(CUstream stream);
+  std::uint32_t* take(CUstream stream, int count);
 
  private:
   class Blocks;
 
-  std::uint32_t* block_in_capture(CUstream stream, std::uint64_t capture, CUgraph graph);
+  std::uint32_t* take_in_capture(std::uint64_t capture, CUgraph graph, int count);
   std::uint32_t* take_spare();
   void grow_if_below(std::size_t spares);
 

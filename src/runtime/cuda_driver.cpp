@@ -147,7 +147,7 @@ class CudaDriver final : public Driver {
 
   void reserve_counters() override { counters_.reserve(); }
 
-  std::uint32_t* counters(Stream stream) override { return counters_.block_for(stream); }
+  std::uint32_t* counters(Stream stream, int count) override { return counters_.take(stream, count); }
 
   std::vector<double> time_us(const std::function<void(Stream)>& enqueue, int replays) override {
     const ContextScope scope(context_);

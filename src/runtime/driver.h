@@ -81,9 +81,10 @@ class Driver {
   /// Makes sure that `counters` has spare blocks to give. It is legal during capture, and nearly free if there are
   /// some.
   virtual void reserve_counters() = 0;
-  /// `counter_count` zeros in device memory, which a kernel must leave zero. They are for the stream's next launch, and
-  /// no kernel that can overlap it has the same. Only if the spare blocks have run out does this allocate.
-  virtual std::uint32_t* counters(Stream stream) = 0;
+  /// `count` zeros in device memory, at most `counter_count`, which a kernel must leave zero. They are for the stream's
+  /// next launch, and no kernel that can overlap it has the same. Only if the spare blocks have run out does this
+  /// allocate.
+  virtual std::uint32_t* counters(Stream stream, int count) = 0;
 
   /// Captures what `enqueue` puts on the stream as a graph, replays it `replays` times and returns the microseconds
   /// that each took. A Driver with no meaningful clock returns nothing.

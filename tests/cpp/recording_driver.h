@@ -56,7 +56,7 @@ class RecordingDriver : public Driver {
   void release(void* /*address*/, Stream /*stream*/) noexcept override { ++releases; }
   void copy(void* /*to*/, const void* /*from*/, std::size_t /*bytes*/) override { ++copies; }
   void reserve_counters() override { ++counter_reservations; }
-  std::uint32_t* counters(Stream /*stream*/) override { return counter_block.data(); }
+  std::uint32_t* counters(Stream /*stream*/, int /*count*/) override { return counter_block.data(); }
   std::vector<double> time_us(const std::function<void(Stream)>& /*enqueue*/, int /*replays*/) override { return {}; }
 
   GpuDescription description = h100();

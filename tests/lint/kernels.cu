@@ -13,6 +13,7 @@ __device__ float __fmaf_rn(float a, float b, float c);
 
 #include "convert/repack.cuh"
 #include "gemm/sm90.cuh"
+#include "gemm/sum_parts.cuh"
 
 namespace tilery {
 
@@ -20,5 +21,8 @@ template __device__ void
 sm90_gemm<Sm90Config{Consumers::cooperative, 128, 256, bf16, fp32, true, true, Activation::gelu}>(const Sm90Params&);
 template __device__ void
 sm90_gemm<Sm90Config{Consumers::pingpong, 128, 64, fp16, fp16, false, false, Activation::none}>(const Sm90Params&);
+template __device__ void sm90_gemm<Sm90Config{Consumers::cooperative, 128, 160, bf16, bf16, true, false,
+                                              Activation::relu, Loader::cp_async}>(const Sm90Params&);
+template __device__ void sum_parts<bf16, Activation::none>(const SumPartsParams&);
 
 }  // namespace tilery

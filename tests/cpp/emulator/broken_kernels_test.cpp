@@ -74,7 +74,7 @@ class BreakingDriver : public Driver {
   void release(void* address, Stream stream) noexcept override { inner_->release(address, stream); }
   void copy(void* to, const void* from, std::size_t bytes) override { inner_->copy(to, from, bytes); }
   void reserve_counters() override { inner_->reserve_counters(); }
-  std::uint32_t* counters(Stream stream) override { return inner_->counters(stream); }
+  std::uint32_t* counters(Stream stream, int count) override { return inner_->counters(stream, count); }
   std::vector<double> time_us(const std::function<void(Stream)>& /*enqueue*/, int /*replays*/) override { return {}; }
 
  private:

@@ -49,7 +49,7 @@ TEST_F(EmulatedDriver, OnlyAConstantInputMayBeReadBeforeTheGridWait) {
 }
 
 TEST_F(EmulatedDriver, CountersMustBeLeftZeroAndAreClearedAfterAFault) {
-  const std::span counters(driver->counters(nullptr), Driver::counter_count);
+  const std::span counters(driver->counters(nullptr, Driver::counter_count), Driver::counter_count);
   const auto store = [&](int value) {
     words[0] = value;
     copy(first.data, &counters.back(),
@@ -60,7 +60,7 @@ TEST_F(EmulatedDriver, CountersMustBeLeftZeroAndAreClearedAfterAFault) {
   EXPECT_EQ(counters.back(), 0);
   EXPECT_THAT([&] { store(-1); }, is_fault(Fault::illegal, "traps"));
   EXPECT_EQ(counters.back(), 0);
-  std::jthread([&] { EXPECT_NE(driver->counters(nullptr), counters.data()); }).join();
+  std::jthread([&] { EXPECT_NE(driver->counters(nullptr, Driver::counter_count), counters.data()); }).join();
 }
 
 }  // namespace

@@ -400,7 +400,7 @@ class Counters : public CudaDriver {
     threads.reserve(blocks.size());
     for (std::uint32_t*& block : blocks) {
       threads.emplace_back([&] {
-        block = driver->counters(CU_STREAM_PER_THREAD);
+        block = driver->counters(CU_STREAM_PER_THREAD, Driver::counter_count);
         all.arrive_and_wait();
       });
     }
@@ -411,10 +411,10 @@ class Counters : public CudaDriver {
 
 TEST_F(Counters, EachStreamHasZerosOfItsOwn) {
   for (std::uintptr_t number = 0; number < 300; ++number) {
-    const std::span block(driver->counters(stream(number)), Driver::counter_count);
+    const std::span block(driver->counters(stream(number), Driver::counter_count), Driver::counter_count);
     ASSERT_EQ(std::ranges::count(block, 0), Driver::counter_count) << number;
     std::ranges::fill(block, 1);
-    ASSERT_EQ(driver->counters(stream(number)), block.data());
+    ASSERT_EQ(driver->counters(stream(number), Driver::counter_count), block.data());
   }
   EXPECT_EQ(fake.slabs.size(), 3);
   EXPECT_EQ(fake.live_objects, 0);
@@ -422,9 +422,9 @@ TEST_F(Counters, EachStreamHasZerosOfItsOwn) {
 }
 
 TEST_F(Counters, AHandleMayStandForManyStreams) {
-  std::uint32_t* const before = driver->counters(stream(1));
+  std::uint32_t* const before = driver->counters(stream(1), Driver::counter_count);
   fake.first_stream_id = 1;
-  EXPECT_NE(driver->counters(stream(1)), before);
+  EXPECT_NE(driver->counters(stream(1), Driver::counter_count), before);
   EXPECT_EQ(blocks_of_threads().size(), 4);
   fake.capturing = true;
   EXPECT_EQ(blocks_of_threads().size(), 4);
@@ -436,21 +436,22 @@ TEST_F(Counters, OnceReservedTheyTakeOnlyQueries) {
   EXPECT_THAT(call_names(),
               ElementsAre("cuStreamCreate", "cuMemAlloc", "cuMemsetD8Async", "cuStreamSynchronize", "cuStreamDestroy"));
   fake.calls.clear();
-  driver->counters(stream(1));
+  driver->counters(stream(1), Driver::counter_count);
   driver->reserve_counters();
   EXPECT_THAT(call_names(), ElementsAre("cuStreamGetCaptureInfo", "cuStreamGetId"));
 }
 
-TEST_F(Counters, EachCaptureOfEachStreamHasItsOwnFromAColdStart) {
+TEST_F(Counters, EachCapturedLaunchHasItsOwnFromAColdStart) {
   std::set<std::uint32_t*> blocks;
   fake.capturing = true;
   for (fake.capture_id = 0; fake.capture_id < 3; ++fake.capture_id) {
-    for (const std::uintptr_t number : {0, 1, 0, 1}) blocks.insert(driver->counters(stream(number)));
+    for (const std::uintptr_t number : {0, 1, 0, 1})
+      blocks.insert(driver->counters(stream(number), Driver::counter_count / 2));
   }
   fake.capturing = false;
-  blocks.insert(driver->counters(stream(0)));
-  EXPECT_EQ(blocks.size(), 7);
-  EXPECT_EQ(fake.held_by_graphs.size(), 6);
+  blocks.insert(driver->counters(stream(0), Driver::counter_count));
+  EXPECT_EQ(blocks.size(), 13);
+  EXPECT_EQ(fake.held_by_graphs.size(), 6);  // Two launches fill a block.
   EXPECT_EQ(this_thread().capture_mode, CU_STREAM_CAPTURE_MODE_GLOBAL);
   driver.reset();  // The graphs outlive it.
 }
@@ -459,7 +460,7 @@ TEST_F(Counters, GraphsThatAreGoneGiveThemBack) {
   fake.capturing = true;
   for (fake.capture_id = 0; fake.capture_id < 20'000; ++fake.capture_id) {
     driver->reserve_counters();
-    driver->counters(stream(1));
+    driver->counters(stream(1), Driver::counter_count);
     if (fake.capture_id % 100 == 0) destroy_graphs();
   }
   EXPECT_EQ(fake.slabs.size(), 1);
@@ -470,10 +471,12 @@ TEST_F(Counters, AFailureLosesNothing) {
   EXPECT_THROW(driver->reserve_counters(), OutOfMemory);
   fake.capturing = true;
   fail("cuGraphRetainUserObject", CUDA_ERROR_INVALID_VALUE);
-  for (int attempt = 0; attempt < 200; ++attempt) EXPECT_THROW(driver->counters(stream(1)), Error);
+  for (int attempt = 0; attempt < 200; ++attempt)
+    EXPECT_THROW(driver->counters(stream(1), Driver::counter_count), Error);
   EXPECT_EQ(fake.slabs.size(), 1);
   fake.capture_spoilt = true;
-  EXPECT_THAT([&] { driver->counters(stream(1)); }, ThrowsMessage<Error>(HasSubstr("the capture failed")));
+  EXPECT_THAT([&] { driver->counters(stream(1), Driver::counter_count); },
+              ThrowsMessage<Error>(HasSubstr("the capture failed")));
 }
 
 }  // namespace

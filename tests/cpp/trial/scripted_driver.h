@@ -32,7 +32,7 @@ class ScriptedDriver : public Driver {
   void release(void* address, Stream) noexcept override { operator delete(address, alignment); }
   void copy(void* to, const void* from, std::size_t bytes) override { std::memcpy(to, from, bytes); }
   void reserve_counters() override {}
-  std::uint32_t* counters(Stream) override { return counters_.data(); }
+  std::uint32_t* counters(Stream, int) override { return counters_.data(); }
 
   /// The first four replays are slow, as on a cold GPU.
   std::vector<double> time_us(const std::function<void(Stream)>& enqueue, int replays) override {

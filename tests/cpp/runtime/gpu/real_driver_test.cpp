@@ -97,10 +97,9 @@ TEST_F(RealDriver, GraphsHaveCountersOfTheirOwnAndGiveThemBack) {
   for (std::size_t graph = 0; graph < graphs; ++graph) {
     const auto enqueue = [&](Stream stream) {
       driver->reserve_counters();
-      std::uint32_t* const block = driver->counters(stream);
+      std::uint32_t* const block = driver->counters(stream, Driver::counter_count);
       blocks.insert(block);
       launch(kernel, 1, sizes.data(), stream);
-      EXPECT_EQ(driver->counters(stream), block);
     };
     driver->time_us(enqueue, 1);
     std::this_thread::sleep_for(std::chrono::milliseconds(1));  // They come back on a thread of the driver.
@@ -113,13 +112,14 @@ TEST_F(RealDriver, GraphsHaveCountersOfTheirOwnAndGiveThemBack) {
 }
 
 TEST_F(RealDriver, DefaultStreamsHaveCountersOfTheirOwn) {
-  std::set blocks{driver->counters(nullptr), driver->counters(CU_STREAM_LEGACY),
-                  driver->counters(CU_STREAM_PER_THREAD)};
-  std::jthread([&] { blocks.insert(driver->counters(CU_STREAM_PER_THREAD)); }).join();
+  std::set blocks{driver->counters(nullptr, Driver::counter_count),
+                  driver->counters(CU_STREAM_LEGACY, Driver::counter_count),
+                  driver->counters(CU_STREAM_PER_THREAD, Driver::counter_count)};
+  std::jthread([&] { blocks.insert(driver->counters(CU_STREAM_PER_THREAD, Driver::counter_count)); }).join();
   EXPECT_EQ(blocks.size(), 3);
 }
 
-// During capture only the handle tells streams apart, so this fails if the driver reuses one before the capture ends.
+// The driver gives these streams the same few handles.
 TEST_F(RealDriver, BranchesOnShortLivedStreamsHaveCountersOfTheirOwn) {
   const CudaFunction<decltype(cuStreamWaitEvent)> wait_for{"cuStreamWaitEvent"};
   const Kernel kernel = driver->load(cluster_size_kernel("forked"));
@@ -133,7 +133,7 @@ TEST_F(RealDriver, BranchesOnShortLivedStreamsHaveCountersOfTheirOwn) {
     for (std::size_t i = 0; i < branches; ++i) {
       const Owned<CUstream> branch = create_stream();
       wait_for(branch.get(), fork.get(), 0);
-      blocks.insert(driver->counters(branch.get()));
+      blocks.insert(driver->counters(branch.get(), Driver::counter_count));
       launch(kernel, 1, sizes.data(), branch.get());
       cuda().record_event(join.get(), branch.get());
       wait_for(origin, join.get(), 0);
