@@ -29,7 +29,9 @@ class TileStore {
   /// After the `last` tile there are no MMAs to hide behind.
   TILERY_DEVICE void take(const Sums& sums, bool last) {
     constexpr int height = (Sums::strips - 1) * Sums::strip_distance + Sums::strip_rows;
-    if (!costly && (last || held == 0) && row_ + height <= p_.tma_rows && column_ + Sums::columns <= p_.tma_columns) {
+    // With twice the panels, the second path would make an fp32 kernel too slow to compile.
+    if (!costly && (held == 0 || (last && held == panels)) && row_ + height <= p_.tma_rows &&
+        column_ + Sums::columns <= p_.tma_columns) {
       send_at_once(sums);
       take_nothing();
       return;

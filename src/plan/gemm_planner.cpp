@@ -57,6 +57,7 @@ class Search {
 
   [[nodiscard]] const std::optional<Sm90Plan>& best() const { return best_; }
   [[nodiscard]] int most_stages() const { return most_stages_; }
+  [[nodiscard]] std::int64_t most_waves() const { return most_waves_; }  // -1 if stream-K was not tried.
 
  private:
   [[nodiscard]] bool unasked(const Sm90Tile& tile) const {
@@ -89,8 +90,10 @@ class Search {
   void try_kernel(const Sm90Tile& tile, Loader loader) {
     const GemmProblem& problem = plan_.problem;
     const auto needs_copies = [](int alignment) { return alignment > 0 && alignment < tma_alignment_bytes; };
+    const bool multicasts = choices_.cluster.value_or(ClusterShape{}) != ClusterShape{};
     const bool useful =
-        loader == Loader::tma || needs_copies(problem.a_alignment_bytes) || needs_copies(problem.b_alignment_bytes);
+        loader == Loader::tma ||
+        (!multicasts && (needs_copies(problem.a_alignment_bytes) || needs_copies(problem.b_alignment_bytes)));
     if (choices_.loader ? loader != *choices_.loader : !useful) return;
     plan_.config = {.consumers = tile.consumers,
                     .tile_m = tile.m,
@@ -140,7 +143,6 @@ class Search {
 
   bool can_launch() {
     const Sm90Config& c = plan_.config;
-    if (c.loader == Loader::cp_async && plan_.cluster != ClusterShape{}) return turn_down("cp.async cannot multicast.");
     if (c.b_k_major && c.tile_n % (plan_.cluster.m * swizzle_atom_rows) != 0) {
       return turn_down("`cluster` has ", plan_.cluster.m, " CTAs share a tile's side of ", c.tile_n,
                        ", but each must load a multiple of ", swizzle_atom_rows, ". Use a smaller cluster.");
@@ -237,12 +239,12 @@ class Search {
     plan_.most_workers =
         static_cast<int>(std::min({static_cast<u32>(workers), with_room, plan_.most_meeting_points()}));
     const std::int64_t waves = plan_.blocks() / plan_.most_workers;
+    most_waves_ = std::max(most_waves_, waves);
     if (const auto& given = choices_.whole_waves) {
       if (*given >= 0 && *given <= waves) {
         try_stream_k_after(*given);
       } else {
-        turn_down("`whole_waves` is ", *given, ", but ", plan_.blocks(), " blocks of tiles make ", waves, " for ",
-                  plan_.most_workers, " clusters. Pick from 0 to ", waves, ", or leave `whole_waves` unset.");
+        turn_down("`whole_waves` is ", *given, ", but its tiles make only ", waves, '.');
       }
     } else {
       // A thin tail alone would be cut into many parts, which one CTA then has to add up.
@@ -291,6 +293,7 @@ class Search {
   std::optional<Sm90Plan> best_;
   std::optional<CostModel> model_;  // Absent if there is no tile.
   int most_stages_ = 0;
+  std::int64_t most_waves_ = -1;
 };
 
 void check(const GemmProblem& problem, const GemmChoices& choices, const GpuDescription& gpu) {
@@ -330,6 +333,11 @@ Candidates list_candidates(const GemmProblem& problem, const GemmChoices& choice
   if (const int stages = choices.stages.value_or(min_stages); stages < min_stages || stages > search.most_stages()) {
     refuse("gemm: `stages` is ", stages, ", but from ", min_stages, " to ", search.most_stages(),
            " fit in shared memory with these choices. Pick one of those, or leave `stages` unset.");
+  }
+  if (const int waves = choices.whole_waves.value_or(0);
+      search.most_waves() >= 0 && (waves < 0 || waves > search.most_waves())) {
+    refuse("gemm: `whole_waves` is ", waves, ", but the tiles make at most ", search.most_waves(),
+           " with these choices. Pick from 0 to ", search.most_waves(), ", or leave `whole_waves` unset.");
   }
   if (all.plans.empty()) {
     const auto other = std::ranges::find_if(all.refusals.rbegin(), all.refusals.rend(), [](const Refusal& refusal) {

@@ -144,8 +144,8 @@ std::vector<Mistake> mistakes() {
        "tma_loader.cuh"},
       {"bias_read_past_its_end", "parts/epilogue.cuh", "p_.columns - first", "p_.columns + 8 - first",
        Fault::out_of_bounds, "ld.global.u16.*nearest buffer"},
-      {"misaligned_stmatrix", store, "ptx::store_matrices(lines[i / 4]", "ptx::store_matrices(lines[i / 4] + 8",
-       Fault::misaligned, "stmatrix.*multiple of 16"},
+      {"misaligned_stmatrix", store, "ptx::store_matrices(buffer.lines[i / 4]",
+       "ptx::store_matrices(buffer.lines[i / 4] + 8", Fault::misaligned, "stmatrix.*multiple of 16"},
       {"turn_never_passed", kernel, "turns.pass();", "", Fault::deadlock, "turns.cuh.*lacks 4 of 4 arrivals",
        "sm90_pingpong"},
   };
