@@ -7,6 +7,12 @@
 
 namespace tilery {
 
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+inline constexpr int most_held_panels = 4;
+#else
+inline constexpr int most_held_panels = 3;  // An older NVRTC would spill.
+#endif
+
 /// Activates and rounds a warp's sums, and sends them to global memory, a panel at a time, through its staging memory.
 ///
 /// All SMs finish their tiles together, and L2 takes over a microsecond to absorb them. So the last `MaxHeld` panels
@@ -30,7 +36,7 @@ class TileStore {
   TILERY_DEVICE void take(const Sums& sums, bool last) {
     constexpr int height = (Sums::strips - 1) * Sums::strip_distance + Sums::strip_rows;
     // With twice the panels, the second path would make an fp32 kernel too slow to compile.
-    if (!costly && (held == 0 || (last && held == panels)) && row_ + height <= p_.tma_rows &&
+    if (!costly && (held == 0 || (last && Output != fp32)) && row_ + height <= p_.tma_rows &&
         column_ + Sums::columns <= p_.tma_columns) {
       send_at_once(sums);
       take_nothing();
