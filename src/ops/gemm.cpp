@@ -52,7 +52,8 @@ struct GemmPlan::State {
   TensorView b;
   TensorView d;
   Activation activation;
-  std::optional<GpuGemm> gpu;  // Absent for CPU tensors.
+  std::optional<GpuGemm> gpu;       // Absent for CPU tensors.
+  std::optional<GpuGemm> unfolded;  // For a `c` that does not suit `gpu`.
 };
 
 GemmPlan::GemmPlan(std::shared_ptr<const State> state) : state_(std::move(state)) {}
@@ -63,7 +64,15 @@ GemmPlan plan_gemm(const TensorView& a, const TensorView& b, const TensorView& d
   GemmPlan::State state{.a = a, .b = b, .d = d, .activation = typical.activation};
   if (std::shared_ptr<Driver> driver = driver_for(a.device)) {
     validate_gemm_for_gpu(a, b, d, typical, driver->gpu());
-    state.gpu.emplace(std::move(driver), operands, choices);
+    const GpuGemm& planned = state.gpu.emplace(driver, operands, choices);
+    if (planned.folds()) {
+      const GemmChoices settled = planned.plan().choices();
+      GemmChoices same_tile = choices;
+      same_tile.kernel = settled.kernel;
+      same_tile.tile = settled.tile;
+      same_tile.swap_operands = settled.swap_operands;
+      state.unfolded.emplace(std::move(driver), operands, same_tile, /*may_fold=*/false);
+    }
   } else {
     validate_gemm_for_cpu(typical, choices);
   }
@@ -81,7 +90,8 @@ void GemmPlan::run(const TensorView& a, const TensorView& b, const TensorView& d
   const GemmOperands operands = validate_gemm(a, b, d, options);
   if (const auto& gpu = state_->gpu) {
     validate_gemm_for_gpu(a, b, d, options, gpu->gpu());
-    gpu->run(operands, options.workspace, options.stream);
+    const auto& unfolded = state_->unfolded;
+    (unfolded && !gpu->suits(operands) ? *unfolded : *gpu).run(operands, options.workspace, options.stream);
   } else {
     validate_gemm_for_cpu(options, {});
     reference::gemm(operands);

@@ -27,7 +27,8 @@ struct GpuGemm::Staged {
   Quad* partial_sums = nullptr;  // After the copies.
 };
 
-GpuGemm::GpuGemm(std::shared_ptr<Driver> driver, const GemmOperands& operands, const GemmChoices& choices)
+GpuGemm::GpuGemm(std::shared_ptr<Driver> driver, const GemmOperands& operands, const GemmChoices& choices,
+                 bool may_fold)
     : driver_(std::move(driver)) {
   if (operands.d.empty()) {  // There is nothing to launch, but bad choices are still refused.
     const GemmProblem problem{.k = operands.a.shape[-1],
@@ -38,11 +39,15 @@ GpuGemm::GpuGemm(std::shared_ptr<Driver> driver, const GemmOperands& operands, c
     return;
   }
   GemmLayout layout = gemm_layout(operands);
-  folded_axes_ = foldable_axes(layout);
+  if (may_fold) folded_axes_ = foldable_axes(layout);
   fold_batch_into_m(layout, folded_axes_);
   loaded_ = plan_and_load(driver_, gemm_problem(layout, operands.activation, choices.loader), choices);
   if (plan().repacks_any()) copy_bytes_ = stage(layout, nullptr).copy_bytes;
   if (loaded_->best.counters > 0) driver_->reserve_counters();
+}
+
+bool GpuGemm::suits(const GemmOperands& operands) const {
+  return !folds() || !operands.c || foldable_axes(gemm_layout(operands)) >= folded_axes_;
 }
 
 std::size_t GpuGemm::workspace_bytes(const Sm90Launch& launch) const {

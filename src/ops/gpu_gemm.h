@@ -13,7 +13,12 @@ namespace tilery {
 /// A GEMM planned for one GPU, with its kernels loaded.
 class GpuGemm {
  public:
-  GpuGemm(std::shared_ptr<Driver> driver, const GemmOperands& operands, const GemmChoices& choices);
+  GpuGemm(std::shared_ptr<Driver> driver, const GemmOperands& operands, const GemmChoices& choices,
+          bool may_fold = true);
+
+  /// Whether a batch became one tall matrix. Then a `c` that the plan has not seen may not suit it.
+  [[nodiscard]] bool folds() const { return folded_axes_ > 0; }
+  [[nodiscard]] bool suits(const GemmOperands& operands) const;
 
   /// For operands with the planned shapes, strides and activation. Throws before the first launch, if at all.
   void run(const GemmOperands& operands, Workspace workspace, Stream stream) const;

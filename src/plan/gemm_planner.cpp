@@ -5,6 +5,7 @@
 #include <span>
 
 #include "core/text.h"
+#include "gemm/sum_parts_params.h"
 #include "plan/gemm_choices.h"
 #include "plan/gemm_cost.h"
 #include "plan/gemm_layout.h"
@@ -265,6 +266,14 @@ class Search {
       return;
     }
     const Reduction reduction = choices_.reduction.value_or(Reduction::ordered);
+    constexpr int piece_bytes = SumPartsParams::piece_quads * sizeof(Quad);
+    const auto pieces =
+        (plan_.blocks() - waves * plan_.most_workers) * static_cast<std::int64_t>(plan_.slot_bytes() / piece_bytes);
+    if (reduction == Reduction::separate && pieces > max_extent) {
+      turn_down("a separate `reduction` would go through ", pieces, " pieces of tiles, but takes at most ", max_extent,
+                ". Raise `whole_waves`.");
+      return;
+    }
     if (may_use(reduction)) weigh(Schedule::stream_k, 1, reduction, static_cast<int>(waves));
   }
 

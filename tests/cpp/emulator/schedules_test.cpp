@@ -100,6 +100,25 @@ TEST(Reductions, GoOnInASecondPassWhenTheCountersRunOut) {
   }
 }
 
+TEST(Plans, TakeACThatTheirFoldedBatchDoesNotSuit) {
+  constexpr std::int64_t batch = 3;
+  constexpr std::int64_t side = 8;
+  std::vector<std::uint16_t> zeros(batch * side * side);
+  std::vector<float> c(batch * side * side);
+  std::vector<float> d(c.size());
+  for (std::size_t i = 0; i < c.size(); ++i) c[i] = static_cast<float>(i);
+  const TensorView a{zeros.data(), bf16, {batch, side, side}};
+  const TensorView b{zeros.data(), bf16, {side, side}};
+  const TensorView out{d.data(), fp32, {batch, side, side}};
+
+  const Emulation emulation("sm_90a");
+  const GemmPlan plan = plan_gemm(a, b, out);
+  plan.run(a, b, out, {.c = TensorView{c.data(), fp32, {side, side}}});
+  for (std::size_t i = 0; i < d.size(); ++i) ASSERT_EQ(d[i], c[i % (side * side)]) << i;
+  plan.run(a, b, out, {.c = TensorView{c.data(), fp32, {batch, side, side}}});
+  EXPECT_EQ(d, c);
+}
+
 TEST(BatchInvariance, ARowHasTheSameBitsAloneAndAmongOthers) {
   constexpr std::int64_t most_rows = 200;
   constexpr std::int64_t n = 72;
