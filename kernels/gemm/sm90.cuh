@@ -94,8 +94,8 @@ TILERY_DEVICE void consume(const Sm90Params& p, Sm90Shared<C>& shared, u32 warp)
   using Sums = typename WarpgroupMma<C>::Sums;
   constexpr bool cooperative = C.consumers == Consumers::cooperative;
   constexpr bool pingpong = C.consumers == Consumers::pingpong;
-  // In ping-pong the other warpgroup's MMAs already hide the stores, and with cp.async the loads set the pace.
-  constexpr int held_panels = pingpong || C.loader == Loader::cp_async ? 0 : most_held_panels;
+  // In ping-pong the other warpgroup's MMAs already hide the stores.
+  constexpr int held_panels = pingpong ? 0 : most_held_panels;
   const u32 group = warp / warpgroup_warps;
   const u32 group_row = group % C.groups_per_tile() * C.rows_per_group();
   const int warp_row = static_cast<int>(group_row + warp % warpgroup_warps * C.warp_rows);
