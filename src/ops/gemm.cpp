@@ -4,6 +4,7 @@
 
 #include "core/text.h"
 #include "ops/gpu_gemm.h"
+#include "plan/gemm_choices.h"
 #include "reference/gemm.h"
 
 namespace tilery {
@@ -67,11 +68,17 @@ GemmPlan plan_gemm(const TensorView& a, const TensorView& b, const TensorView& d
     const GpuGemm& planned = state.gpu.emplace(driver, operands, choices);
     if (planned.folds()) {
       const GemmChoices settled = planned.plan().choices();
-      GemmChoices same_tile = choices;
-      same_tile.kernel = settled.kernel;
-      same_tile.tile = settled.tile;
-      same_tile.swap_operands = settled.swap_operands;
-      state.unfolded.emplace(std::move(driver), operands, same_tile, /*may_fold=*/false);
+      GemmChoices same_kernels = choices;
+      same_kernels.kernel = settled.kernel;
+      same_kernels.tile = settled.tile;
+      same_kernels.swap_operands = settled.swap_operands;
+      same_kernels.loader = settled.loader;
+      if (chosen_schedule(choices) || choices.reduction) {
+        same_kernels.reduction = settled.reduction;
+      } else {
+        same_kernels.schedule = Schedule::data_parallel;
+      }
+      state.unfolded.emplace(std::move(driver), operands, same_kernels, /*may_fold=*/false);
     }
   } else {
     validate_gemm_for_cpu(typical, choices);

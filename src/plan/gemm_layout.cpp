@@ -88,7 +88,7 @@ int foldable_axes(GemmLayout layout) {
        ++axes) {
     fold_batch_into_m(layout, 1);
   }
-  return axes;
+  return axes > 0 && place_input(a, batch).k_major ? axes : 0;  // With or without the fold, one kernel serves.
 }
 
 void fold_batch_into_m(GemmLayout& layout, int axes) {
