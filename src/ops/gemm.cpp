@@ -4,7 +4,6 @@
 
 #include "core/text.h"
 #include "ops/gpu_gemm.h"
-#include "plan/gemm_choices.h"
 #include "reference/gemm.h"
 
 namespace tilery {
@@ -67,17 +66,11 @@ GemmPlan plan_gemm(const TensorView& a, const TensorView& b, const TensorView& d
     validate_gemm_for_gpu(a, b, d, typical, driver->gpu());
     const GpuGemm& planned = state.gpu.emplace(driver, operands, choices);
     if (planned.folds()) {
-      const GemmChoices settled = planned.plan().choices();
-      GemmChoices same_kernels = choices;
-      same_kernels.kernel = settled.kernel;
-      same_kernels.tile = settled.tile;
-      same_kernels.swap_operands = settled.swap_operands;
-      same_kernels.loader = settled.loader;
-      if (chosen_schedule(choices) || choices.reduction) {
-        same_kernels.reduction = settled.reduction;
-      } else {
-        same_kernels.schedule = Schedule::data_parallel;
-      }
+      GemmChoices same_kernels = planned.plan().choices();
+      same_kernels.cluster = choices.cluster;
+      same_kernels.schedule = Schedule::data_parallel;  // So that the plan's workspace is enough.
+      same_kernels.splits = same_kernels.whole_waves = std::nullopt;
+      same_kernels.reduction = std::nullopt;
       state.unfolded.emplace(std::move(driver), operands, same_kernels, /*may_fold=*/false);
     }
   } else {
