@@ -157,7 +157,7 @@ std::string exchange(const std::string& store, int bytes) {
                 store, "; mov.u32 %r2, 0;");
 }
 
-constexpr PtxLaunch two_ctas{.grid = {2, 1, 1}, .block = {32, 1, 1}, .cluster = {2, 1, 1}};
+const PtxLaunch two_ctas{.grid = {2, 1, 1}, .block = {32, 1, 1}, .cluster = {2, 1, 1}};
 constexpr const char* landed =
     "wait: mbarrier.try_wait.parity.acquire.cluster.shared.b64 %p1, [bar], 0; @!%p1 bra wait;";
 constexpr const char* read_and_meet = "ld.shared.u32 %r0, [%r9 + 12]; barrier.cluster.arrive; barrier.cluster.wait;";
