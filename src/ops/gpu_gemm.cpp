@@ -23,7 +23,6 @@ struct GpuGemm::Staged {
   GemmLayout layout;
   std::array<RepackJob, 2> repacks;
   std::size_t repack_count = 0;
-  std::size_t copy_bytes = 0;
   Quad* partial_sums = nullptr;  // After the copies.
 };
 
@@ -42,7 +41,7 @@ GpuGemm::GpuGemm(std::shared_ptr<Driver> driver, const GemmOperands& operands, c
   if (may_fold) folded_axes_ = foldable_axes(layout);
   fold_batch_into_m(layout, folded_axes_);
   loaded_ = plan_and_load(driver_, gemm_problem(layout, operands.activation, choices.loader), choices);
-  if (plan().repacks_any()) copy_bytes_ = stage(layout, nullptr).copy_bytes;
+  copy_bytes_ = copy_bytes(plan(), layout);
   if (loaded_->best.counters > 0) driver_->reserve_counters();
 }
 
@@ -51,7 +50,7 @@ bool GpuGemm::suits(const GemmOperands& operands) const {
 }
 
 std::size_t GpuGemm::workspace_bytes(const Sm90Launch& launch) const {
-  return copy_bytes_ + (launch.partial_sum_bytes > 0 ? launch.partial_sum_bytes + l2_line_bytes : 0);
+  return copy_bytes_ + with_slack(launch.partial_sum_bytes);
 }
 
 const Sm90Launch& GpuGemm::launch_within(Workspace workspace) const {
@@ -82,7 +81,6 @@ GpuGemm::Staged GpuGemm::stage(GemmLayout layout, void* workspace) const {
     PackedCopy copy = packed_copy(original, layout.batch);
     copy.matrix.data = reinterpret_cast<char*>(free_address);
     free_address = round_up<std::uintptr_t>(free_address + copy.bytes, l2_line_bytes);
-    staged.copy_bytes += copy.bytes + l2_line_bytes;
     input = placement.orient(copy.matrix);
     staged.repacks[staged.repack_count++] = {.from = original, .to = copy.matrix};
   };

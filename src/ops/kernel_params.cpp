@@ -63,15 +63,28 @@ struct InputUse {
   int cluster_extent;  // In tiles.
   bool streamed;
   bool constant;
-  int head_start_steps;
 };
 
-void set_input(InputParams& params, Driver& driver, const MatrixBatch& input, const GemmLayout& layout, InputUse use,
-               Loader loader) {
+InputUse use_of(const Sm90Plan& plan, bool is_a) {
+  const Sm90Config& c = plan.config;
+  const bool is_callers_b = is_a == plan.swapped;
+  // A copy of b is written by the launch just before.
+  const bool copied = plan.repacks(is_a ? plan.problem.a_alignment_bytes : plan.problem.b_alignment_bytes);
+  return {.k_major = is_a ? c.a_k_major : c.b_k_major,
+          .tile_extent = is_a ? c.tile_m : c.tile_n,
+          .sharers = is_a ? plan.cluster.n : plan.cluster.m,
+          .cluster_extent = is_a ? plan.cluster.m : plan.cluster.n,
+          .streamed = is_a ? plan.streams_a() : plan.streams_b(),
+          .constant = plan.constant_b && is_callers_b && !copied};
+}
+
+void set_input(InputParams& params, Driver& driver, const GemmLayout& layout, const Sm90Plan& plan, bool is_a) {
+  const InputUse use = use_of(plan, is_a);
+  const MatrixBatch& input = is_a ? layout.a : layout.b;
   const MatrixBatch oriented = Placement{.k_major = use.k_major}.orient(input);
   params.extent = static_cast<int>(input.rows);
   params.k = static_cast<int>(input.columns);
-  if (loader == Loader::cp_async) {
+  if (plan.config.loader == Loader::cp_async) {
     params.dense_rows = strided_matrix(oriented);
     params.vector_bytes = row_alignment_bytes(oriented);
     if (params.k == 0) {
@@ -83,7 +96,7 @@ void set_input(InputParams& params, Driver& driver, const MatrixBatch& input, co
 
   const bool empty = params.k == 0;
   const TmaAddressing tma = empty ? past_the_end(layout.d.data) : tma_addressing(oriented, layout.batch).value();
-  params.head_start_steps = use.constant ? 0 : use.streamed ? use.head_start_steps : 1;
+  params.head_start_steps = use.constant ? 0 : use.streamed ? plan.head_start_steps() : 1;
   // A prefetch takes no cache hint. Among lines that go first, what it brings would stay in L2 long after its use.
   params.evict_first = use.streamed && params.head_start_steps <= 1;
   // Fetching lines in pairs uses DRAM a little better, but slows a head start, which only a long stream can afford.
@@ -154,13 +167,7 @@ void set_epilogue(EpilogueParams& params, const GemmOperands& operands, const Ge
 }  // namespace
 
 Sm90Params sm90_params(Driver& driver, const GemmOperands& operands, const GemmLayout& layout, const Sm90Plan& plan) {
-  const Sm90Config& c = plan.config;
-  const GemmProblem& problem = plan.problem;
-  // A copy of b is written by the launch just before.
-  const bool constant =
-      plan.constant_b && !plan.repacks(plan.swapped ? problem.a_alignment_bytes : problem.b_alignment_bytes);
   constexpr int most_lead_steps = 4;
-  const int head_start_steps = plan.head_start_steps();
   Sm90Params params{
       .reduction = {.layers = Divider(plan.layers()),
                     .kind = plan.reduction,
@@ -168,26 +175,10 @@ Sm90Params sm90_params(Driver& driver, const GemmOperands& operands, const GemmL
       .stages = static_cast<u32>(plan.stages),
       .lead_steps = std::min(plan.stages - 1, most_lead_steps),
       .batch = batch_shape(layout.batch)};
-  set_input(params.inputs[0], driver, layout.a, layout,
-            {.k_major = c.a_k_major,
-             .tile_extent = c.tile_m,
-             .sharers = plan.cluster.n,
-             .cluster_extent = plan.cluster.m,
-             .streamed = plan.streams_a(),
-             .constant = constant && plan.swapped,
-             .head_start_steps = head_start_steps},
-            c.loader);
-  set_input(params.inputs[1], driver, layout.b, layout,
-            {.k_major = c.b_k_major,
-             .tile_extent = c.tile_n,
-             .sharers = plan.cluster.m,
-             .cluster_extent = plan.cluster.n,
-             .streamed = plan.streams_b(),
-             .constant = constant && !plan.swapped,
-             .head_start_steps = head_start_steps},
-            c.loader);
+  set_input(params.inputs[0], driver, layout, plan, /*is_a=*/true);
+  set_input(params.inputs[1], driver, layout, plan, /*is_a=*/false);
   set_epilogue(params.epilogue, operands, layout, plan.swapped);
-  set_output_map(params.epilogue, driver, layout, c.tile_n);
+  set_output_map(params.epilogue, driver, layout, plan.config.tile_n);
   return params;
 }
 

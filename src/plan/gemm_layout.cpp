@@ -202,4 +202,13 @@ PackedCopy packed_copy(const MatrixBatch& matrix, const BatchSizes& batch) {
   return copy;
 }
 
+std::size_t copy_bytes(const Sm90Plan& plan, const GemmLayout& layout) {
+  const auto bytes = [&](const MatrixBatch& input, Placement placement) {
+    return with_slack(plan.repacks(placement.alignment_bytes) ? packed_copy(placement.orient(input), layout.batch).bytes
+                                                              : 0);
+  };
+  const GemmProblem p = plan.swapped ? plan.problem.swapped() : plan.problem;
+  return bytes(layout.a, {p.a_k_major, p.a_alignment_bytes}) + bytes(layout.b, {p.b_k_major, p.b_alignment_bytes});
+}
+
 }  // namespace tilery

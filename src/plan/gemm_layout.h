@@ -96,4 +96,10 @@ struct PackedCopy {
 
 PackedCopy packed_copy(const MatrixBatch& matrix, const BatchSizes& batch);
 
+/// What a piece of the workspace takes, with the slack to start it on a line of L2.
+constexpr std::size_t with_slack(std::size_t bytes) { return bytes > 0 ? bytes + l2_line_bytes : 0; }
+
+/// What the plan's copies take of the workspace. The layout is folded, but not swapped.
+std::size_t copy_bytes(const Sm90Plan& plan, const GemmLayout& layout);
+
 }  // namespace tilery

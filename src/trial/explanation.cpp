@@ -24,18 +24,6 @@ std::string_view largest_term(const GemmCost& cost) {
   return std::ranges::max(terms).second;
 }
 
-/// Each piece comes with the slack to align it.
-std::size_t workspace_bytes(const Sm90Plan& plan, const CaseProblem& given) {
-  const auto copy_bytes = [&](const MatrixBatch& input, Placement placement) -> std::size_t {
-    if (!plan.repacks(placement.alignment_bytes)) return 0;
-    return packed_copy(placement.orient(input), given.layout.batch).bytes + l2_line_bytes;
-  };
-  const GemmProblem& p = given.problem;
-  return copy_bytes(given.layout.a, {p.a_k_major, p.a_alignment_bytes}) +
-         copy_bytes(given.layout.b, {p.b_k_major, p.b_alignment_bytes}) +
-         (plan.partial_sum_bytes() > 0 ? plan.partial_sum_bytes() + l2_line_bytes : 0);
-}
-
 std::vector<Refusal> tiles_not_considered(const GemmChoices& choices) {
   std::vector<Refusal> tiles;
   if (choices.kernel || choices.tile) return tiles;
@@ -61,7 +49,7 @@ Explanation explain_gemm(const GemmCase& test, const GpuDescription& gpu) {
   const Sm90Plan& plan = result.plan;
   result.ctas = std::int64_t{plan.partition().workers} * plan.cluster_ctas();
   result.waves = static_cast<double>(plan.blocks()) / plan.most_workers;
-  result.workspace_bytes = workspace_bytes(plan, given);
+  result.workspace_bytes = copy_bytes(plan, given.layout) + with_slack(plan.partial_sum_bytes());
   result.fits_in_memory =
       GemmLayouts(test).bytes() + static_cast<double>(result.workspace_bytes) <= static_cast<double>(gpu.memory_bytes);
   result.launches = (plan.repacks_any() ? 1 : 0) + std::int64_t{plan.passes()} * (plan.sums_separately() ? 2 : 1);
