@@ -17,6 +17,11 @@ struct Box {
   std::uint32_t row_bytes = 0;
   std::uint32_t bytes = 0;
 
+  /// Where a byte of the box lies in shared memory, before the swizzle. Each row takes the swizzle's whole width.
+  [[nodiscard]] std::uint32_t spread(std::uint32_t offset) const {
+    return map.swizzle_bytes == 0 ? offset : offset / row_bytes * map.swizzle_bytes + offset % row_bytes;
+  }
+
   /// Calls `visit(offset in the box, global address, bytes)` for the part of each row that is inside the tensor.
   /// Rows end at a multiple of `granule_bytes`.
   template <class Visit>
@@ -65,9 +70,6 @@ Box read_box(Step& step, const Address& address, unsigned lane) {
   box.bytes = bytes;
   step.cost += bytes / unit_bytes;
   box.row_bytes = map.box[0] * map.element_bytes;
-  if (map.swizzle_bytes != 0 && std::cmp_not_equal(box.row_bytes, map.swizzle_bytes)) {
-    step.fail(Fault::illegal, "the emulator does not know how a box that is narrower than its swizzle is laid out.");
-  }
   if (box.origin[0] * map.element_bytes % unit_bytes != 0) {
     step.fail(Fault::misaligned, "the box starts at element ", box.origin[0],
               " of a row, which is not a multiple of 16 bytes.");
@@ -79,14 +81,14 @@ SharedPlace locate_box(Step& step, const Address& address, unsigned lane, const 
   constexpr std::uint32_t box_alignment = 128;
   const Pointer pointer = step.pointer(address, lane);
   check_alignment(step.origin, pointer, box_alignment);
-  return locate_shared(step.origin, pointer, box.bytes);
+  return locate_shared(step.origin, pointer, box.spread(box.bytes - 1) + 1);
 }
 
 /// Calls `move(bytes in shared memory, offset in the box)` for each unit, after the swizzle.
 template <class Move>
 void for_each_unit(const Accessor& accessor, SharedPlace place, const Box& box, Move move) {
   for (std::uint32_t offset = 0; offset < box.bytes; offset += unit_bytes) {
-    const std::uint32_t address = swizzled(place.offset + offset, box.map.swizzle_bytes);
+    const std::uint32_t address = swizzled(place.offset + box.spread(offset), box.map.swizzle_bytes);
     if (address + unit_bytes > place.cta->shared.size())
       fault(accessor.origin, Fault::out_of_bounds, "its swizzle leaves shared memory.");
     move(access_shared(accessor, {.cta = place.cta, .offset = address}, unit_bytes), offset);

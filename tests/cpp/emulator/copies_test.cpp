@@ -88,7 +88,8 @@ TEST(AsyncCopies, ArriveAtAnMbarrierOnceTheyHaveLanded) {
 }
 
 /// Loads a box with a word for each thread, which is its result.
-Words load_box(PtxTensorMap map, const std::string& coordinates, std::uint64_t seed) {
+Words load_box(PtxTensorMap map, const std::string& coordinates, std::uint64_t seed,
+               const std::string& read = "ld.shared.u32 %r0, [%own];") {
   unsigned words = 1;
   for (const std::int64_t side : map.box) words *= side;
   const std::string box = concat("[%map, {", coordinates, "}]");
@@ -99,8 +100,8 @@ Words load_box(PtxTensorMap map, const std::string& coordinates, std::uint64_t s
                      map.box.size(), "d.shared::cluster.global.tile.mbarrier::complete_tx::bytes [%s], ", box,
                      R"(, [bar]; mbarrier.arrive.shared.b64 _, [bar];
           meet: bar.sync 0;
-          wait: mbarrier.try_wait.parity.shared.b64 %p1, [bar], 0; @!%p1 bra wait;
-          ld.shared.u32 %r0, [%own];)"),
+          wait: mbarrier.try_wait.parity.shared.b64 %p1, [bar], 0; @!%p1 bra wait;)",
+                     read),
       .launch = {.block = {words, 1, 1}},
       .options = {.seed = seed},
       .data = counting(1024)};
@@ -121,6 +122,15 @@ Words store_box(PtxTensorMap map, const std::string& coordinates, std::uint64_t 
   kernel.map = map;
   kernel.run();
   return kernel.data;
+}
+
+TEST(Tma, GivesEachRowOfANarrowBoxTheWholeWidthOfItsSwizzle) {
+  const PtxTensorMap map{.element_bytes = 4, .shape = {8, 32}, .strides = {32, 1}, .box = {8, 4}, .swizzle_bytes = 128};
+  // As on an H100, the only unit of row r lies in place r of its 128 bytes.
+  const std::string read = R"(shr.u32 %r1, %t, 2; mad.lo.u32 %r1, %r1, 128, %own; ld.shared.u32 %r0, [%r1];)";
+  Words expected;
+  for (u32 word = 0; word < 32; ++word) expected.push_back(word / 4 * 32 + word % 4);
+  EXPECT_EQ(load_box(map, "0, 0", 0, read), expected);
 }
 
 TEST(Tma, ExchangesUnitsOf16BytesByTheRowOf128) {
