@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gemm/sm90_config.h"
+#include "parts/cluster_reducer.cuh"
 #include "parts/copy_loader.cuh"
 #include "parts/epilogue.cuh"
 #include "parts/operand_tile.cuh"
@@ -25,7 +26,7 @@ struct Sm90Shared {
 
   RingBarriers<C.max_stages> ring;
   TurnBarriers turns;
-  LayerBarriers<C.warps_per_tile()> layers;
+  ClusterReducer<C.warps_per_tile()> layers;
   Staging staging[C.consumer_groups() * warpgroup_warps];
   Stage stages[C.max_stages];  // The launch provides only as many as it uses.
 };
@@ -52,16 +53,18 @@ TILERY_DEVICE void load_by_tma(const Sm90Params& p, Sm90Shared<C>& shared, u32 w
       if (!input.constant) ptx::wait_for_earlier_grids();
       first = false;
     }
+    // The next grid gets its head start as this one drains. Much sooner, and it would only take bandwidth from this
+    // one.
+    const int allowing_step = work.last && !input.constant ? larger(work.steps() - 1 - p.next_grid_lead_steps, 0) : -1;
     const PartFetcher<C.tile_m * C.tile_n / 4> earlier_part{p.reduction, p.schedule, work};
     TILERY_ROLLED
     for (int step = 0, k = work.k_first; step < work.steps(); ++step, k = work.after(k)) {
       const u32 stage = ring.wait_empty();
       loader.load(shared.stages[stage], k * C.tile_k, ring.full(stage));
+      if (step == allowing_step) ptx::allow_next_grid();
       if (which == 0) earlier_part.fetch(work.steps() - 1 - step);
     }
   }
-  // The next grid gets its head start as this one drains. Any sooner, and it would only take bandwidth from this one.
-  if (!input.constant) ptx::allow_next_grid();
   ring.drain();
 }
 
@@ -94,22 +97,27 @@ TILERY_DEVICE void consume(const Sm90Params& p, Sm90Shared<C>& shared, u32 warp)
   using Sums = typename WarpgroupMma<C>::Sums;
   constexpr bool cooperative = C.consumers == Consumers::cooperative;
   constexpr bool pingpong = C.consumers == Consumers::pingpong;
-  // In ping-pong the other warpgroup's MMAs already hide the stores.
-  constexpr int held_panels = pingpong ? 0 : most_held_panels;
+  // In ping-pong the other warpgroup's MMAs already hide the stores. A small tile has few.
+  constexpr int held_panels = pingpong || (!cooperative && C.accumulators() < 64) ? 0 : most_held_panels;
+  const ClusterLayout& cluster = p.schedule.cluster();
+  const u32 warp_in_tile = warp % C.warps_per_tile();
   const u32 group = warp / warpgroup_warps;
   const u32 group_row = group % C.groups_per_tile() * C.rows_per_group();
   const int warp_row = static_cast<int>(group_row + warp % warpgroup_warps * C.warp_rows);
-  Sm90Ring ring{shared.ring, p.stages, p.schedule.cluster()};
+  Sm90Ring ring{shared.ring, p.stages, cluster};
   Turns<pingpong> turns{shared.turns, group};
   Epilogue<Sums, C.output, C.activation, held_panels> epilogue{p.epilogue, p.batch, shared.staging[warp]};
 
-  ptx::wait_for_earlier_grids();
+  if (cluster.layers > 1 && warp == warp_in_tile)
+    shared.layers.template find_route<Sums>(p.reduction, cluster, warp, shared.stages);
   for (const Work work : my_work(p)) {
-    if (!turns.take()) {
+    if (!turns.is_mine()) {
       ring.skip(work.steps());
       continue;
     }
+    ptx::wait_for_earlier_grids();
     epilogue.begin({work.tile.batch, work.tile.m * C.tile_m + warp_row, work.tile.n * C.tile_n});
+    turns.wait();
     WarpgroupMma<C> mma{group_row};
     u32 in_use = 0;
     int step = 0;
@@ -129,10 +137,13 @@ TILERY_DEVICE void consume(const Sm90Params& p, Sm90Shared<C>& shared, u32 warp)
     epilogue.prepare();
     Sums& sums = mma.finish();
     ring.release(in_use);
-    if (p.schedule.is_whole(work) ||
-        Reducer<Sums, C.warps_per_tile()>{p.reduction, p.schedule, work, warp % C.warps_per_tile(), shared.layers,
-                                          shared.stages}
-            .combine(sums, epilogue.inside())) {
+    const auto combine = [&] {
+      if (cluster.layers > 1)
+        return shared.layers.combine(p.reduction, cluster, warp_in_tile, shared.stages, sums, epilogue.inside());
+      return epilogue.inside() &&
+             Reducer<Sums, C.warps_per_tile()>{p.reduction, p.schedule, work, warp_in_tile}.combine(sums);
+    };
+    if (p.schedule.is_whole(work) || combine()) {
       epilogue.store(sums, work.last);
     } else {
       epilogue.skip();

@@ -51,6 +51,11 @@ struct Sm90Config {
     return (tile_m + (b_k_major ? tile_n : round_up(tile_n, panel_row_bytes / input_bytes))) * tile_k * input_bytes;
   }
 
+  /// For the sums that a CTA receives from the other layers of its cluster.
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr int inbox_bytes(int layers) const {
+    return ceil_div(warps_per_tile(), layers) * (layers - 1) * accumulators() * warp_threads * 4;
+  }
+
   /// The barriers take one swizzle atom, since what follows them is aligned to one.
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int shared_bytes(int stages) const {
     return swizzle_atom_bytes + consumer_groups() * warpgroup_warps * staging_bytes_per_warp + stages * stage_bytes();
@@ -67,7 +72,8 @@ struct Sm90Params {
   TileSchedule schedule;
   ReductionParams reduction;
   u32 stages;
-  int lead_steps;  // By which one warpgroup finishes the last tile before the other. Fewer than the stages.
+  int lead_steps;            // By which one warpgroup finishes the last tile before the other. Fewer than the stages.
+  int next_grid_lead_steps;  // Before its last load, a CTA lets the next grid start.
   BatchShape batch;
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base.h"
+#include "parts/operands.h"
 
 namespace tilery {
 
@@ -15,9 +15,20 @@ struct Accumulator {
   static constexpr int strip_distance = warpgroup_warps * strip_rows;
   static constexpr int strip_values = strip_rows * Columns / warp_threads;
   static constexpr int size = Strips * strip_values;
+  static constexpr int quads = size / 4;
 
   /// Where the values of a column begin, if it is a multiple of 8.
   TILERY_DEVICE static constexpr int index(int strip, int column) { return strip * strip_values + column / 2; }
+
+  /// Adds partial sums, given this lane's first.
+  TILERY_DEVICE void add(const Quad* from) {
+#pragma unroll
+    for (int i = 0; i < quads; ++i) {
+      const Quad quad = from[i * warp_threads];
+#pragma unroll
+      for (int j = 0; j < 4; ++j) values[4 * i + j] += quad.values[j];
+    }
+  }
 
   float values[size];
 };

@@ -13,10 +13,11 @@ class Epilogue {
   TILERY_DEVICE Epilogue(const EpilogueParams& params, const BatchShape& batch, Staging& staging)
       : p_(params), batch_(batch), staging_(staging), store_(params, batch, staging) {}
 
-  /// Before a tile's first MMA.
+  /// Before a tile's first MMA. If no panels are held, the time until its operands come is free to use.
   TILERY_DEVICE void begin(Corner corner) {
     corner_ = corner;
     c_prefetched_ = !has_c();
+    if constexpr (HeldPanels == 0) aim();
   }
 
   /// Whether any of the warp's sums belong to the matrix.
@@ -33,8 +34,7 @@ class Epilogue {
 
   /// While the tile's last MMAs run.
   TILERY_DEVICE void prepare() {
-    store_.aim(corner_);
-    if (scales_or_shifts()) stage_bias();
+    if constexpr (HeldPanels > 0) aim();
   }
 
   TILERY_DEVICE void store(Sums& sums, bool last) {
@@ -59,6 +59,11 @@ class Epilogue {
   [[nodiscard]] TILERY_DEVICE bool has_c() const { return p_.c.data != nullptr; }
   [[nodiscard]] TILERY_DEVICE bool scales_or_shifts() const { return p_.bias != nullptr || p_.alpha != 1.0F; }
   TILERY_DEVICE float* staged_bias() { return reinterpret_cast<float*>(&staging_); }
+
+  TILERY_DEVICE void aim() {
+    store_.aim(corner_);
+    if (scales_or_shifts()) stage_bias();
+  }
 
   /// Lays the bias out as the sums are, in fours: two columns twice, or two rows doubled. Zeros, if there is none.
   TILERY_DEVICE void stage_bias() {

@@ -26,14 +26,20 @@ struct StridedMatrix {
   DType type;
 };
 
+/// What one step loads of a tile.
+struct TileLoad {
+  int whole_extent;  // From here on, its boxes come through the edge map.
+  u32 bytes;         // To one CTA, from all sharers.
+};
+
 /// A or B, as `extent` rows or columns by K. Each loader has its own fields.
 struct InputParams {
   TmaMatrix tma;
-  TensorMap edge_map;  // Its box has only `edge_rows`: TMA fills rows past the end more slowly than it loads others.
+  TensorMap edge_map;  // Its box is cut short: TMA fills in zeros more slowly than it loads.
   int extent;
-  int edge_rows;
+  int whole_tiles;
+  TileLoad loads[3];     // For a whole tile, for the one that follows those, and for any further one.
   int head_start_steps;  // How much is fetched into L2 while the earlier grid still runs.
-  bool has_edge_map;     // If all slices are at the edge, or none, `tma` alone serves.
   bool evict_first;      // L2 need not keep it.
   bool constant;         // It may be read before the earlier grids have finished.
 
@@ -82,6 +88,7 @@ struct ReductionParams {
   Quad* slots;    // A block of tiles in each.
   u32* counters;  // For each warp at each meeting point. They are 0 between launches.
   Divider layers;
+  u32 inbox_offset_bytes;  // From the first stage. If it is 0, sums from other layers must wait for the ring to empty.
   Reduction kind;
   bool fetches_back;
 };

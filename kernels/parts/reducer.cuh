@@ -1,26 +1,14 @@
-// Brings together the sums of a tile whose K was cut. Each warp deals only with the same warp of the other parts.
+// Brings together the sums of a tile whose K was cut, through global memory. Each warp deals only with the same warp of
+// the other parts.
 #pragma once
 
 #include "parts/operands.h"
 #include "ptx/atomic.cuh"
-#include "ptx/grid.cuh"
+#include "ptx/thread.cuh"
 #include "ptx/tma.cuh"
 #include "tilery/scheduler.h"
 
 namespace tilery {
-
-/// For a reduction inside a cluster. A cluster barrier would do as well, but its fence takes most of a microsecond.
-template <int Warps>
-struct LayerBarriers {
-  ptx::Mbarrier rings_free;
-  ptx::Mbarrier received[Warps];
-
-  TILERY_DEVICE void init(u32 layers) {
-    rings_free.init(layers * Warps);
-#pragma unroll
-    for (int warp = 0; warp < Warps; ++warp) received[warp].init(1);
-  }
-};
 
 /// In stream-K the early part of a tile was handed over so long ago that L2 has let it go. The loader of the late part
 /// fetches it back, a piece with each of its last steps.
@@ -52,35 +40,18 @@ class PartFetcher {
 template <class Sums, int Warps>
 class Reducer {
  public:
-  /// `ring` is the memory of the stages, which a cluster's only tile leaves free.
-  TILERY_DEVICE Reducer(const ReductionParams& params, const TileSchedule& schedule, const Work& work, u32 warp,
-                        LayerBarriers<Warps>& barriers, void* ring)
-      : kind_(params.kind), cluster_(schedule.cluster()), barriers_(barriers), warp_(warp) {
-    const u32 rank = ptx::rank_in_cluster();
-    if (kind_ == Reduction::cluster) {
-      // The layers take turns to finish a warp's rows. The others are numbered on from that one, and fill its ring.
-      const auto [turn, finisher] = params.layers.divide(warp);
-      const u32 others = cluster_.layers - 1;
-      mine_ = params.layers.divide(cluster_.layer(rank) + cluster_.layers - finisher).remainder;
-      parts_ = {
-          .count = cluster_.layers, .top_slot = (turn + 1) * others, .bottom_slot = turn * others, .slot_stride = 1};
-      slots_ = static_cast<Quad*>(ring) + ptx::lane_index();
-      finishing_rank_ = finisher * cluster_.tiles() + cluster_.place(rank);
-    } else {
-      const u32 in_block = cluster_.place(rank) * Warps + warp;
-      parts_ = schedule.parts(work);
-      mine_ = schedule.part_number(work);
-      slot_warps_ = cluster_.tiles() * Warps;
-      slots_ = params.slots + in_block * warp_quads + ptx::lane_index();
-      counter_ = params.counters + parts_.meeting_point * slot_warps_ + in_block;
-    }
+  TILERY_DEVICE Reducer(const ReductionParams& params, const TileSchedule& schedule, const Work& work, u32 warp)
+      : kind_(params.kind),
+        parts_(schedule.parts(work)),
+        mine_(schedule.part_number(work)),
+        slot_warps_(schedule.cluster().tiles() * Warps) {
+    const u32 in_block = schedule.cluster().place(ptx::rank_in_cluster()) * Warps + warp;
+    slots_ = params.slots + in_block * warp_quads + ptx::lane_index();
+    counter_ = params.counters + parts_.meeting_point * slot_warps_ + in_block;
   }
 
-  /// True for the one warp that now has the whole sums. `inside` is false, for all parts alike, if nothing of them is
-  /// in the matrix.
-  TILERY_DEVICE bool combine(Sums& sums, bool inside) {
-    if (kind_ == Reduction::cluster) wait_for_rings();
-    if (!inside) return false;
+  /// True for the one warp that now has the whole sums.
+  TILERY_DEVICE bool combine(Sums& sums) {
     const bool gives = must_give();
     if (gives) give(sums);
     if (!finishes(gives)) return false;
@@ -96,7 +67,7 @@ class Reducer {
   }
 
  private:
-  static constexpr int quads = Sums::size / 4;
+  static constexpr int quads = Sums::quads;
   static constexpr int warp_quads = quads * warp_threads;
   static constexpr u32 one_given = 1 << 16;  // An unordered counter has tickets in its low half.
 
@@ -117,20 +88,9 @@ class Reducer {
     return ptx::uniform(value);
   }
 
-  TILERY_DEVICE void wait_for_rings() {
-    if (ptx::lane_index() < cluster_.layers)
-      barriers_.rings_free.arrive_in(ptx::lane_index() * cluster_.tiles() + cluster_.place(ptx::rank_in_cluster()));
-    barriers_.rings_free.wait(0);
-  }
-
   TILERY_DEVICE bool must_give() {
-    switch (kind_) {
-      case Reduction::cluster: return mine_ != 0;
-      case Reduction::ordered: return !may_keep_own() || peek() + 1 != parts_.count;
-      case Reduction::unordered: return !takes_last_ticket();
-      case Reduction::separate: break;
-    }
-    return true;
+    if (kind_ == Reduction::ordered) return !may_keep_own() || peek() + 1 != parts_.count;
+    return kind_ == Reduction::separate || !takes_last_ticket();
   }
 
   /// The sum runs in the order of the parts, so the bits never vary. Only the first two of them commute.
@@ -153,11 +113,7 @@ class Reducer {
   /// Of ordered parts, whichever comes last finishes. Nobody waits: a peer may not be resident yet when another stream
   /// holds SMs.
   TILERY_DEVICE bool finishes(bool gave) {
-    if (kind_ == Reduction::cluster && !gave) {
-      if (ptx::elect_one()) barriers_.received[warp_].arrive_and_expect((parts_.count - 1) * warp_quads * sizeof(Quad));
-      barriers_.received[warp_].wait(0);
-    }
-    if (kind_ == Reduction::cluster || kind_ == Reduction::separate) return !gave;
+    if (kind_ == Reduction::separate) return false;
     if (gave) {
       const bool ordered = kind_ == Reduction::ordered;
       if (count(ordered ? 1 : one_given) + 1 != parts_.count || !ordered) return false;
@@ -170,13 +126,7 @@ class Reducer {
   TILERY_DEVICE void give(const Sums& sums) const {
     Quad* const to = slot(mine_);
     const float* const values = sums.values;
-    if (kind_ == Reduction::cluster) {
-      const u32 remote = ptx::in_rank(to, finishing_rank_);
-      const u32 barrier = ptx::in_rank(&barriers_.received[warp_], finishing_rank_);
-#pragma unroll
-      for (int i = 0; i < quads; ++i)
-        ptx::store_remotely(remote + i * warp_threads * sizeof(Quad), values + 4 * i, barrier);
-    } else if (adds_atomically_) {
+    if (adds_atomically_) {
 #pragma unroll
       for (int i = 0; i < quads; ++i) ptx::add_atomically(to + i * warp_threads, values + 4 * i);
     } else {
@@ -198,15 +148,11 @@ class Reducer {
   }
 
   Reduction kind_;
-  const ClusterLayout& cluster_;
-  LayerBarriers<Warps>& barriers_;
-  u32 warp_;
   BlockParts parts_;
   u32 mine_;
+  u32 slot_warps_;
   Quad* slots_;
-  u32 slot_warps_ = 1;
-  u32* counter_ = nullptr;
-  u32 finishing_rank_ = 0;
+  u32* counter_;
   bool adds_atomically_ = false;
 };
 

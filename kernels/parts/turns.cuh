@@ -21,13 +21,11 @@ class Turns {
  public:
   TILERY_DEVICE Turns(TurnBarriers& barriers, u32 group) : barriers_(barriers), group_(group) {}
 
-  /// For each of the CTA's tiles: false if it is the other's, else true once the other has passed the turn.
-  TILERY_DEVICE bool take() {
-    if constexpr (!Alternate) return true;
-    const u32 tile = tiles_++;
-    if (tile % 2 != group_) return false;
-    if (tile > 0) barriers_.may_start[group_].wait((tile - 1) / 2 % 2);
-    return true;
+  /// For each of the CTA's tiles.
+  TILERY_DEVICE bool is_mine() { return !Alternate || tiles_++ % 2 == group_; }
+
+  TILERY_DEVICE void wait() {
+    if (Alternate && tiles_ > 1) barriers_.may_start[group_].wait(tiles_ / 2 % 2 ^ 1);
   }
 
   TILERY_DEVICE void pass() {

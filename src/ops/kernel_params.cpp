@@ -1,6 +1,7 @@
 #include "ops/kernel_params.h"
 
 #include <algorithm>
+#include <array>
 #include <limits>
 #include <utility>
 
@@ -23,8 +24,9 @@ StridedMatrix strided_matrix(const MatrixBatch& matrix) {
 }
 
 struct Box {
-  int columns;  // Their bytes are also the swizzle's.
+  int columns;
   int rows;
+  int swizzle_bytes;  // Also how far apart its rows lie in shared memory.
 };
 
 TensorMap tensor_map(Driver& driver, const MatrixBatch& matrix, const TmaAddressing& tma, Box box, int fetch_bytes) {
@@ -36,7 +38,7 @@ TensorMap tensor_map(Driver& driver, const MatrixBatch& matrix, const TmaAddress
                         .sizes = {as_u64(matrix.columns), as_u64(matrix.rows), as_u64(tma.slices)},
                         .stride_bytes = {as_u64(tma.row_stride_bytes), as_u64(tma.slice_stride_bytes)},
                         .box = {static_cast<u32>(box.columns), static_cast<u32>(box.rows), 1},
-                        .swizzle_bytes = box.columns * element_bytes,
+                        .swizzle_bytes = box.swizzle_bytes,
                         .fetch_bytes = fetch_bytes});
 }
 
@@ -78,6 +80,30 @@ InputUse use_of(const Sm90Plan& plan, bool is_a) {
           .constant = plan.constant_b && is_callers_b && !copied};
 }
 
+/// Along its extent a tile comes in pieces: a slice from each sharer if it is K-major, or else its panels.
+template <class MakeMap>
+void set_boxes(InputParams& params, const InputUse& use, MakeMap make_map) {
+  constexpr int panel = Sm90Config::tile_k;
+  const int piece = use.k_major ? use.tile_extent / use.sharers : std::min(use.tile_extent, panel);
+  const int pieces = ceil_div(use.tile_extent, piece);
+  const int rest = params.extent % use.tile_extent;
+  const int edge = round_up(std::max(1, rest % piece), use.k_major ? 1 : tma_alignment_bytes / Sm90Config::input_bytes);
+  const auto map_of = [&](int side) {
+    return make_map({.columns = use.k_major ? panel : side,
+                     .rows = use.k_major ? side : panel / use.sharers,
+                     .swizzle_bytes = panel_row_bytes});
+  };
+  const bool only_edge = params.extent < piece;  // Then the first map serves, which the kernel prefetches.
+  params.tma.map = map_of(only_edge ? edge : piece);
+  if (!only_edge && params.extent % (use.tile_extent * use.cluster_extent) != 0) params.edge_map = map_of(edge);
+  const auto load_of = [&](int whole) {
+    return TileLoad{.whole_extent = (only_edge ? pieces : whole) * piece,
+                    .bytes = static_cast<u32>((whole * piece + (pieces - whole) * edge) * panel_row_bytes)};
+  };
+  params.whole_tiles = params.extent / use.tile_extent;
+  std::ranges::copy(std::array{load_of(pieces), load_of(rest / piece), load_of(0)}, params.loads);
+}
+
 void set_input(InputParams& params, Driver& driver, const GemmLayout& layout, const Sm90Plan& plan, bool is_a) {
   const InputUse use = use_of(plan, is_a);
   const MatrixBatch& input = is_a ? layout.a : layout.b;
@@ -102,18 +128,10 @@ void set_input(InputParams& params, Driver& driver, const GemmLayout& layout, co
   // Fetching lines in pairs uses DRAM a little better, but slows a head start, which only a long stream can afford.
   const bool is_long = std::cmp_greater(input.rows * input.columns, driver.gpu().l2_bytes);
   const bool in_pairs = params.evict_first || (use.streamed && is_long);
-  const auto map_of = [&](int box_rows) {
-    return tensor_map(driver, empty ? MatrixBatch{.rows = 1, .columns = 1} : oriented, tma,
-                      {.columns = panel_row_bytes / Sm90Config::input_bytes, .rows = box_rows},
+  set_boxes(params, use, [&](Box box) {
+    return tensor_map(driver, empty ? MatrixBatch{.rows = 1, .columns = 1} : oriented, tma, box,
                       (in_pairs ? 2 : 1) * l2_line_bytes);
-  };
-  const int slice_rows = (use.k_major ? use.tile_extent : Sm90Config::tile_k) / use.sharers;
-  const bool has_edge = use.k_major && params.extent % (use.tile_extent * use.cluster_extent) != 0;
-  const bool has_whole_slice = !use.k_major || params.extent >= slice_rows;
-  params.edge_rows = std::max(1, params.extent % slice_rows);
-  params.has_edge_map = has_edge && has_whole_slice;
-  if (params.has_edge_map) params.edge_map = map_of(params.edge_rows);
-  params.tma.map = map_of(has_whole_slice ? slice_rows : params.edge_rows);
+  });
   set_slices(params.tma, tma);
   params.constant = use.constant;
 }
@@ -128,7 +146,9 @@ void set_output_map(EpilogueParams& params, Driver& driver, const GemmLayout& la
   if (!tma) return;
 
   const int columns = output_panel_columns(tile_columns, element_bytes);
-  const Box box = transposed ? Box{Sm90Config::warp_rows, columns} : Box{columns, Sm90Config::warp_rows};
+  const int width = transposed ? Sm90Config::warp_rows : columns;
+  const Box box{
+      .columns = width, .rows = transposed ? columns : Sm90Config::warp_rows, .swizzle_bytes = width * element_bytes};
   params.d_lines = transposed ? Lines::columns : Lines::rows;
   params.d_tma.map = tensor_map(driver, lines, *tma, box, l2_line_bytes);
   set_slices(params.d_tma, *tma);
@@ -170,10 +190,13 @@ Sm90Params sm90_params(Driver& driver, const GemmOperands& operands, const GemmL
   constexpr int most_lead_steps = 4;
   Sm90Params params{
       .reduction = {.layers = Divider(plan.layers()),
+                    .inbox_offset_bytes =
+                        plan.inbox_beside_ring ? static_cast<u32>(plan.stages * plan.config.stage_bytes()) : 0,
                     .kind = plan.reduction,
                     .fetches_back = plan.schedule == Schedule::stream_k && plan.reduction == Reduction::ordered},
       .stages = static_cast<u32>(plan.stages),
       .lead_steps = std::min(plan.stages - 1, most_lead_steps),
+      .next_grid_lead_steps = plan.next_grid_lead_steps(),
       .batch = batch_shape(layout.batch)};
   set_input(params.inputs[0], driver, layout, plan, /*is_a=*/true);
   set_input(params.inputs[1], driver, layout, plan, /*is_a=*/false);

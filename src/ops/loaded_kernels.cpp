@@ -46,11 +46,12 @@ Sm90Launch load(const std::shared_ptr<Driver>& driver, const Sm90Plan& plan) {
   const Sm90Config& config = plan.config;
   LaunchShape shape{.cluster_ctas = static_cast<unsigned>(plan.cluster_ctas()),
                     .threads = static_cast<unsigned>(config.threads()),
-                    .shared_bytes = static_cast<unsigned>(config.shared_bytes(plan.stages))};
-  const auto [kernel, resident] = kernels.get(driver, std::tuple(config, plan.stages, plan.cluster_ctas()), [&] {
-    const Kernel loaded = driver->load(sm90_gemm_source(config));
-    return std::pair(loaded, driver->resident_clusters(loaded, shape));
-  });
+                    .shared_bytes = static_cast<unsigned>(plan.shared_bytes())};
+  const auto [kernel, resident] =
+      kernels.get(driver, std::tuple(config, plan.shared_bytes(), plan.cluster_ctas()), [&] {
+        const Kernel loaded = driver->load(sm90_gemm_source(config));
+        return std::pair(loaded, driver->resident_clusters(loaded, shape));
+      });
   if (resident < 1) {
     refuse("gemm: no cluster of ", plan.cluster_ctas(), " CTAs of this kernel can be resident on the ",
            driver->gpu().name, ". Choose a smaller `cluster`.");

@@ -49,6 +49,13 @@ int Sm90Plan::head_start_steps() const {
   return static_cast<int>(std::clamp(gap_bytes / step_bytes, 1.0, 2.0 * stages));
 }
 
+int Sm90Plan::next_grid_lead_steps() const {
+  // SMs finish microseconds apart, and the first of them should not idle. But a head start on SMs that were free all
+  // along comes at this kernel's cost.
+  if (constant_b) return 10;
+  return std::cmp_greater(partition().workers * cluster_ctas(), sm_limit - sm_limit / 16) ? 6 : 0;
+}
+
 u32 Sm90Plan::passes() const { return ceil_div(static_cast<u32>(blocks()), blocks_per_pass(*this)); }
 
 Partition Sm90Plan::partition(u32 pass) const {

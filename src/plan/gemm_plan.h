@@ -66,6 +66,7 @@ struct Sm90Plan {
   int splits = 1;
   int whole_waves = 0;
   Reduction reduction = Reduction::ordered;
+  bool inbox_beside_ring = false;
   bool batch_invariant = false;
   bool constant_b = false;
   bool memory_bound = false;
@@ -81,11 +82,17 @@ struct Sm90Plan {
   [[nodiscard]] bool streams_b() const { return memory_bound && problem.m <= config.tile_m * cluster.m; }
   /// How much of a streamed input that is not constant goes into L2 while the earlier kernel drains.
   [[nodiscard]] int head_start_steps() const;
+  /// How many steps before its last load a CTA lets the next kernel start.
+  [[nodiscard]] int next_grid_lead_steps() const;
   [[nodiscard]] bool repacks(int alignment_bytes) const {
     return alignment_bytes < (config.loader == Loader::tma ? 16 : 4);
   }
   [[nodiscard]] bool repacks_any() const {
     return repacks(problem.a_alignment_bytes) || repacks(problem.b_alignment_bytes);
+  }
+
+  [[nodiscard]] int shared_bytes() const {
+    return config.shared_bytes(stages) + (inbox_beside_ring ? config.inbox_bytes(layers()) : 0);
   }
 
   /// One block's partial sums.

@@ -226,7 +226,7 @@ class Search {
       return turn_down("a cluster `reduction` in ", splits, " takes a CTA for each of ", ctas,
                        " parts, which is more than `sm_limit`. Raise that, or use another reduction.");
     }
-    const int inbox_bytes = ceil_div(c.warps_per_tile(), splits) * (splits - 1) * c.accumulators() * warp_threads * 4;
+    const int inbox_bytes = c.inbox_bytes(splits);
     return inbox_bytes <= plan_.stages * c.stage_bytes() ||
            turn_down("a cluster `reduction` in ", splits, " needs the memory of ",
                      ceil_div(inbox_bytes, c.stage_bytes()), " `stages`, but there are ", plan_.stages,
@@ -282,15 +282,32 @@ class Search {
         schedule == Schedule::stream_k ? 0 : static_cast<double>(plan_.problem.k_steps().count) / splits;
     if (all_ == nullptr && best_ && model_ && model_->least_us(least_steps) > best_->cost.total_us()) return;
     const int workers = plan_.most_workers;
+    const int stages = plan_.stages;
     plan_.schedule = schedule;
     plan_.splits = splits;
     plan_.reduction = reduction;
     plan_.whole_waves = whole_waves;
     if (plan_.layers() > 1) plan_.most_workers = resident_clusters(gpu_, plan_.sm_limit, plan_.cluster_ctas());
+    place_inbox();
     plan_.cost = model_ ? model_->estimate(plan_) : GemmCost{};
     if (!best_ || plan_.cost.total_us() < best_->cost.total_us()) best_ = plan_;
     if (all_ != nullptr) all_->plans.push_back(plan_);
     plan_.most_workers = workers;
+    plan_.stages = stages;
+  }
+
+  /// Beside the ring, sums can be sent without asking first. That is worth the stages that a deep ring can spare.
+  void place_inbox() {
+    constexpr int deep_stages = 8;
+    plan_.inbox_beside_ring = false;
+    if (plan_.layers() == 1) return;
+    const Sm90Config& c = plan_.config;
+    const int beside = (gpu_.shared_bytes_per_cta - c.shared_bytes(0) - c.inbox_bytes(plan_.splits)) / c.stage_bytes();
+    const auto steps = static_cast<int>(ceil_div<u32>(plan_.problem.k_steps().count, plan_.splits));
+    const bool spare =
+        beside >= std::clamp(steps, min_stages, deep_stages) && beside * c.stage_bytes() >= c.inbox_bytes(plan_.splits);
+    if (!choices_.stages && spare) plan_.stages = std::min(plan_.stages, beside);
+    plan_.inbox_beside_ring = plan_.stages <= beside;
   }
 
   const GemmChoices& choices_;
