@@ -17,10 +17,10 @@ struct alignas(swizzle_atom_bytes) OperandTile {
 
   u16 elements[panels][panel_rows][row_elements];
 
-  /// For the part that begins at `first`, a multiple of 64, and at step `k` of K.
-  [[nodiscard]] TILERY_DEVICE u64 descriptor(u32 first, u32 k) const {
+  /// For the part that begins at `first`, a multiple of 64.
+  [[nodiscard]] TILERY_DEVICE u64 descriptor(u32 first) const {
     constexpr u32 panel_bytes = row_elements * panel_row_bytes;
-    const u32 offset_bytes = first * panel_row_bytes + k * (KMajor ? sizeof(u16) : panel_row_bytes);
+    const u32 offset_bytes = first * panel_row_bytes;
     return ptx::matrix_descriptor(this, KMajor ? 16 : panel_bytes, swizzle_atom_bytes) + offset_bytes / 16;
   }
 };

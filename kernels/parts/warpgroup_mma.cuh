@@ -19,19 +19,12 @@ class WarpgroupMma {
   /// `accumulate`: it overwrites the sums, which saves clearing them.
   template <class Stage>
   TILERY_DEVICE void start(const Stage& stage, bool accumulate) {
-    constexpr int mma_k = 16;
+    static_assert(C.tile_k == 64);
     // TMA and wgmma see memory alike, but cp.async writes as a thread does.
     if constexpr (C.loader == Loader::cp_async) ptx::fence_async_proxy();
     ptx::wgmma_fence();
-#pragma unroll
-    for (int k = 0; k < C.tile_k; k += mma_k) {
-#pragma unroll
-      for (int row = 0; row < C.rows_per_group(); row += C.mma_m) {
-        ptx::wgmma<C.tile_n, C.input, !C.a_k_major, !C.b_k_major>(sums_.values + row * C.tile_n / warpgroup_threads,
-                                                                  stage.a.descriptor(first_row_ + row, k),
-                                                                  stage.b.descriptor(0, k), accumulate || k > 0);
-      }
-    }
+    ptx::wgmma<Sums::strips, C.tile_n, C.input, !C.a_k_major, !C.b_k_major>(
+        sums_.values, stage.a.descriptor(first_row_), stage.b.descriptor(0), accumulate);
     ptx::wgmma_commit();
   }
 
