@@ -55,12 +55,12 @@ class Reducer {
     const bool gives = must_give();
     if (gives) give(sums);
     if (!finishes(gives)) return false;
-    bool afresh = mine_ == parts_.count;
-    u32 part = mine_ == 0 ? 1 : 0;
+    const bool afresh = mine_ == parts_.count;
+    load_first_part_if(afresh, sums);
+    u32 part = mine_ == 0 || afresh ? 1 : 0;
     TILERY_ROLLED
     do {
-      add(sums, part, afresh);
-      afresh = false;
+      add(sums, part);
       part += part + 1 == mine_ ? 2 : 1;
     } while (part < parts_.count);
     return true;
@@ -136,14 +136,19 @@ class Reducer {
     }
   }
 
-  /// Added to anything, -0 changes no bit.
-  TILERY_DEVICE void add(Sums& sums, u32 part, bool afresh) const {
+  TILERY_DEVICE void load_first_part_if(bool wanted, Sums& sums) const {
+    const Quad* const from = slot(0);
+#pragma unroll
+    for (int i = 0; i < quads; ++i) ptx::replace_if(wanted, sums.values + 4 * i, from + i * warp_threads);
+  }
+
+  TILERY_DEVICE void add(Sums& sums, u32 part) const {
     const Quad* const from = slot(part);
 #pragma unroll
     for (int i = 0; i < quads; ++i) {
       const Quad quad = from[i * warp_threads];
 #pragma unroll
-      for (int j = 0; j < 4; ++j) sums.values[4 * i + j] = (afresh ? -0.0F : sums.values[4 * i + j]) + quad.values[j];
+      for (int j = 0; j < 4; ++j) sums.values[4 * i + j] += quad.values[j];
     }
   }
 

@@ -27,6 +27,13 @@ TILERY_DEVICE u32 fetch_add_if(bool valid, u32* global, u32 amount) {
   return before;
 }
 
+/// Loads four values; or leaves them, with no access, unless `valid`.
+TILERY_DEVICE void replace_if(bool valid, float* values, const void* global) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.v4.f32 {%0, %1, %2, %3}, [%4]; }"
+               : "+f"(values[0]), "+f"(values[1]), "+f"(values[2]), "+f"(values[3])
+               : "l"(global), "r"(u32{valid}));
+}
+
 /// Four values. Subnormal sums become 0.
 TILERY_DEVICE void add_atomically(void* global, const float* values) {
   asm volatile("red.relaxed.gpu.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(global), "f"(values[0]),
