@@ -60,7 +60,8 @@ class AddendLoader {
     if (p_.c.type == fp32) {
 #pragma unroll
       for (int i = 0; i < patch_values; i += 2) {
-        const char* const from = staging_.panels[i / 16].pair(i % 16 / 4) + i % 4 * 4 * panel_row_bytes;
+        const char* const from =
+            staging_.panels[i / 16].bytes + StagingPanel::pair(i % 16 / 4) + i % 4 * 4 * panel_row_bytes;
         const auto pair = *reinterpret_cast<const Pair<float>*>(from);
         values[i] = pair.first;
         values[i + 1] = pair.second;
@@ -68,14 +69,15 @@ class AddendLoader {
       return;
     }
     u32 words[patch_values / 2];
-    StagingPanel& panel = staging_.panels[0];
+    const u32 panel = ptx::shared_address(staging_.panels);
     if (transposed()) {
 #pragma unroll
-      for (int i = 0; i < patch_values / 2; i += 4) ptx::load_matrices<true>(panel.matrix_line(i / 4, true), words + i);
+      for (int i = 0; i < patch_values / 2; i += 4)
+        ptx::load_matrices<true>(panel + StagingPanel::matrix_line(i / 4, true), words + i);
     } else {
 #pragma unroll
       for (int i = 0; i < patch_values / 2; i += 4)
-        ptx::load_matrices<false>(panel.matrix_line(i / 4, false), words + i);
+        ptx::load_matrices<false>(panel + StagingPanel::matrix_line(i / 4, false), words + i);
     }
     if (p_.c.type == bf16) {
 #pragma unroll

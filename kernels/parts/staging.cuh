@@ -27,18 +27,19 @@ struct alignas(swizzle_atom_bytes) StagingPanel {
     return &bytes[offset(line, byte, line_bytes)];
   }
 
-  /// What this lane gives to stmatrix or ldmatrix for the `index`-th 16 columns of 16-bit values. A choice between two
-  /// addresses would become a branch for each of them, so only the first is chosen and the rest follow by one xor.
-  TILERY_DEVICE char* matrix_line(u32 index, bool transposed, u32 row_bytes = panel_row_bytes) {
+  /// The offset that this lane gives to stmatrix or ldmatrix for the `index`-th 16 columns of 16-bit values. A choice
+  /// between two addresses would become a branch for each of them, so only the first is chosen and the rest follow by
+  /// one xor.
+  TILERY_DEVICE static u32 matrix_line(u32 index, bool transposed, u32 row_bytes = panel_row_bytes) {
     const u32 lane = ptx::lane_index();
     const u32 in_rows = offset(lane % 16, lane & 16, row_bytes);
     const u32 in_columns = offset(lane / 16 * 8 + lane % 8, lane / 8 % 2 * 16, column_bytes);
-    return &bytes[(transposed ? in_columns : in_rows) ^ index * (transposed ? 16 * column_bytes : 32)];
+    return (transposed ? in_columns : in_rows) ^ index * (transposed ? 16 * column_bytes : 32);
   }
 
-  /// This lane's pair among the `index`-th 8 columns of 32-bit values. Its other pair lies 8 rows below.
-  TILERY_DEVICE char* pair(u32 index, u32 row_bytes = panel_row_bytes) {
-    return &bytes[offset(ptx::lane_index() / 4, ptx::lane_index() % 4 * 8, row_bytes) ^ index * 32];
+  /// The offset of this lane's pair among the `index`-th 8 columns of 32-bit values. Its other pair lies 8 rows below.
+  TILERY_DEVICE static u32 pair(u32 index, u32 row_bytes = panel_row_bytes) {
+    return offset(ptx::lane_index() / 4, ptx::lane_index() % 4 * 8, row_bytes) ^ index * 32;
   }
 
   char bytes[rows * panel_row_bytes];

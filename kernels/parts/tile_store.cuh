@@ -65,6 +65,7 @@ class TileStore {
 
   /// Instead of `take`. It shows the compiler that the registers for held panels were free until now.
   TILERY_DEVICE void take_nothing() {
+    ptx::keep_branch();
 #pragma unroll
     for (u32 i = 0; i < sizeof held_ / sizeof(u32); ++i) held_[i] = 0;
   }
@@ -92,7 +93,7 @@ class TileStore {
   struct Buffer {
     StagingPanel* panel;
     bool transposed;
-    char* lines[panel_words / 4];  // Where this lane puts each 4 words, which cover 32 bytes of all 16 rows.
+    u32 lines[panel_words / 4];  // Where this lane puts each 4 words, which cover 32 bytes of all 16 rows.
   };
 
   /// If the panels do not divide the tile, the last one overlaps its neighbour. Then one tensor map serves them all.
@@ -171,7 +172,8 @@ class TileStore {
 #pragma unroll
     for (int i = 0; i < panel_words / 4; ++i)
       buffer.lines[i] =
-          Output == fp32 ? buffer.panel->pair(i, row_bytes) : buffer.panel->matrix_line(i, transposed, row_bytes);
+          ptx::shared_address(buffer.panel) +
+          (Output == fp32 ? StagingPanel::pair(i, row_bytes) : StagingPanel::matrix_line(i, transposed, row_bytes));
     staging_.reclaim<1>();
     return buffer;
   }
@@ -188,8 +190,8 @@ class TileStore {
 #pragma unroll
     for (int i = 0; i < panel_words; i += 4) {
       if constexpr (Output == fp32) {
-        *reinterpret_cast<Pair<u32>*>(buffer.lines[i / 4]) = {words[i], words[i + 1]};
-        *reinterpret_cast<Pair<u32>*>(buffer.lines[i / 4] + 8 * row_bytes) = {words[i + 2], words[i + 3]};
+        ptx::store_pair(buffer.lines[i / 4], words + i);
+        ptx::store_pair(buffer.lines[i / 4] + 8 * row_bytes, words + i + 2);
       } else {
         ptx::store_matrices(buffer.lines[i / 4], buffer.transposed, words + i);
       }

@@ -16,25 +16,29 @@ TILERY_DEVICE Layout& dynamic_shared() {
   return *static_cast<Layout*>(__cvta_shared_to_generic(uniform(shared_address(dynamic_shared_bytes))));
 }
 
+TILERY_DEVICE void store_pair(u32 shared, const u32* words) {
+  asm volatile("st.shared.v2.u32 [%0], {%1, %2};" ::"r"(shared), "r"(words[0]), "r"(words[1]) : "memory");
+}
+
 // The predicates stay inside these statements: as C++ branches, dozens of them would slow the compiler down.
 
 /// Stores four 8x8 matrices of 16-bit values. Lane l gives the address of row l % 8 of matrix l / 8, or of that column
 /// if `transposed`.
-TILERY_DEVICE void store_matrices(void* line, bool transposed, const u32* words) {
+TILERY_DEVICE void store_matrices(u32 line, bool transposed, const u32* words) {
   asm volatile(
       "{ .reg .pred p; setp.ne.b32 p, %5, 0; @!p stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4}; "
-      "@p stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4}; }" ::"r"(shared_address(line)),
+      "@p stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4}; }" ::"r"(line),
       "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]), "r"(u32{transposed})
       : "memory");
 }
 
 /// The reverse of `store_matrices`.
 template <bool Transposed>
-TILERY_DEVICE void load_matrices(const void* line, u32* words) {
+TILERY_DEVICE void load_matrices(u32 line, u32* words) {
 #define TILERY_LDMATRIX(form)                                                             \
   asm volatile("ldmatrix.sync.aligned.m8n8.x4" form ".shared.b16 {%0, %1, %2, %3}, [%4];" \
                : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])           \
-               : "r"(shared_address(line))                                                \
+               : "r"(line)                                                                \
                : "memory")
   if constexpr (Transposed) TILERY_LDMATRIX(".trans");
   if constexpr (!Transposed) TILERY_LDMATRIX("");

@@ -38,6 +38,9 @@ TILERY_DEVICE bool elect_one() {
 
 TILERY_DEVICE void sync_warp() { asm volatile("bar.warp.sync -1;" ::: "memory"); }
 
+/// Emits nothing, but keeps the compiler from copying the assignments of this branch to all that lead to it.
+TILERY_DEVICE void keep_branch() { asm volatile(""); }
+
 template <int Registers>
 TILERY_DEVICE void shrink_registers() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Registers));
