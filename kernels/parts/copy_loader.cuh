@@ -37,8 +37,8 @@ class CopyLoader {
     constexpr int threads_per_row = panel_row_bytes / Width;
     constexpr int rows_at_once = warpgroup_threads / threads_per_row;
     constexpr int width = Width / sizeof(u16);
-    const auto thread = static_cast<int>(ptx::thread_index());
-    const int in_row = thread % threads_per_row * width;
+    const u32 thread = ptx::thread_index();
+    const int in_row = static_cast<int>(thread % threads_per_row) * width;
     const int first_row = Tile::k_major ? first_ : k;
     const int column = (Tile::k_major ? k : first_ + panel * Tile::row_elements) + in_row;
     const int rows = smaller((Tile::k_major ? input_.extent : input_.k) - first_row, Tile::panel_rows);
@@ -46,12 +46,24 @@ class CopyLoader {
     const u32 bytes = larger(smaller(columns, width), 0) * sizeof(u16);
 
     const i64 stride_bytes = input_.dense_rows.row_stride_bytes;
-    int row = thread / threads_per_row;
+    int row = static_cast<int>(thread / threads_per_row);
     const char* from = matrix_ + (first_row + row) * stride_bytes + i64{column} * i64{sizeof(u16)};
-#pragma unroll 4
-    for (; row < (Tile::k_major ? rows : Tile::panel_rows); row += rows_at_once, from += rows_at_once * stride_bytes) {
-      ptx::copy_async<Width>(&tile.elements[panel][row][in_row ^ (row & 7) * 8], from, row < rows ? bytes : 0);
+    const auto copy_next = [&] {
+      ptx::copy_async<Width>(&tile.elements[panel][row][in_row ^ (row & 7) * 8], from,
+                             Tile::k_major || row < rows ? bytes : 0);
+      row += rows_at_once;
+      from += rows_at_once * stride_bytes;
+    };
+    // Left to unroll this itself, the compiler would also unroll the remainder, and take long over it.
+    constexpr int unrolled = 4;
+    static_assert(Tile::k_major || Tile::panel_rows % (unrolled * rows_at_once) == 0);
+    TILERY_ROLLED
+    while (row + (unrolled - 1) * rows_at_once < (Tile::k_major ? rows : Tile::panel_rows)) {
+#pragma unroll
+      for (int i = 0; i < unrolled; ++i) copy_next();
     }
+    TILERY_ROLLED
+    while (Tile::k_major && row < rows) copy_next();
   }
 
   const InputParams& input_;
