@@ -48,7 +48,7 @@ class Epilogue {
 
   /// After the last tile: shared memory must outlive the stores that read it.
   TILERY_DEVICE void drain() {
-    store_.send_held(true);
+    store_.drain();
     staging_.reclaim<0>();
   }
 

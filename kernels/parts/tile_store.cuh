@@ -52,10 +52,11 @@ class TileStore {
         send<0, 1>(rounded, panel);
       }
     } else if constexpr (held < panels) {
-      u32 rounded[first_word(panels - held - 1) + panel_words];
+      constexpr int most = holds_last_tile ? panels - held : panels;
+      u32 rounded[first_word(most - 1) + panel_words];
       round(rounded, sums.values);
       TILERY_ROLLED
-      for (int panel = 0; panel < panels - held; ++panel) send<0, panels - held>(rounded, panel);
+      for (int panel = 0; panel < (last ? most : panels - held); ++panel) send<0, most>(rounded, panel);
     }
     if constexpr (held > 0) {
       round(held_, sums.values + first_word(panels - held) * values_per_word);
@@ -79,6 +80,11 @@ class TileStore {
     }
   }
 
+  /// After the last tile.
+  TILERY_DEVICE void drain() {
+    if constexpr (holds_last_tile) send_held(true);
+  }
+
  private:
   static constexpr int element_bytes = Output == fp32 ? 4 : 2;
   static constexpr int values_per_word = 4 / element_bytes;
@@ -89,6 +95,8 @@ class TileStore {
   static constexpr int panels = Sums::strips * panels_per_strip;
   static constexpr bool costly = Act == Activation::gelu || Act == Activation::silu;
   static constexpr int held = costly ? 0 : smaller(panels, MaxHeld);
+  // Otherwise `take` sends all of it, which saves compiling `send` once more.
+  static constexpr bool holds_last_tile = Output != fp32 || held == panels;
 
   struct Buffer {
     StagingPanel* panel;
