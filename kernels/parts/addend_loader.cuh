@@ -125,10 +125,10 @@ class AddendLoader {
       const int column = first_column + (byte >> log2_bytes());
       const int valid_rows = column < end_column_ ? p_.rows - first_row - top : 0;
       const char* from = address(first_row + top, column) + (byte & ((1 << log2_bytes()) - 1));
+      const i64 stride_bytes = p_.c.row_stride_bytes;
       u32 bits[rows_in_flight];
 #pragma unroll
-      for (int i = 0; i < rows_in_flight; ++i, from += p_.c.row_stride_bytes)
-        bits[i] = ptx::load_if<2>(i < valid_rows, from);
+      for (int i = 0; i < rows_in_flight; ++i, from += stride_bytes) bits[i] = ptx::load_if<2>(i < valid_rows, from);
 #pragma unroll
       for (int i = 0; i < rows_in_flight; ++i)
         *reinterpret_cast<u16*>(panel.at(i, byte) + top * panel_row_bytes) = bits[i];

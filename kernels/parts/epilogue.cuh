@@ -106,6 +106,7 @@ class Epilogue {
     for (int patch = -1; patch < C::patches; ++patch) {
       float addends[C::patch_values];
       c.read(addends);
+      const float beta = p_.beta;  // Otherwise the compiler would start from a load for each sum.
       if (patch + 1 < C::patches) c.fetch(patch + 1);
 #pragma unroll
       for (int candidate = 0; candidate < C::patches; ++candidate) {
@@ -114,7 +115,7 @@ class Epilogue {
         const int end = Sums::index(C::strip_of(candidate) + 1, 0);
 #pragma unroll
         for (int i = 0; i < C::patch_values; ++i) {
-          if (first + i < end) ptx::accumulate(sums.values[first + i], addends[i], p_.beta);
+          if (first + i < end) ptx::accumulate(sums.values[first + i], addends[i], beta);
         }
       }
     }
