@@ -16,8 +16,10 @@ class AddendLoader {
   static constexpr int patches_per_strip = ceil_div(Sums::columns, patch_width);
   static constexpr int patches = Sums::strips * patches_per_strip;
 
-  TILERY_DEVICE static constexpr int strip_of(int patch) { return patch / patches_per_strip; }
-  TILERY_DEVICE static constexpr int column_of(int patch) { return patch % patches_per_strip * patch_width; }
+  TILERY_DEVICE static constexpr int strip_of(u32 patch) { return static_cast<int>(patch / patches_per_strip); }
+  TILERY_DEVICE static constexpr int column_of(u32 patch) {
+    return static_cast<int>(patch % patches_per_strip) * patch_width;
+  }
 
   TILERY_DEVICE AddendLoader(const EpilogueParams& params, const BatchShape& batch, Staging& staging, Corner corner)
       : p_(params),

@@ -55,7 +55,7 @@ class Epilogue {
  private:
   static constexpr int c_prefetch_steps = 8;  // Much earlier, the operands would push it out of L2 again.
 
-  TILERY_DEVICE static int lane() { return static_cast<int>(ptx::lane_index()); }
+  TILERY_DEVICE static u32 lane() { return ptx::lane_index(); }
   [[nodiscard]] TILERY_DEVICE bool has_c() const { return p_.c.data != nullptr; }
   [[nodiscard]] TILERY_DEVICE bool scales_or_shifts() const { return p_.bias != nullptr || p_.alpha != 1.0F; }
   TILERY_DEVICE float* staged_bias() { return reinterpret_cast<float*>(&staging_); }
@@ -68,8 +68,9 @@ class Epilogue {
   /// Lays the bias out as the sums are, in fours: two columns twice, or two rows doubled. Zeros, if there is none.
   TILERY_DEVICE void stage_bias() {
     constexpr int per_lane = ceil_div(Sums::columns, warp_threads);
-    const int row = corner_.row + lane() / Sums::strip_rows * Sums::strip_distance + lane() % Sums::strip_rows;
-    const int first = p_.bias_by_row ? row : corner_.column + lane();
+    const int row =
+        corner_.row + static_cast<int>(lane() / Sums::strip_rows * Sums::strip_distance + lane() % Sums::strip_rows);
+    const int first = p_.bias_by_row ? row : corner_.column + static_cast<int>(lane());
     const int valid = p_.bias_by_row ? int{row < p_.rows} : ceil_div(p_.columns - first, warp_threads);
     u32 bits[per_lane];
     load_bits(bits, p_.bias_type, p_.bias + first * p_.bias_stride_bytes, warp_threads * p_.bias_stride_bytes,

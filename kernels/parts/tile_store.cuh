@@ -104,9 +104,12 @@ class TileStore {
     u32 lines[panel_words / 4];  // Where this lane puts each 4 words, which cover 32 bytes of all 16 rows.
   };
 
+  TILERY_DEVICE static constexpr int first_row(u32 panel) {
+    return static_cast<int>(panel / panels_per_strip) * Sums::strip_distance;
+  }
   /// If the panels do not divide the tile, the last one overlaps its neighbour. Then one tensor map serves them all.
-  TILERY_DEVICE static constexpr int first_column(int panel) {
-    return smaller(panel % panels_per_strip * panel_width, Sums::columns - panel_width);
+  TILERY_DEVICE static constexpr int first_column(u32 panel) {
+    return smaller(static_cast<int>(panel % panels_per_strip) * panel_width, Sums::columns - panel_width);
   }
   TILERY_DEVICE static constexpr int first_word(int panel) {
     return Sums::index(panel / panels_per_strip, first_column(panel)) / values_per_word;
@@ -146,7 +149,7 @@ class TileStore {
       round(rounded, sums.values + first_word(panel) * values_per_word);
       const Buffer buffer = next_buffer(transposed);
       stage(buffer, rounded);
-      store_by_tma(buffer, row_ + panel / panels_per_strip * Sums::strip_distance, column_ + first_column(panel));
+      store_by_tma(buffer, row_ + first_row(panel), column_ + first_column(panel));
       ptx::commit_stores();
     }
   }
@@ -154,7 +157,7 @@ class TileStore {
   /// `words` holds the panels from `Begin` to `End`, or just this one.
   template <int Begin, int End>
   TILERY_DEVICE void send(const u32* words, int panel) {
-    const int row = row_ + panel / panels_per_strip * Sums::strip_distance;
+    const int row = row_ + first_row(panel);
     const int column = column_ + first_column(panel);
     if (row >= p_.rows || column >= p_.columns) return;
     const bool by_tma = row + StagingPanel::rows <= p_.tma_rows && column + panel_width <= p_.tma_columns;
@@ -209,19 +212,19 @@ class TileStore {
   /// For what TMA cannot store. Neighbouring lanes take the elements that lie closest together.
   TILERY_DEVICE void scatter(StagingPanel& buffer, int first_row, int first_column) const {
     const StridedMatrix& d = p_.d;
-    const int lane = static_cast<int>(ptx::lane_index());
+    const u32 lane = ptx::lane_index();
     const bool down_columns = d.row_stride_bytes == element_bytes;
     const int row_step = down_columns ? 0 : 1;
     const int column_step = down_columns ? warp_threads / StagingPanel::rows : 0;
-    int row = down_columns ? lane % StagingPanel::rows : 0;
-    int column = down_columns ? lane / StagingPanel::rows : lane;
+    auto row = static_cast<int>(down_columns ? lane % StagingPanel::rows : 0);
+    auto column = static_cast<int>(down_columns ? lane / StagingPanel::rows : lane);
     char* to = d.data + batch_.offset(batch_index_, d.batch_stride_bytes) + (first_row + row) * d.row_stride_bytes +
                (first_column + column) * d.column_stride_bytes;
     TILERY_ROLLED
     for (int round = 0; round < StagingPanel::rows; ++round) {
 #pragma unroll
       for (int right = 0; right < panel_width; right += warp_threads) {
-        const char* const from = buffer.at(row, (column + right) % panel_width * element_bytes, row_bytes);
+        const char* const from = buffer.at(row, (column + right) * element_bytes & (row_bytes - 1), row_bytes);
         const u32 bits = Output == fp32 ? *reinterpret_cast<const u32*>(from) : *reinterpret_cast<const u16*>(from);
         const bool inside =
             row < p_.rows - first_row && column + right < smaller(p_.columns - first_column, panel_width);
