@@ -8,13 +8,8 @@ namespace tilery {
 /// The bits of the first `valid` of `Count` evenly spaced elements, and 0 for the rest. Nothing here waits for a load.
 template <int Count>
 TILERY_DEVICE void load_bits(u32 (&bits)[Count], DType type, const char* first, i64 stride_bytes, int valid) {
-  if (type == fp32) {
 #pragma unroll
-    for (int i = 0; i < Count; ++i, first += stride_bytes) bits[i] = ptx::load_if<4>(i < valid, first);
-  } else {
-#pragma unroll
-    for (int i = 0; i < Count; ++i, first += stride_bytes) bits[i] = ptx::load_if<2>(i < valid, first);
-  }
+  for (int i = 0; i < Count; ++i, first += stride_bytes) bits[i] = ptx::load_if(i < valid, type == fp32, first);
 }
 
 /// Exact.

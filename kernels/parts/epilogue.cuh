@@ -78,23 +78,24 @@ class Epilogue {
     staging_.reclaim<0>();
     float* const to = staged_bias() + (p_.bias_by_row ? lane() / 16 * 32 + lane() % 8 * 4 + lane() / 8 % 2 * 2
                                                       : lane() / 2 * 4 + lane() % 2);
+    float* const twin = to + (p_.bias_by_row ? 1 : 2);
+    const DType type = p_.bias_type;
 #pragma unroll
-    for (int i = 0; i < per_lane; ++i)
-      to[2 * warp_threads * i] = to[2 * warp_threads * i + (p_.bias_by_row ? 1 : 2)] = to_float(bits[i], p_.bias_type);
+    for (int i = 0; i < per_lane; ++i) to[2 * warp_threads * i] = twin[2 * warp_threads * i] = to_float(bits[i], type);
     ptx::sync_warp();
   }
 
   TILERY_DEVICE void scale_and_shift(Sums& sums) {
-    const auto* first = reinterpret_cast<const Quad*>(staged_bias()) + (p_.bias_by_row ? lane() / 4 : lane() % 4);
-    const int step = p_.bias_by_row ? 0 : 4;
+    constexpr u32 quad_bytes = sizeof(Quad);
+    const u32 first = ptx::shared_address(staged_bias()) + (p_.bias_by_row ? lane() / 4 : lane() % 4) * quad_bytes;
+    const u32 step = p_.bias_by_row ? 0 : 4 * quad_bytes;
     const float alpha = p_.alpha;
-    const Quad* from = first;
 #pragma unroll
-    for (int i = 0; i < Sums::size; i += 4, from += step) {
-      if (i % Sums::strip_values == 0) from = first + i / Sums::strip_values * (8 - 2 * step);
-      const Quad bias = *from;
+    for (int strip = 0; strip < Sums::strips; ++strip) {
+      u32 from = first + strip * (8 * quad_bytes - 2 * step);
 #pragma unroll
-      for (int j = 0; j < 4; ++j) sums.values[i + j] = ptx::fma(sums.values[i + j], alpha, bias.values[j]);
+      for (int i = 0; i < Sums::strip_values; i += 4, from += step)
+        ptx::scale_and_add(sums.values + Sums::index(strip, 0) + i, alpha, from);
     }
   }
 

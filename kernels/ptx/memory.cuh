@@ -20,6 +20,16 @@ TILERY_DEVICE void store_pair(u32 shared, const u32* words) {
   asm volatile("st.shared.v2.u32 [%0], {%1, %2};" ::"r"(shared), "r"(words[0]), "r"(words[1]) : "memory");
 }
 
+/// values = values * scale + addends, for four of them, with the addends in shared memory. As one statement it
+/// compiles faster.
+TILERY_DEVICE void scale_and_add(float* values, float scale, u32 addends) {
+  asm volatile(
+      "{ .reg .f32 a, b, c, d; ld.shared.v4.f32 {a, b, c, d}, [%5]; "
+      "fma.rn.f32 %0, %0, %4, a; fma.rn.f32 %1, %1, %4, b; fma.rn.f32 %2, %2, %4, c; fma.rn.f32 %3, %3, %4, d; }"
+      : "+f"(values[0]), "+f"(values[1]), "+f"(values[2]), "+f"(values[3])
+      : "f"(scale), "r"(addends));
+}
+
 // The predicates stay inside these statements: as C++ branches, dozens of them would slow the compiler down.
 
 /// Stores four 8x8 matrices of 16-bit values. Lane l gives the address of row l % 8 of matrix l / 8, or of that column
@@ -67,6 +77,17 @@ TILERY_DEVICE u32 load_if(bool valid, const void* global) {
   asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.u%3 %0, [%1]; }"
                : "+r"(bits)
                : "l"(global), "r"(u32{valid}), "n"(8 * Bytes));
+  return bits;
+}
+
+/// The same, of 4 bytes if `wide`, else 2.
+TILERY_DEVICE u32 load_if(bool valid, bool wide, const void* global) {
+  u32 bits = 0;
+  asm volatile(
+      "{ .reg .pred p, q; setp.eq.b32 p, %2, 2; setp.eq.b32 q, %2, 4; "
+      "@p ld.global.u16 %0, [%1]; @q ld.global.u32 %0, [%1]; }"
+      : "+r"(bits)
+      : "l"(global), "r"(valid ? wide ? 4 : 2 : 0));
   return bits;
 }
 
