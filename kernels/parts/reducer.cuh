@@ -60,7 +60,7 @@ class Reducer {
     u32 part = mine_ == 0 || afresh ? 1 : 0;
     TILERY_ROLLED
     do {
-      add(sums, part);
+      sums.add(slot(part));
       part += part + 1 == mine_ ? 2 : 1;
     } while (part < parts_.count);
     return true;
@@ -140,16 +140,6 @@ class Reducer {
     const Quad* const from = slot(0);
 #pragma unroll
     for (int i = 0; i < quads; ++i) ptx::replace_if(wanted, sums.values + 4 * i, from + i * warp_threads);
-  }
-
-  TILERY_DEVICE void add(Sums& sums, u32 part) const {
-    const Quad* const from = slot(part);
-#pragma unroll
-    for (int i = 0; i < quads; ++i) {
-      const Quad quad = from[i * warp_threads];
-#pragma unroll
-      for (int j = 0; j < 4; ++j) sums.values[4 * i + j] += quad.values[j];
-    }
   }
 
   Reduction kind_;
