@@ -1,4 +1,5 @@
 // What `tilery explain` and `tilery precompile` ask of the planner. None of it needs a GPU.
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -8,6 +9,7 @@
 #include "bindings.h"
 #include "choices.h"
 #include "plan/catalogue.h"
+#include "plan/gemm_cost.h"
 #include "plan/targets.h"
 #include "plan/timeline.h"
 #include "runtime/precompile.h"
@@ -36,7 +38,9 @@ void bind_explanation(nb::module_& module) {
       .def_prop_ro("kernel", &Sm90Plan::describe)
       .def_prop_ro("choices", [](const Sm90Plan& self) { return to_keywords(self.choices()); })
       .def_prop_ro("predicted_us", [](const Sm90Plan& self) { return self.cost.total_us(); })
-      .def_prop_ro("terms_us", cost_terms_us);
+      .def_prop_ro("terms_us", cost_terms_us)
+      .def_prop_ro("correction", [](const Sm90Plan& self) { return self.cost.correction; })
+      .def("traits", [](const Sm90Plan& self, const GpuDescription& gpu) { return CostModel(self, gpu).traits(self); });
   nb::class_<Refusal>(module, "Refusal").def_ro("candidate", &Refusal::candidate).def_ro("reason", &Refusal::reason);
   nb::class_<Tuned>(module, "Tuned").def_ro("path", &Tuned::path).def_ro("line", &Tuned::line);
 

@@ -149,6 +149,8 @@ class Plan:
     choices: Choices
     predicted_us: float
     terms_us: dict[str, float]
+    correction: float
+    def traits(self, gpu: Gpu, /) -> list[float]: ...
 
 class Refusal:
     candidate: str

@@ -1,41 +1,47 @@
 // A model of how long a plan takes. Its constants were fitted on an H100.
 #pragma once
 
-#include "plan/gemm_plan.h"
+#include <optional>
+
+#include "plan/gemm_correction.h"
+#include "plan/gemm_demand.h"
 
 namespace tilery {
 
-/// For the plans that share a kernel, a cluster and a number of stages, and have at least one tile.
+/// For the plans that share a kernel, a cluster, a tile order and a number of stages, and have at least one tile.
 class CostModel {
  public:
   CostModel(const Sm90Plan& plan, const GpuDescription& gpu);
 
-  [[nodiscard]] GemmCost estimate(const Sm90Plan& plan) const;
-  /// What no schedule can beat.
-  [[nodiscard]] double least_us() const { return least_us_; }
-  /// The same, if some CTA has so many steps.
-  [[nodiscard]] double least_us(double steps) const;
+  /// Nothing, if it is plainly more than `limit_us`.
+  [[nodiscard]] std::optional<GemmCost> estimate(const Sm90Plan& plan, double limit_us) const;
+  /// A quick test: false if no schedule can take less than `limit_us`.
+  [[nodiscard]] bool may_beat(double limit_us) const { return within(limit_us, least_steps_, 0); }
+  /// The same if each tile is cut into so many parts.
+  [[nodiscard]] bool may_beat(double limit_us, int splits, Reduction reduction) const;
+  /// What the correction of its estimate is worked out from.
+  [[nodiscard]] PlanTraits traits(const Sm90Plan& plan) const;
 
  private:
-  /// For all SMs together.
-  struct Traffic {
-    double l2_us = 0;
-    double dram_us = 0;
-  };
+  [[nodiscard]] bool within(double limit_us, double steps, double last_us) const;
+  [[nodiscard]] GemmCost uncorrected(const Sm90Plan& plan, const Partition& partition, const SmDemand& sm) const;
 
   double sms_;
-  double tensor_us_;  // This and the next three are for one step.
+  InputsDemand inputs_;
+  double tensor_us_;  // This and the next two are for one step.
   double load_us_;
   double step_us_;
-  double stray_us_;
   double panels_us_;  // This and the next are for one tile.
   double store_us_;
-  Traffic in_clusters_;
-  Traffic alone_;
-  double narrow_reads_us_ = 0;
-  double zero_fill_us_;
+  double l2_writes_us_;
+  double dram_us_;
+  double reread_us_;  // For the part of the lead input that L2 cannot keep.
   double repack_us_ = 0;
-  double least_us_;
+  double tile_bytes_;  // Of its partial sums.
+  double all_tile_bytes_;
+  double k_steps_;
+  double least_steps_;
+  double least_l2_us_;
 };
 
 /// Whether reading the inputs once takes longer than multiplying them.

@@ -30,9 +30,10 @@ GemmProblem GemmProblem::swapped() const {
   return result;
 }
 
-KSteps GemmProblem::k_steps() const {
-  return {.count = std::max(1U, ceil_div<u32>(static_cast<u32>(k), Sm90Config::tile_k)),
-          .multiple = Sm90Config::cut_multiple_steps};
+void GemmCost::correct(double factor) {
+  for (double* term : {&tensor_us, &load_us, &l2_us, &dram_us, &main_us, &reduction_us, &store_us, &launch_us,
+                       &repack_us, &correction})
+    *term *= factor;
 }
 
 u32 Sm90Plan::most_meeting_points() const {
@@ -67,8 +68,9 @@ Partition Sm90Plan::partition(u32 pass) const {
     return Partition::data_parallel(all, memory_bound ? ceil_div(all, ceil_div<u32>(all, most_workers)) : most_workers);
   }
   if (reduction == Reduction::cluster) return Partition::split_k(all, splits, all);
-  const u32 first = pass * blocks_per_pass(*this);
-  Partition part = Partition::split_k(std::min(all - first, blocks_per_pass(*this)), splits, most_workers);
+  const u32 per_pass = blocks_per_pass(*this);
+  const u32 first = pass * per_pass;
+  Partition part = Partition::split_k(std::min(all - first, per_pass), splits, most_workers);
   part.first_block = first;
   return part;
 }

@@ -31,7 +31,10 @@ struct GemmProblem {
   /// The same product, as b^T a^T.
   [[nodiscard]] GemmProblem swapped() const;
   /// With K = 0 every tile still takes one step, over zeros.
-  [[nodiscard]] KSteps k_steps() const;
+  [[nodiscard]] KSteps k_steps() const {
+    return {.count = larger(1U, ceil_div<u32>(static_cast<u32>(k), Sm90Config::tile_k)),
+            .multiple = Sm90Config::cut_multiple_steps};
+  }
 };
 
 /// What the model expects, in microseconds. The first four overlap, and `main_us` is what they take together.
@@ -45,7 +48,9 @@ struct GemmCost {
   double store_us = 0;  // The part of the epilogues that nothing hides.
   double launch_us = 0;
   double repack_us = 0;
+  double correction = 1;  // The factor that all of them include.
 
+  void correct(double factor);
   [[nodiscard]] double total_us() const { return main_us + reduction_us + store_us + launch_us + repack_us; }
 };
 
@@ -57,6 +62,8 @@ struct Sm90Plan {
   Sm90Config config{};
   bool swapped = false;
   ClusterShape cluster;
+  std::int64_t blocks_m = 0;  // Of one matrix.
+  std::int64_t blocks_n = 0;
   int stages = 0;
   Raster raster = Raster::along_n;
   int swizzle = 1;
@@ -74,9 +81,7 @@ struct Sm90Plan {
 
   [[nodiscard]] int layers() const { return reduction == Reduction::cluster ? splits : 1; }
   [[nodiscard]] int cluster_ctas() const { return cluster.m * cluster.n * layers(); }
-  [[nodiscard]] std::int64_t blocks_m() const { return ceil_div<u32>(problem.m, config.tile_m * cluster.m); }
-  [[nodiscard]] std::int64_t blocks_n() const { return ceil_div<u32>(problem.n, config.tile_n * cluster.n); }
-  [[nodiscard]] std::int64_t blocks() const { return problem.batch * blocks_m() * blocks_n(); }
+  [[nodiscard]] std::int64_t blocks() const { return problem.batch * blocks_m * blocks_n; }
   /// Whether memory sets the pace, and no byte of the input is loaded twice.
   [[nodiscard]] bool streams_a() const { return memory_bound && problem.n <= config.tile_n * cluster.n; }
   [[nodiscard]] bool streams_b() const { return memory_bound && problem.m <= config.tile_m * cluster.m; }

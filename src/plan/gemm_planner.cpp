@@ -16,11 +16,15 @@ namespace {
 constexpr auto automatic_clusters = std::to_array<ClusterShape>({{1, 1}, {2, 1}, {1, 2}, {2, 2}, {4, 1}, {1, 4}});
 constexpr int swizzle_atom_rows = swizzle_atom_bytes / panel_row_bytes;
 
-/// A cluster of more than two must fit into one group of SMs. An H100 has groups of about 16, and 120 of its 132 SMs in
-/// such groups.
+/// A cluster of more than two must fit into one group of SMs. An H100 has 120 of its 132 SMs in groups of up to 16, and
+/// two groups have another pair.
 int resident_clusters(const GpuDescription& gpu, int sm_limit, int cluster_ctas) {
   constexpr int group_sms = 16;
-  const int in_groups = (gpu.sm_count - gpu.sm_count / 11) * (group_sms / cluster_ctas) / group_sms;
+  const int grouped = gpu.sm_count - gpu.sm_count / 11;
+  const int larger = std::min(2, grouped / group_sms);
+  const int in_groups = larger * ((group_sms + 2) / cluster_ctas) +
+                        (grouped / group_sms - larger) * (group_sms / cluster_ctas) +
+                        grouped % group_sms / cluster_ctas;
   return std::max(1, std::min(cluster_ctas > 2 ? in_groups : sm_limit, sm_limit / cluster_ctas));
 }
 
@@ -39,6 +43,7 @@ class Search {
               .batch_invariant = choices.batch_invariant,
               .constant_b = choices.constant_b,
               .memory_bound = is_memory_bound(problem)} {
+    for (int ctas = 1; ctas <= max_cluster_ctas; ++ctas) resident_[ctas] = resident_clusters(gpu, plan_.sm_limit, ctas);
     const bool small_first = plan_.memory_bound && !choices.tile;
     bool found_tile = false;
     for (const bool swapped : {false, true}) {
@@ -73,6 +78,15 @@ class Search {
         tile.n < Sm90Config::mma_m ? !problem.b_k_major && problem.n > tile.n : tile.n >= 2 * problem.n;
     const bool same_kernel = problem.a_k_major == problem.b_k_major;
     return (tile.unasked == Unasked::swapped || (tile.unasked == Unasked::either && same_kernel)) && !wasteful;
+  }
+
+  /// A plan that takes longer is of no interest.
+  [[nodiscard]] double limit_us() const {
+    return all_ == nullptr && best_ ? best_->cost.total_us() : std::numeric_limits<double>::infinity();
+  }
+
+  [[nodiscard]] bool may_win(int splits, Reduction reduction) const {
+    return !model_ || model_->may_beat(limit_us(), splits, reduction);
   }
 
   /// Always false.
@@ -118,24 +132,32 @@ class Search {
 
   void try_cluster(ClusterShape cluster) {
     plan_.cluster = cluster;
-    plan_.most_workers = resident_clusters(gpu_, plan_.sm_limit, cluster.m * cluster.n);
+    plan_.blocks_m = ceil_div<u32>(plan_.problem.m, plan_.config.tile_m * cluster.m);
+    plan_.blocks_n = ceil_div<u32>(plan_.problem.n, plan_.config.tile_n * cluster.n);
+    plan_.most_workers = resident_[cluster.m * cluster.n];
     if (!settle_stages() || !can_launch()) return;
-    if (plan_.blocks() > 0) model_.emplace(plan_, gpu_);
-    if (all_ == nullptr && best_ && model_ && model_->least_us() > best_->cost.total_us()) return;
     settle_order();
+    if (plan_.blocks() > 0) model_.emplace(plan_, gpu_);
+    if (model_ && !model_->may_beat(limit_us())) return;
     const bool cuts = !choices_.batch_invariant;
-    if (schedule_ ? schedule_ == Schedule::data_parallel : !choices_.reduction) weigh(Schedule::data_parallel, 1, {});
+    if ((schedule_ ? schedule_ == Schedule::data_parallel : !choices_.reduction) && may_win(1, {}))
+      weigh(Schedule::data_parallel, 1, {});
     if (schedule_ ? schedule_ == Schedule::split_k : cuts) try_split_k();
     if (schedule_ ? schedule_ == Schedule::stream_k : cuts) try_stream_k();
+  }
+
+  /// Small copies pass through L1, which gets the rest of the SM's memory.
+  [[nodiscard]] int useful_shared_bytes() const {
+    constexpr int bytes_beside_l1 = 195 << 10;
+    return plan_.config.loader == Loader::tma ? gpu_.shared_bytes_per_cta
+                                              : std::min(gpu_.shared_bytes_per_cta, bytes_beside_l1);
   }
 
   bool settle_stages() {
     const Sm90Config& c = plan_.config;
     const int fitting = std::min(c.max_stages, (gpu_.shared_bytes_per_cta - c.shared_bytes(0)) / c.stage_bytes());
-    // Small copies pass through L1, which gets the rest of the SM's memory.
-    constexpr int bytes_beside_l1 = 195 << 10;
-    const int leaving_l1 = (bytes_beside_l1 - c.shared_bytes(0)) / c.stage_bytes();
-    plan_.stages = choices_.stages.value_or(c.loader == Loader::tma ? fitting : std::min(fitting, leaving_l1));
+    plan_.stages =
+        choices_.stages.value_or(std::min(fitting, (useful_shared_bytes() - c.shared_bytes(0)) / c.stage_bytes()));
     most_stages_ = std::max(most_stages_, fitting);
     return (plan_.stages >= min_stages && plan_.stages <= fitting) ||
            turn_down("`stages` is ", plan_.stages, ", but only from ", min_stages, " to ", fitting,
@@ -192,15 +214,17 @@ class Search {
     constexpr int most_ordered_splits = 4;
     const bool asked = choices_.reduction || choices_.splits;
     const auto try_in_memory = [&](Reduction reduction, bool promising) {
-      if ((asked || promising) && may_use(reduction) && has_room(splits)) weigh(Schedule::split_k, splits, reduction);
+      if ((asked || promising) && may_use(reduction) && may_win(splits, reduction) && has_room(splits))
+        weigh(Schedule::split_k, splits, reduction);
     };
     try_in_memory(Reduction::ordered, splits <= most_ordered_splits);
     try_in_memory(Reduction::unordered, false);
     try_in_memory(Reduction::separate, splits > 2 && fills_sms);
     const int tiles = plan_.cluster.m * plan_.cluster.n;
-    const bool one_wave = tiles <= 2 && tiles * splits <= max_cluster_ctas &&
-                          plan_.blocks() <= resident_clusters(gpu_, plan_.sm_limit, tiles * splits);
-    if ((asked || one_wave) && may_use(Reduction::cluster) && fits_cluster(splits))
+    const bool one_wave =
+        tiles <= 2 && tiles * splits <= max_cluster_ctas && plan_.blocks() <= resident_[tiles * splits];
+    if ((asked || one_wave) && may_use(Reduction::cluster) && may_win(splits, Reduction::cluster) &&
+        fits_cluster(splits))
       weigh(Schedule::split_k, splits, Reduction::cluster);
   }
 
@@ -278,20 +302,19 @@ class Search {
   }
 
   void weigh(Schedule schedule, int splits, Reduction reduction, int whole_waves = 0) {
-    const double least_steps =
-        schedule == Schedule::stream_k ? 0 : static_cast<double>(plan_.problem.k_steps().count) / splits;
-    if (all_ == nullptr && best_ && model_ && model_->least_us(least_steps) > best_->cost.total_us()) return;
     const int workers = plan_.most_workers;
     const int stages = plan_.stages;
     plan_.schedule = schedule;
     plan_.splits = splits;
     plan_.reduction = reduction;
     plan_.whole_waves = whole_waves;
-    if (plan_.layers() > 1) plan_.most_workers = resident_clusters(gpu_, plan_.sm_limit, plan_.cluster_ctas());
+    if (plan_.layers() > 1) plan_.most_workers = resident_[plan_.cluster_ctas()];
     place_inbox();
-    plan_.cost = model_ ? model_->estimate(plan_) : GemmCost{};
-    if (!best_ || plan_.cost.total_us() < best_->cost.total_us()) best_ = plan_;
-    if (all_ != nullptr) all_->plans.push_back(plan_);
+    if (const auto cost = model_ ? model_->estimate(plan_, limit_us()) : GemmCost{}) {
+      plan_.cost = *cost;
+      if (!best_ || cost->total_us() < best_->cost.total_us()) best_ = plan_;
+      if (all_ != nullptr) all_->plans.push_back(plan_);
+    }
     plan_.most_workers = workers;
     plan_.stages = stages;
   }
@@ -302,7 +325,7 @@ class Search {
     plan_.inbox_beside_ring = false;
     if (plan_.layers() == 1) return;
     const Sm90Config& c = plan_.config;
-    const int beside = (gpu_.shared_bytes_per_cta - c.shared_bytes(0) - c.inbox_bytes(plan_.splits)) / c.stage_bytes();
+    const int beside = (useful_shared_bytes() - c.shared_bytes(0) - c.inbox_bytes(plan_.splits)) / c.stage_bytes();
     const auto steps = static_cast<int>(ceil_div<u32>(plan_.problem.k_steps().count, plan_.splits));
     const bool spare =
         beside >= std::clamp(steps, min_stages, deep_stages) && beside * c.stage_bytes() >= c.inbox_bytes(plan_.splits);
@@ -315,6 +338,7 @@ class Search {
   std::optional<Schedule> schedule_;
   Candidates* all_;
   bool partial_sums_allowed_;
+  std::array<int, max_cluster_ctas + 1> resident_{};  // Clusters, by their size.
   Sm90Plan plan_;
   std::optional<Sm90Plan> best_;
   std::optional<CostModel> model_;  // Absent if there is no tile.

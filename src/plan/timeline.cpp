@@ -83,7 +83,7 @@ BlockOrder block_order(const Sm90Plan& plan) {
   if (plan.blocks() == 0) return {};
   const TileSchedule schedule = plan.tile_schedule();
   const Partition& partition = schedule.partition();
-  const std::int64_t count = plan.blocks_m() * plan.blocks_n();
+  const std::int64_t count = plan.blocks_m * plan.blocks_n;
   BlockOrder order{.complete = count <= BlockOrder::max_blocks};
   for (u32 index = 0; index < std::min<std::int64_t>(count, BlockOrder::max_blocks); ++index) {
     const Tile tile = schedule.order().tile(index, 0);

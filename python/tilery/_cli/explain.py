@@ -40,6 +40,7 @@ def _json(found: _core.Explanation) -> dict[str, Any]:
         "launches": found.launches,
         "fits_in_memory": found.fits_in_memory,
         "terms_us": found.plan.terms_us,
+        "correction": found.plan.correction,
         "bound": found.bound or None,
         "runners_up": [_plan_json(plan) for plan in found.runners_up],
         "refused": [
@@ -63,6 +64,7 @@ def _fields(found: _core.Explanation) -> dict[str, str]:
         "workspace": f"{found.workspace_bytes:,} bytes",
         "predicted": f"{plan.predicted_us:,.1f} us = {in_turn}",
         "main": f"overlaps {overlapping}",
+        "correction": f"{plan.correction - 1:+.0%} on every term, fitted to measured times",
         "bound by": _BOUNDS[found.bound],
     }
     if not found.fits_in_memory:

@@ -1,0 +1,117 @@
+"""Fits the correction of the cost model to races from `measure.py`, and prints src/plan/gemm_correction_weights.h."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from races import GPU, Shape, candidates
+
+UNITS = 16
+STEPS = 1200
+LEAST_CORRECTION = 0.94  # As in gemm_correction.h.
+
+
+class Rows(NamedTuple):
+    """Tensors with a row for each timed plan."""
+
+    race: Any
+    traits: Any
+    needed: Any  # The logarithm of the correction that would be exact.
+    loss: Any  # The logarithm of its time over that of the race's winner.
+
+    def race_sums(self, values: Any) -> Any:
+        return torch.zeros(int(self.race[-1]) + 1).index_add(0, self.race, values)
+
+    def race_means(self, values: Any, weights: Any) -> Any:
+        return self.race_sums(values * weights) / self.race_sums(weights)
+
+
+def read_rows(paths: list[Path]) -> Rows:
+    """Plans that are no longer candidates are left out."""
+    rows: list[tuple[int, list[float], float, float]] = []
+    for line in (line for path in paths for line in path.read_text().splitlines()):
+        shape, choices, times_us = json.loads(line)
+        plans = {json.dumps(plan.choices): plan for plan in candidates(Shape(*shape))}
+        timed = [(plans[key], us) for key, us in zip(map(json.dumps, choices), times_us, strict=True) if key in plans]
+        race = rows[-1][0] + 1 if rows else 0
+        best_us = min((us for _, us in timed), default=0)
+        rows += [(race, p.traits(GPU), us * p.correction / p.predicted_us, us / best_us) for p, us in timed]
+    races, traits, needed, loss = map(torch.tensor, zip(*rows, strict=True))
+    return Rows(races, traits, needed.log(), loss.log())
+
+
+def objective(rows: Rows, correction: Any, pick_weight: float) -> Any:
+    """Errors that all plans of a race share count little, and so do errors in slow plans."""
+    error = correction.log() - rows.needed
+    weights = 1 / (1 + (rows.loss / 0.18) ** 2) + 0.05
+    shared = rows.race_means(error, weights)
+    fit = rows.race_means((error - shared[rows.race]) ** 2, weights) + 0.08 * shared**2
+    # The planner takes the least estimate. Softened, that has a gradient.
+    estimate = error + rows.loss
+    least = torch.zeros_like(shared).scatter_reduce(0, rows.race, estimate.detach(), "amin", include_self=False)
+    chance = torch.exp((least[rows.race] - estimate) / 0.012)
+    harm = 0.1 * rows.loss + 2 * rows.loss**2 + 20 * rows.loss.clamp(max=0.25) ** 3
+    return (fit + pick_weight * rows.race_means(harm, chance)).mean()
+
+
+def train(rows: Rows) -> tuple[Any, Any, Any, Any]:
+    """The weights of the traits, the units' offsets and weights, and the base."""
+    torch.manual_seed(0)
+    mean, spread = rows.traits.mean(0), rows.traits.std(0).clamp(min=0.05)
+    traits = (rows.traits - mean) / spread
+    hidden, output = torch.nn.Linear(len(mean), UNITS), torch.nn.Linear(UNITS, 1)
+    optimizer = torch.optim.AdamW([*hidden.parameters(), *output.parameters()], weight_decay=0.1)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.03, total_steps=STEPS)
+    for step in range(STEPS):
+        above_least = 1 - LEAST_CORRECTION + 0.1 * output(hidden(traits).relu())[:, 0]
+        correction = LEAST_CORRECTION + torch.nn.functional.leaky_relu(above_least, 0.1)
+        size = hidden.weight.norm(dim=0).sum() + output.weight.square().sum()
+        optimizer.zero_grad()
+        (objective(rows, correction, 0.3 if step > STEPS / 2 else 0) + 1e-5 * size).backward()
+        optimizer.step()
+        schedule.step()
+    weights = hidden.weight / spread
+    return weights.T, hidden.bias - weights @ mean, 0.1 * output.weight[0], 1 + 0.1 * output.bias[0]
+
+
+def header(weights: Any, offsets: Any, outputs: Any, base: Any) -> str:
+    def units(values: Any, digits: int) -> str:
+        return "{" + ",".join(f"{value:6.{digits}f}" for value in values.tolist()) + "}"
+
+    table = "\n".join(f"{units(row, 2)}," for row in weights)
+    return f"""\
+// Written by bench/planner/fit.py.
+#pragma once
+
+namespace tilery::correction_weights {{
+
+using Units [[gnu::vector_size({UNITS} * sizeof(float))]] = float;
+
+// clang-format off
+// NOLINTBEGIN(modernize-use-std-numbers)
+inline constexpr Units traits[]{{
+{table}
+}};
+inline constexpr Units offsets
+{units(offsets, 2)};
+inline constexpr Units outputs
+{units(outputs, 3)};
+inline constexpr float base = {base:.3f}F;
+// NOLINTEND(modernize-use-std-numbers)
+// clang-format on
+
+}}  // namespace tilery::correction_weights
+"""
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("races", type=Path, nargs="+")
+    sys.stdout.write(header(*train(read_rows(parser.parse_args().races))))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,121 @@
+"""Times the planner's candidates for random shapes, and reports how near its picks come to the best.
+
+Run `tilery precompile` for each layout first, or it compiles one kernel at a time.
+"""
+
+import argparse
+import json
+import math
+import random
+import statistics
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from races import Race, Shape, candidates
+
+import tilery as ty
+from tilery._bench.gemm import Operands, peer_contender
+from tilery._bench.race import Call, set_count
+from tilery._bench.results import PEERS
+
+FINALISTS = 6
+MOST_SETS = 160
+
+
+def random_shape(rng: random.Random, kind: str, least_gflop: float, most_gflop: float) -> Shape:
+    def size(low: int, high: int) -> float:
+        return math.exp(rng.uniform(math.log(low), math.log(high)))
+
+    while True:
+        unit = rng.choice((8, 8, 64, 128, 256))
+        a_transposed, b_transposed = rng.choice([(False, True)] * 2 + [(False, False), (True, True), (True, False)])
+        rows = size(1, 8192) if rng.random() < 0.6 else size(100, 4096)
+        m, n, k = (max(1, round(side / unit)) * unit for side in (rows, size(128, 32768), size(128, 32768)))
+        if rows <= 128:
+            m = math.ceil(rows / 8) * 8 if a_transposed else int(rows)
+        if kind != "any":
+            a_transposed, b_transposed = False, True
+        if kind == "layer":
+            n, k = (round(size(1024, 32768) / 256) * 256 for _ in range(2))
+        if kind == "unaligned":
+            k += rng.choice((2, 4))
+        if least_gflop <= 2e-9 * m * n * k <= most_gflop and n * k <= 1.5e8 and m * n <= 6e7:
+            return Shape(m, n, k, a_transposed, b_transposed)
+
+
+def make_operands(shape: Shape) -> Operands:
+    def matrix(rows: int, columns: int, transposed: bool) -> Any:
+        normal = partial(torch.randn, dtype=torch.bfloat16, device="cuda")
+        return normal(columns, rows).T if transposed else normal(rows, columns)
+
+    m, n, k, a_transposed, b_transposed = shape
+    return Operands(matrix(m, k, a_transposed), matrix(k, n, b_transposed), matrix(m, n, False))
+
+
+def time_us(contenders: Sequence[Sequence[Call]], passes: int, turns: int) -> list[float]:
+    """As the benchmarks do, but with graphs that are quick to capture. The first turn is dropped."""
+    pool = torch.cuda.graph_pool_handle()
+    graphs = [torch.cuda.CUDAGraph() for _ in contenders]
+    for graph, calls in zip(graphs, contenders, strict=True):
+        calls[0]()
+        graph.capture_begin(pool=pool)
+        for call in list(calls) * passes:
+            call()
+        graph.capture_end()
+    events = [[[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(turns)] for _ in graphs]
+    for turn in range(turns):
+        for index in random.sample(range(len(graphs)), len(graphs)):
+            start, end = events[index][turn]
+            start.record()
+            graphs[index].replay()
+            end.record()
+    torch.cuda.synchronize()
+    per_ms = 1000 / (passes * len(contenders[0]))
+    return [statistics.median(start.elapsed_time(end) for start, end in each[1:]) * per_ms for each in events]
+
+
+def measure(shape: Shape, most: int | None, record: Callable[[Race], object]) -> tuple[float, float, float]:
+    """A heat of all plans, then a final of the pick and the fastest. Returns the times of the pick, the best and cuBLAS."""
+    plans = candidates(shape)[:most]
+    choices = [dict(plan.choices) for plan in plans]
+    m, n, k, *_ = shape
+    sets = [make_operands(shape) for _ in range(min(set_count(2 * (m * k + n * k + m * n)), MOST_SETS))]
+    calls = [[partial(ty.gemm, a, b, out=d, **each) for a, b, d in sets] for each in choices]
+    pass_us = plans[0].predicted_us * len(sets)
+
+    heat = time_us(calls, math.ceil(300 / pass_us), turns=3)
+    record(Race(shape, choices, heat))
+    final = [0, *sorted(range(1, len(plans)), key=heat.__getitem__)[:FINALISTS]]
+    peers = [peer_contender(sets, peer).calls for peer in PEERS]
+    times = time_us([*(calls[index] for index in final), *peers], math.ceil(2000 / pass_us), turns=8)
+    record(Race(shape, [choices[index] for index in final], times[: len(final)]))
+    return times[0], min(times[: len(final)]), min(times[len(final) :])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("races", help="the file to write")
+    parser.add_argument("--seed", type=int, required=True)
+    parser.add_argument("--shapes", type=int, default=60)
+    parser.add_argument("--kind", choices=("any", "layer", "unaligned"), default="any")
+    parser.add_argument("--candidates", type=int, help="time only so many of each shape")
+    parser.add_argument("--gflop", type=float, nargs=2, default=(0, 200), metavar=("LEAST", "MOST"))
+    args = parser.parse_args()
+
+    rng = random.Random(args.seed)
+    losses, leads = [], []
+    with open(args.races, "w", buffering=1) as races, torch.cuda.stream(torch.cuda.Stream()):
+        for _ in range(args.shapes):
+            shape = random_shape(rng, args.kind, *args.gflop)
+            pick, best, peer = measure(shape, args.candidates, lambda race: print(json.dumps(race), file=races))
+            print(f"{shape}: pick {pick:.1f} us, best {best:.1f}, cuBLAS {peer:.1f}")
+            losses.append(pick / best)
+            leads.append(peer / pick)
+    print(f"pick / best: geometric mean {statistics.geometric_mean(losses):.3f}, worst {max(losses):.3f}")
+    print(f"cuBLAS / pick: geometric mean {statistics.geometric_mean(leads):.3f}, worst {min(leads):.3f}")
+
+
+if __name__ == "__main__":
+    main()

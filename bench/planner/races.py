@@ -1,0 +1,32 @@
+"""Timed plans of one shape, as `measure.py` writes them and `fit.py` reads them: a line of JSON for each race."""
+
+from typing import Any, NamedTuple
+
+from tilery import _core
+
+
+class Shape(NamedTuple):
+    m: int
+    n: int
+    k: int
+    a_transposed: bool
+    b_transposed: bool
+
+
+class Race(NamedTuple):
+    shape: Shape
+    choices: list[dict[str, Any]]
+    times_us: list[float]
+
+
+GPU = _core.describe_target("sm_90a")
+
+
+def candidates(shape: Shape) -> list[_core.Plan]:
+    """The planner's pick comes first."""
+    m, n, k, a_transposed, b_transposed = shape
+    case = _core.GemmCase(
+        m, n, k, None, "bf16", "bf16", "bf16", a_transposed, b_transposed, 1.0, None, False, "none", _core.GemmChoices(), 0
+    )
+    found = _core.explain_gemm(case, GPU)
+    return [found.plan, *found.runners_up]

@@ -1,0 +1,57 @@
+#include "plan/gemm_correction.h"
+
+#include <algorithm>
+
+#include "plan/gemm_correction_weights.h"
+
+namespace tilery {
+namespace {
+
+template <class... Values>
+PlanTraits as_traits(Values... values) {
+  return std::to_array({static_cast<float>(values)...});
+}
+
+}  // namespace
+
+PlanTraits plan_traits(const Sm90Plan& plan, const GemmCost& cost, const InputsDemand& inputs, const SmDemand& sm,
+                       double sms) {
+  const Sm90Config& c = plan.config;
+  const GemmProblem& problem = plan.problem;
+  const auto& [lead, other, band_width, bands] = inputs;
+  const double per_us = 1 / cost.total_us();
+  const double elements = static_cast<double>(problem.batch * problem.m) * static_cast<double>(problem.n);
+  const double padded = static_cast<double>(plan.blocks()) * c.tile_m * c.tile_n * plan.cluster.m * plan.cluster.n;
+  const auto cut_by = [&](Reduction reduction) { return sm.parts > 1 && plan.reduction == reduction; };
+  const bool streams_input = plan.memory_bound && (lead.readers == 1 || other.readers == 1);
+  return as_traits(
+      // Where the time goes.
+      cost.tensor_us * per_us, cost.load_us * per_us, cost.l2_us * per_us, cost.dram_us * per_us,
+      cost.reduction_us * per_us, cost.store_us * per_us, cost.launch_us * per_us, cost.repack_us * per_us,
+      // How well the SMs are used.
+      std::min(1.0, sm.ctas / sms), sm.next_ready, sm.next_ready == 1, std::min(1.0, plan.stages / sm.steps),
+      1 / sm.tiles, sm.mean_steps / sm.steps, elements / padded,
+      // The schedule.
+      cut_by(Reduction::ordered), cut_by(Reduction::separate), 1.0 / plan.layers(), sm.streams,
+      plan.cluster_ctas() == 1,
+      // The kernel.
+      c.consumers == Consumers::cooperative, c.consumers == Consumers::pingpong, c.loader == Loader::cp_async,
+      problem.d_lines == Lines::columns, static_cast<double>(c.tile_n) / round_up(c.tile_n, c.mma_m),
+      // The inputs.
+      plan.memory_bound, streams_input && std::min(problem.m, problem.n) <= c.mma_m,
+      1 / std::max(lead.rows_per_line, other.rows_per_line), 1 / lead.sharers, 1 / lead.readers, lead.straddling,
+      lead.splits_sectors, 1 / other.sharers, 8 / (8 + other.readers), other.straddling, other.splits_sectors);
+}
+
+double correction(const PlanTraits& traits) {
+  namespace weights = correction_weights;
+  static_assert(std::size(weights::traits) == std::tuple_size_v<PlanTraits>);
+  weights::Units units = weights::offsets;
+  for (std::size_t trait = 0; trait < traits.size(); ++trait) units += traits[trait] * weights::traits[trait];
+  float factor = weights::base;
+  for (std::size_t unit = 0; unit < sizeof units / sizeof(float); ++unit)
+    factor += std::max(+units[unit], 0.0F) * weights::outputs[unit];
+  return std::clamp<double>(factor, least_correction, most_correction);
+}
+
+}  // namespace tilery
