@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import torch
 from races import GPU, Shape, candidates
 
-UNITS = 16
+UNITS = 24
+BLOCK = 8  # So many units fit in the host's registers.
 STEPS = 1200
 LEAST_CORRECTION = 0.94  # As in gemm_correction.h.
 
@@ -70,7 +71,7 @@ def train(rows: Rows) -> tuple[Any, Any, Any, Any]:
         correction = LEAST_CORRECTION + torch.nn.functional.leaky_relu(above_least, 0.1)
         size = hidden.weight.norm(dim=0).sum() + output.weight.square().sum()
         optimizer.zero_grad()
-        (objective(rows, correction, 0.3 if step > STEPS / 2 else 0) + 1e-5 * size).backward()
+        (objective(rows, correction, 0.2 if step > STEPS / 2 else 0) + 1e-5 * size).backward()
         optimizer.step()
         schedule.step()
     weights = hidden.weight / spread
@@ -78,30 +79,33 @@ def train(rows: Rows) -> tuple[Any, Any, Any, Any]:
 
 
 def header(weights: Any, offsets: Any, outputs: Any, base: Any) -> str:
-    def units(values: Any, digits: int) -> str:
-        return "{" + ",".join(f"{value:6.{digits}f}" for value in values.tolist()) + "}"
+    def block(units: slice) -> str:
+        def row(values: Any, digits: int = 2) -> str:
+            return "{" + ",".join(f"{value:6.{digits}f}" for value in values[units].tolist()) + "}"
 
-    table = "\n".join(f"{units(row, 2)}," for row in weights)
+        return "  {{" + ",\n    ".join(map(row, weights)) + f"}},\n    {row(offsets)},\n    {row(outputs, 3)}}},"
+
+    blocks = "\n".join(block(slice(first, first + BLOCK)) for first in range(0, UNITS, BLOCK))
     return f"""\
 // Written by bench/planner/fit.py.
 #pragma once
 
 namespace tilery::correction_weights {{
 
-using Units [[gnu::vector_size({UNITS} * sizeof(float))]] = float;
+using Units [[gnu::vector_size({BLOCK} * sizeof(float))]] = float;
+
+struct Block {{
+  Units traits[{len(weights)}];
+  Units offsets;
+  Units outputs;
+}};
 
 // clang-format off
-// NOLINTBEGIN(modernize-use-std-numbers)
-inline constexpr Units traits[]{{
-{table}
+inline constexpr Block blocks[]{{
+{blocks}
 }};
-inline constexpr Units offsets
-{units(offsets, 2)};
-inline constexpr Units outputs
-{units(outputs, 3)};
-inline constexpr float base = {base:.3f}F;
-// NOLINTEND(modernize-use-std-numbers)
 // clang-format on
+inline constexpr float base = {base:.3f}F;
 
 }}  // namespace tilery::correction_weights
 """

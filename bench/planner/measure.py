@@ -21,7 +21,6 @@ from tilery._bench.race import Call, set_count
 from tilery._bench.results import PEERS
 
 FINALISTS = 6
-MOST_SETS = 160
 
 
 def random_shape(rng: random.Random, kind: str, least_gflop: float, most_gflop: float) -> Shape:
@@ -72,16 +71,19 @@ def time_us(contenders: Sequence[Sequence[Call]], passes: int, turns: int) -> li
             graphs[index].replay()
             end.record()
     torch.cuda.synchronize()
-    per_ms = 1000 / (passes * len(contenders[0]))
-    return [statistics.median(start.elapsed_time(end) for start, end in each[1:]) * per_ms for each in events]
+    times_ms = torch.tensor([[start.elapsed_time(end) for start, end in each[1:]] for each in events])
+    # The clock changes in steps of up to a tenth, so each time counts relative to its turn.
+    turns_ms = times_ms.quantile(0.5, dim=0)
+    call_us = turns_ms.median() * 1000 / (passes * len(contenders[0]))
+    return list(((times_ms / turns_ms).quantile(0.5, dim=1) * call_us).tolist())
 
 
 def measure(shape: Shape, most: int | None, record: Callable[[Race], object]) -> tuple[float, float, float]:
-    """A heat of all plans, then a final of the pick and the fastest. Returns the times of the pick, the best and cuBLAS."""
+    """The times of the pick, the best plan and cuBLAS, from a final among the fastest plans of a heat."""
     plans = candidates(shape)[:most]
     choices = [dict(plan.choices) for plan in plans]
     m, n, k, *_ = shape
-    sets = [make_operands(shape) for _ in range(min(set_count(2 * (m * k + n * k + m * n)), MOST_SETS))]
+    sets = [make_operands(shape) for _ in range(set_count(2 * (m * k + n * k + m * n)))]
     calls = [[partial(ty.gemm, a, b, out=d, **each) for a, b, d in sets] for each in choices]
     pass_us = plans[0].predicted_us * len(sets)
 

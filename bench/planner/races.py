@@ -26,7 +26,21 @@ def candidates(shape: Shape) -> list[_core.Plan]:
     """The planner's pick comes first."""
     m, n, k, a_transposed, b_transposed = shape
     case = _core.GemmCase(
-        m, n, k, None, "bf16", "bf16", "bf16", a_transposed, b_transposed, 1.0, None, False, "none", _core.GemmChoices(), 0
+        m,
+        n,
+        k,
+        None,
+        "bf16",
+        "bf16",
+        "bf16",
+        a_transposed,
+        b_transposed,
+        1.0,
+        None,
+        False,
+        "none",
+        _core.GemmChoices(),
+        0,
     )
     found = _core.explain_gemm(case, GPU)
     return [found.plan, *found.runners_up]

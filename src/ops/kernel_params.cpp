@@ -126,7 +126,8 @@ void set_input(InputParams& params, Driver& driver, const GemmLayout& layout, co
   // A prefetch takes no cache hint. Among lines that go first, what it brings would stay in L2 long after its use.
   params.evict_first = use.streamed && params.head_start_steps <= 1;
   // Fetching lines in pairs uses DRAM a little better, but slows a head start, which only a long stream can afford.
-  const bool is_long = std::cmp_greater(input.rows * input.columns, driver.gpu().l2_bytes);
+  const bool is_long =
+      std::cmp_greater(input.rows * input.columns * Sm90Config::input_bytes, 2 * driver.gpu().l2_bytes);
   const bool in_pairs = params.evict_first || (use.streamed && is_long);
   set_boxes(params, use, [&](Box box) {
     return tensor_map(driver, empty ? MatrixBatch{.rows = 1, .columns = 1} : oriented, tma, box,

@@ -7,6 +7,9 @@
 namespace tilery {
 namespace {
 
+/// From 1 for a value of 0, through a half for a `typical` one.
+double nearness_to_zero(double value, double typical) { return typical / (typical + value); }
+
 template <class... Values>
 PlanTraits as_traits(Values... values) {
   return std::to_array({static_cast<float>(values)...});
@@ -23,7 +26,11 @@ PlanTraits plan_traits(const Sm90Plan& plan, const GemmCost& cost, const InputsD
   const double elements = static_cast<double>(problem.batch * problem.m) * static_cast<double>(problem.n);
   const double padded = static_cast<double>(plan.blocks()) * c.tile_m * c.tile_n * plan.cluster.m * plan.cluster.n;
   const auto cut_by = [&](Reduction reduction) { return sm.parts > 1 && plan.reduction == reduction; };
-  const bool streams_input = plan.memory_bound && (lead.readers == 1 || other.readers == 1);
+  const double head_start =
+      plan.memory_bound && (lead.readers == 1 || other.readers == 1) && std::min(problem.m, problem.n) <= c.mma_m ? 1
+                                                                                                                  : 0;
+  const double own_lines = 1 / std::max(lead.rows_per_line, other.rows_per_line);
+  const double repeats_per_us = (1 - own_lines) * other.readers * static_cast<double>(problem.k) * per_us;
   return as_traits(
       // Where the time goes.
       cost.tensor_us * per_us, cost.load_us * per_us, cost.l2_us * per_us, cost.dram_us * per_us,
@@ -38,19 +45,21 @@ PlanTraits plan_traits(const Sm90Plan& plan, const GemmCost& cost, const InputsD
       c.consumers == Consumers::cooperative, c.consumers == Consumers::pingpong, c.loader == Loader::cp_async,
       problem.d_lines == Lines::columns, static_cast<double>(c.tile_n) / round_up(c.tile_n, c.mma_m),
       // The inputs.
-      plan.memory_bound, streams_input && std::min(problem.m, problem.n) <= c.mma_m,
-      1 / std::max(lead.rows_per_line, other.rows_per_line), 1 / lead.sharers, 1 / lead.readers, lead.straddling,
-      lead.splits_sectors, 1 / other.sharers, 8 / (8 + other.readers), other.straddling, other.splits_sectors);
+      plan.memory_bound, head_start, sm.next_ready < 1 ? head_start * sm.next_ready : 0,
+      head_start * std::min(1.0, head_start_bytes / lead.bytes), own_lines, nearness_to_zero(repeats_per_us, 4000),
+      1 / lead.sharers, 1 / lead.readers, lead.straddling, lead.splits_sectors, 1 / other.sharers,
+      nearness_to_zero(other.readers, 8), other.straddling, other.splits_sectors);
 }
 
 double correction(const PlanTraits& traits) {
-  namespace weights = correction_weights;
-  static_assert(std::size(weights::traits) == std::tuple_size_v<PlanTraits>);
-  weights::Units units = weights::offsets;
-  for (std::size_t trait = 0; trait < traits.size(); ++trait) units += traits[trait] * weights::traits[trait];
-  float factor = weights::base;
-  for (std::size_t unit = 0; unit < sizeof units / sizeof(float); ++unit)
-    factor += std::max(+units[unit], 0.0F) * weights::outputs[unit];
+  float factor = correction_weights::base;
+  for (const correction_weights::Block& block : correction_weights::blocks) {
+    static_assert(std::extent_v<decltype(block.traits)> == std::tuple_size_v<PlanTraits>);
+    auto units = block.offsets;
+    for (std::size_t trait = 0; trait < traits.size(); ++trait) units += traits[trait] * block.traits[trait];
+    for (std::size_t unit = 0; unit < sizeof units / sizeof(float); ++unit)
+      factor += std::max(+units[unit], 0.0F) * block.outputs[unit];
+  }
   return std::clamp<double>(factor, least_correction, most_correction);
 }
 

@@ -9,7 +9,7 @@
 namespace tilery {
 
 /// Shares and flags, all from 0 to 1. None is a size, so that no shape is outside their range.
-using PlanTraits = std::array<float, 36>;
+using PlanTraits = std::array<float, 39>;
 
 inline constexpr double least_correction = 0.94;  // The lower this is, the fewer plans are ruled out early.
 inline constexpr double most_correction = 1.4;

@@ -47,6 +47,16 @@ constexpr double launch_us = 1.55;
 constexpr double late_start_us = 0.24;  // The next kernel finds too few free SMs to set itself up on.
 constexpr double repack_launch_us = 0.88;
 
+// Reductions.
+constexpr double cluster_meeting_us = 0.13;
+constexpr double global_meeting_us = 0.95;
+constexpr double us_per_remote_byte = 1 / (21 * cycles_per_us);  // This and the next are for one SM.
+constexpr double us_per_global_byte = 1 / (45 * cycles_per_us);
+constexpr double us_per_ordered_byte = 1 / 18e6;  // This and the next are for all SMs.
+constexpr double us_per_separate_byte = 1 / 2.9e6;
+constexpr double sum_launch_us = 1.14;
+constexpr double sum_part_us = 0.017;
+
 double square(double value) { return value * value; }
 
 template <class... Times>
@@ -74,7 +84,12 @@ double load_cycles(const Sm90Plan& plan, const InputsDemand& inputs) {
   const auto rows = [](const InputDemand& in) {
     return in.step_rows * (1 + tma_straddle_cost * in.straddling / in.sharers);
   };
-  return std::max((rows(inputs.lead) + rows(inputs.other)) * tma_row_cycles, refill_cycles / (plan.stages - 1));
+  return (rows(inputs.lead) + rows(inputs.other)) * tma_row_cycles;
+}
+
+double step_us(double tensor_us, double load_us) {
+  return std::max({tensor_us, load_us, least_step_cycles / cycles_per_us}) +
+         overlap_loss * std::min(tensor_us, load_us);
 }
 
 /// For one CTA and step, if so many others of its group want the same tile.
@@ -86,17 +101,16 @@ double l2_step_us(const InputDemand& in, double neighbours) {
 
 /// What one CTA spends on a tile that is in parts.
 double reduction_round_us(Reduction reduction, double parts, double tile_bytes) {
-  constexpr double us_per_remote_byte = 1 / (21 * cycles_per_us);
-  constexpr double us_per_global_byte = 1 / (45 * cycles_per_us);
-  if (reduction == Reduction::cluster) return 0.13 + (1 - 1 / parts) * tile_bytes * us_per_remote_byte;
+  if (reduction == Reduction::cluster) return cluster_meeting_us + (1 - 1 / parts) * tile_bytes * us_per_remote_byte;
   if (reduction == Reduction::separate) return tile_bytes * us_per_global_byte;
-  return 0.95 + parts * tile_bytes * us_per_global_byte;  // The last to arrive reads the others one by one.
+  return global_meeting_us + parts * tile_bytes * us_per_global_byte;  // The last to come reads the others in turn.
 }
 
 /// What one launch spends on the partial sums of all its tiles.
 double reduction_pass_us(Reduction reduction, double parts, double bytes) {
   if (reduction == Reduction::cluster) return 0;
-  return reduction == Reduction::separate ? 1.14 + 0.017 * parts + bytes * (1 / 2.9e6) : bytes * (1 / 18e6);
+  return reduction == Reduction::separate ? sum_launch_us + parts * sum_part_us + bytes * us_per_separate_byte
+                                          : bytes * us_per_ordered_byte;
 }
 
 double reduction_us(const Sm90Plan& plan, const Partition& p, const SmDemand& sm, double tile_bytes) {
@@ -125,8 +139,7 @@ CostModel::CostModel(const Sm90Plan& plan, const GpuDescription& gpu)
   const GemmProblem& problem = plan.problem;
   tensor_us_ = tensor_cycles(c) / cycles_per_us;
   load_us_ = load_cycles(plan, inputs_) / cycles_per_us;
-  step_us_ = std::max({tensor_us_, load_us_, least_step_cycles / cycles_per_us}) +
-             overlap_loss * std::min(tensor_us_, load_us_);
+  least_step_us_ = step_us(tensor_us_, load_us_);
 
   // The kernel transposes only 16-bit results. What TMA cannot store takes a warp several times as long.
   const int element_bytes = size_bytes(problem.output);
@@ -167,7 +180,7 @@ CostModel::CostModel(const Sm90Plan& plan, const GpuDescription& gpu)
 
 bool CostModel::within(double limit_us, double steps, double last_us) const {
   const double left_us = limit_us * (1 / least_correction) - launch_us - repack_us_ - last_us;
-  return left_us > 0 && fourth_powers(left_us) >= fourth_powers(steps * step_us_, least_l2_us_, dram_us_);
+  return left_us > 0 && fourth_powers(left_us) >= fourth_powers(steps * least_step_us_, least_l2_us_, dram_us_);
 }
 
 bool CostModel::may_beat(double limit_us, int splits, Reduction reduction) const {
@@ -182,7 +195,9 @@ GemmCost CostModel::uncorrected(const Sm90Plan& plan, const Partition& partition
   const auto& [lead, other, band_width, bands] = inputs_;
   const double occupied = std::min(1.0, sm.ctas / sms_);
   const double store_us = panels_us_ + store_us_ * occupied;
-  double sm_us = sm.steps * step_us_;
+  const double refill_us = sm.steps > plan.stages ? refill_cycles / cycles_per_us / (plan.stages - 1) : 0;
+  const double load_us = std::max(load_us_, refill_us);
+  double sm_us = sm.steps * step_us(tensor_us_, load_us);
   if (plan.config.consumers != Consumers::pingpong)
     sm_us += sm.tiles * (cycles_between_tiles / cycles_per_us) + (sm.tiles - 1) * store_us;
 
@@ -200,7 +215,7 @@ GemmCost CostModel::uncorrected(const Sm90Plan& plan, const Partition& partition
 
   GemmCost cost{
       .tensor_us = sm.steps * tensor_us_,
-      .load_us = sm.steps * load_us_,
+      .load_us = sm.steps * load_us,
       .l2_us = overlapped(reads_us + l2_writes_us_, same_line_us),
       .dram_us =
           dram_us_ + (strays ? stray_read_cost * reread_us_ * (band_width - 1) * partition.cut_blocks() / blocks : 0),

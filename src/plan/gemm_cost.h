@@ -8,7 +8,7 @@
 
 namespace tilery {
 
-/// For the plans that share a kernel, a cluster, a tile order and a number of stages, and have at least one tile.
+/// For the plans that share a kernel, a cluster and a tile order, and have at least one tile.
 class CostModel {
  public:
   CostModel(const Sm90Plan& plan, const GpuDescription& gpu);
@@ -30,7 +30,7 @@ class CostModel {
   InputsDemand inputs_;
   double tensor_us_;  // This and the next two are for one step.
   double load_us_;
-  double step_us_;
+  double least_step_us_;
   double panels_us_;  // This and the next are for one tile.
   double store_us_;
   double l2_writes_us_;

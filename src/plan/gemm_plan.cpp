@@ -41,20 +41,22 @@ u32 Sm90Plan::most_meeting_points() const {
 }
 
 int Sm90Plan::head_start_steps() const {
-  constexpr double gap_bytes = 8 << 20;  // What memory could deliver between two GEMMs.
   constexpr int widest_mma = 64;  // With more, the loads that wait behind the prefetches cost more than they gain.
   const auto rows = (streams_a() ? std::min<std::int64_t>(problem.m, config.tile_m * cluster.m) : 0) +
                     (streams_b() ? std::min<std::int64_t>(problem.n, config.tile_n * cluster.n) : 0);
   if (rows == 0 || (std::min(problem.m, problem.n) > widest_mma && !(streams_a() && streams_b()))) return 1;
   const double step_bytes = static_cast<double>(rows * panel_row_bytes) * partition().workers * layers();
-  return static_cast<int>(std::clamp(gap_bytes / step_bytes, 1.0, 2.0 * stages));
+  return static_cast<int>(std::clamp(head_start_bytes / step_bytes, 1.0, 2.0 * stages));
 }
 
 int Sm90Plan::next_grid_lead_steps() const {
   // SMs finish microseconds apart, and the first of them should not idle. But a head start on SMs that were free all
   // along comes at this kernel's cost.
-  if (constant_b) return 10;
-  return std::cmp_greater(partition().workers * cluster_ctas(), sm_limit - sm_limit / 16) ? 6 : 0;
+  constexpr int with_constant_b = 10;
+  constexpr int on_a_full_gpu = 6;
+  constexpr int sms_per_free_one = 16;
+  const bool full = std::cmp_greater(partition().workers * cluster_ctas(), sm_limit - sm_limit / sms_per_free_one);
+  return constant_b ? with_constant_b : full ? on_a_full_gpu : 0;
 }
 
 u32 Sm90Plan::passes() const { return ceil_div(static_cast<u32>(blocks()), blocks_per_pass(*this)); }

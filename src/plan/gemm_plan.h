@@ -55,6 +55,7 @@ struct GemmCost {
 };
 
 inline constexpr std::size_t max_partial_sum_bytes = std::size_t{64} << 20;
+inline constexpr double head_start_bytes = 8 << 20;  // What memory could deliver between two GEMMs.
 
 /// `problem`, `config`, `cluster` and `raster` are as the kernel sees them, after any swap.
 struct Sm90Plan {

@@ -21,9 +21,9 @@ constexpr int swizzle_atom_rows = swizzle_atom_bytes / panel_row_bytes;
 int resident_clusters(const GpuDescription& gpu, int sm_limit, int cluster_ctas) {
   constexpr int group_sms = 16;
   const int grouped = gpu.sm_count - gpu.sm_count / 11;
-  const int larger = std::min(2, grouped / group_sms);
-  const int in_groups = larger * ((group_sms + 2) / cluster_ctas) +
-                        (grouped / group_sms - larger) * (group_sms / cluster_ctas) +
+  const int with_pair = std::min(2, grouped / group_sms);
+  const int in_groups = with_pair * ((group_sms + 2) / cluster_ctas) +
+                        (grouped / group_sms - with_pair) * (group_sms / cluster_ctas) +
                         grouped % group_sms / cluster_ctas;
   return std::max(1, std::min(cluster_ctas > 2 ? in_groups : sm_limit, sm_limit / cluster_ctas));
 }
@@ -235,7 +235,7 @@ class Search {
                      ". With this tile and cluster, pick from 1 to ", most, '.');
   }
 
-  /// Each cluster has one block, and then its idle ring takes in the sums that it is to add.
+  /// Each cluster has one block. Unless there is room beside it, the idle ring takes in the sums.
   bool fits_cluster(int splits) {
     const Sm90Config& c = plan_.config;
     const int tiles = plan_.cluster.m * plan_.cluster.n;

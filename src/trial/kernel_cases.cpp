@@ -52,25 +52,44 @@ GemmCase tiled(const KernelTile& choice, int tiles_m, int tiles_n, int k) {
   return aligned(test);
 }
 
+std::string name_of(const GemmVariant& variant) {
+  return concat(variant.kernel, '_', variant.tile.m, 'x', variant.tile.n, '_', variant.a_k_major ? 't' : 'n',
+                variant.b_k_major ? 'n' : 't', '_', variant.input, '_', variant.output, '_', variant.activation);
+}
+
+GemmCase as_variant(const GemmVariant& variant, GemmCase test) {
+  test.a_type = test.b_type = variant.input;
+  test.d_type = variant.output;
+  test.activation = variant.activation;
+  test.a.column_major = !variant.a_k_major;
+  test.b.column_major = variant.b_k_major;
+  test.choices.loader = variant.loader;
+  return test;
+}
+
+/// Across K, a tile comes in panels of 64 columns. If they do not divide it, its last one reaches into the next tile.
+void add_panel_edges(CaseList& list) {
+  for (const GemmVariant& variant : gemm_variants(Coverage::pairwise)) {
+    const int width = variant.tile.n;
+    if (variant.b_k_major || variant.loader != Loader::tma || width % tile_k == 0) continue;
+    for (const int n : {8, width - 7, width + 8, width + 72, 2 * width - 3}) {
+      GemmCase test = as_variant(variant, tiled({variant.kernel, variant.tile}, 2, 1, tile_k + 8));
+      test.n = n;
+      test.choices.cluster = {2, 2};
+      test.choices.sm_limit = 4;
+      list.add(concat("panel_edge/", name_of(variant), '_', n), aligned(test));
+    }
+  }
+}
+
 void add_variants(CaseList& list) {
   constexpr std::array addend_types{bf16, fp16, fp32};
   std::size_t turn = 0;
   for (const GemmVariant& variant : gemm_variants(Coverage::pairwise)) {
-    const auto as_variant = [&](GemmCase test) {
-      test.a_type = test.b_type = variant.input;
-      test.d_type = variant.output;
-      test.activation = variant.activation;
-      test.a.column_major = !variant.a_k_major;
-      test.b.column_major = variant.b_k_major;
-      test.choices.loader = variant.loader;
-      return test;
-    };
-    const std::string name =
-        concat("variant/", variant.kernel, '_', variant.tile.m, 'x', variant.tile.n, '_', variant.a_k_major ? 't' : 'n',
-               variant.b_k_major ? 'n' : 't', '_', variant.input, '_', variant.output, '_', variant.activation);
-    list.add(name, as_variant(tiled({variant.kernel, variant.tile}, 3, 3, 2 * tile_k + 19)));
+    const std::string name = "variant/" + name_of(variant);
+    list.add(name, as_variant(variant, tiled({variant.kernel, variant.tile}, 3, 3, 2 * tile_k + 19)));
 
-    GemmCase test = as_variant(tiled({variant.kernel, variant.tile}, 1, 2, tile_k + 5));
+    GemmCase test = as_variant(variant, tiled({variant.kernel, variant.tile}, 1, 2, tile_k + 5));
     test.n -= 3;
     if (variant.loader == Loader::tma) test.choices.cluster = {2, 2};  // Half of its CTAs have no tile.
     test.choices.sm_limit = max_cluster_ctas;
@@ -175,6 +194,7 @@ void add_epilogue_paths(CaseList& list, const KernelTile& choice) {
 
 void add_kernel_cases(CaseList& list) {
   add_variants(list);
+  add_panel_edges(list);
   add_orders(list);
   for (const KernelTile& choice : small_tiles) {
     add_clusters(list, choice);

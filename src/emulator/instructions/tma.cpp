@@ -55,7 +55,7 @@ TensorMapSpec read_map(Step& step, Pointer pointer) {
   return *spec;
 }
 
-Box read_box(Step& step, const Address& address, unsigned lane) {
+Box read_box(Step& step, const Address& address, unsigned lane, bool stores = false) {
   Box box{.map = read_map(step, step.pointer(address, lane))};
   const TensorMapSpec& map = box.map;
   if (std::cmp_not_equal(map.rank, address.coordinates.size()))
@@ -70,6 +70,12 @@ Box read_box(Step& step, const Address& address, unsigned lane) {
   box.bytes = bytes;
   step.cost += bytes / unit_bytes;
   box.row_bytes = map.box[0] * map.element_bytes;
+  if (map.swizzle_bytes != 0 && std::cmp_not_equal(box.row_bytes, map.swizzle_bytes) &&
+      (stores || map.swizzle_bytes != 128)) {
+    step.fail(Fault::illegal,
+              "the emulator does not know how a box that is narrower than its swizzle is laid out, "
+              "but for loads with a swizzle of 128 bytes.");
+  }
   if (box.origin[0] * map.element_bytes % unit_bytes != 0) {
     step.fail(Fault::misaligned, "the box starts at element ", box.origin[0],
               " of a row, which is not a multiple of 16 bytes.");
@@ -162,7 +168,7 @@ void decode_store(Decoder& d, std::size_t rank) {
   const Address from = d.address(Space::shared_cta);
   d.emit([=](Step& step) {
     step.for_each_lane([&](unsigned lane) {
-      const Box box = read_box(step, tensor, lane);
+      const Box box = read_box(step, tensor, lane, /*stores=*/true);
       if (std::ranges::min(box.origin) < 0) step.fail(Fault::illegal, "a store cannot start at a negative coordinate.");
       start_store(step, box, locate_box(step, from, lane, box), lane);
     });

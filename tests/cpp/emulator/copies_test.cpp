@@ -131,6 +131,7 @@ TEST(Tma, GivesEachRowOfANarrowBoxTheWholeWidthOfItsSwizzle) {
   Words expected;
   for (u32 word = 0; word < 32; ++word) expected.push_back(word / 4 * 32 + word % 4);
   EXPECT_EQ(load_box(map, "0, 0", 0, read), expected);
+  EXPECT_THAT([&] { store_box(map, "0, 0", 0); }, testing::ThrowsMessage<KernelFault>(testing::HasSubstr("narrower")));
 }
 
 TEST(Tma, ExchangesUnitsOf16BytesByTheRowOf128) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/text.h"
+#include "plan/gemm_cost.h"
 #include "plan/gemm_planner.h"
 #include "plan/sm90_kernels.h"
 #include "recording_driver.h"
@@ -96,7 +97,7 @@ void for_random_requests(Check check) {
 
 auto summary(const Sm90Plan& plan) {
   return std::tuple(plan.describe(), plan.config, plan.problem, plan.choices(), plan.most_workers,
-                    plan.partial_sum_bytes());
+                    plan.partial_sum_bytes(), plan.shared_bytes(), plan.cost.total_us());
 }
 
 void expect_sums_fit(const Sm90Plan& plan) {
@@ -145,6 +146,22 @@ TEST(Plans, FollowEveryChoiceThatWasMade) {
 TEST(Plans, KeepPartialSumsAndCountersWithinTheirLimits) {
   for_random_requests([](const Request&, const std::vector<Sm90Plan>& plans) {
     for (const Sm90Plan& plan : plans) expect_sums_fit(plan);
+  });
+}
+
+TEST(Plans, FitInSharedMemory) {
+  for_random_requests([](const Request&, const std::vector<Sm90Plan>& plans) {
+    for (const Sm90Plan& plan : plans) ASSERT_LE(plan.shared_bytes(), h100().shared_bytes_per_cta) << plan.describe();
+  });
+}
+
+TEST(Plans, HaveTraitsInTheRangeThatTheCorrectionWasFittedOn) {
+  for_random_requests([](const Request&, const std::vector<Sm90Plan>& plans) {
+    for (const Sm90Plan& plan : {plans.front(), plans.back()}) {
+      if (plan.blocks() == 0) continue;
+      EXPECT_THAT(CostModel(plan, h100()).traits(plan), testing::Each(testing::AllOf(testing::Ge(0), testing::Le(1))))
+          << plan.describe();
+    }
   });
 }
 

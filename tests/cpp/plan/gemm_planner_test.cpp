@@ -46,6 +46,19 @@ TEST(Planner, FollowsEveryChoice) {
   EXPECT_EQ(plan_sm90(square, choices, h100()).choices(), choices);
 }
 
+TEST(Planner, GivesUpAStageOfADeepRingForAnInbox) {
+  const auto stages_and_inbox = [](TileShape tile, std::optional<int> stages) {
+    const Sm90Plan plan =
+        plan_sm90({.m = 128, .n = 256, .k = 4096},
+                  {.tile = tile, .stages = stages, .splits = 2, .reduction = Reduction::cluster}, h100());
+    return std::pair(plan.stages, plan.inbox_beside_ring);
+  };
+  EXPECT_EQ(stages_and_inbox({16, 64}, {}), std::pair(16, true));
+  EXPECT_EQ(stages_and_inbox({64, 96}, {}), std::pair(9, true));
+  EXPECT_EQ(stages_and_inbox({64, 96}, 10), std::pair(10, false));
+  EXPECT_EQ(stages_and_inbox({128, 160}, {}), std::pair(5, false));
+}
+
 TEST(Planner, TakesAsManyStagesAsFit) {
   GpuDescription gpu = h100();
   for (const int bytes : {gpu.shared_bytes_per_cta, 140000}) {
