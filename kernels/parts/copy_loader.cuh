@@ -63,7 +63,7 @@ class CopyLoader {
       for (int i = 0; i < unrolled; ++i) copy_next();
     }
     TILERY_ROLLED
-    while (Tile::k_major && row < rows) copy_next();
+    while (Tile::k_major && row < rows) copy_next();  // NOLINT(bugprone-infinite-loop): the call moves `row` on.
   }
 
   const InputParams& input_;

@@ -72,6 +72,7 @@ inline constexpr int next_strip = 64 * 128 / 16;
 template <int Strips, int N, DType Input, bool TransposeA, bool TransposeB>
 TILERY_DEVICE void wgmma(float* d, u64 a, u64 b, bool accumulate) {
   static_assert(Input == bf16 || Input == fp16);
+  // NOLINTBEGIN(bugprone-branch-clone): it does not compare the assembly.
   TILERY_WGMMA(1, 16, 8, 9, 10, 11, 12, 13, 14, 15, TILERY_D8(0))
   TILERY_WGMMA(1, 32, 16, 17, 18, 19, 20, 21, 22, 23, TILERY_D16(0))
   TILERY_WGMMA(1, 64, 32, 33, 34, 35, 36, 37, 38, 39, TILERY_D32(0))
@@ -84,6 +85,7 @@ TILERY_DEVICE void wgmma(float* d, u64 a, u64 b, bool accumulate) {
   TILERY_WGMMA(2, 96, 96, 97, 98, 99, 100, 101, 102, 103, TILERY_D64(0), TILERY_D32(64))
   TILERY_WGMMA(2, 128, 128, 129, 130, 131, 132, 133, 134, 135, TILERY_D64(0), TILERY_D64(64))
   static_assert(N < 0, "Add a line for this shape above.");
+  // NOLINTEND(bugprone-branch-clone)
 }
 // clang-format on
 
