@@ -158,7 +158,7 @@ CostModel::CostModel(const Sm90Plan& plan, const GpuDescription& gpu)
   // Smaller GPUs of the family have less bandwidth, roughly in proportion.
   const double us_per_byte = 1 / (dram_bytes_per_us * std::min(1.0, sms_ / fitted_sms));
   // Each half of L2 keeps its own copy of what its SMs read.
-  const double overflow = square(inputs_.lead.bytes / static_cast<double>(problem.batch * gpu.l2_bytes / 2));
+  const double overflow = square(2 * inputs_.lead.bytes / static_cast<double>(problem.batch * gpu.l2_bytes));
   reread_us_ = inputs_.lead.bytes * overflow / (1 + overflow) * us_per_byte;
   dram_us_ = d_bytes * write_cost * us_per_byte + (inputs_.bands - 1) * reread_us_;
   for (const InputDemand* in : {&inputs_.lead, &inputs_.other}) {
