@@ -95,8 +95,8 @@ class TileStore {
   static constexpr int panels = Sums::strips * panels_per_strip;
   static constexpr bool costly = Act == Activation::gelu || Act == Activation::silu;
   static constexpr int held = costly ? 0 : smaller(panels, MaxHeld);
-  // Otherwise `take` sends all of it, which saves compiling `send` once more.
-  static constexpr bool holds_last_tile = Output != fp32 || held == panels;
+  // Otherwise `take` sends all of it, which saves compiling `send` once more. Activated, all of it would spill.
+  static constexpr bool holds_last_tile = Output != fp32 || Act != Activation::none || held == panels;
 
   struct Buffer {
     StagingPanel* panel;
