@@ -93,7 +93,8 @@ class TileStore {
   static constexpr int panel_words = StagingPanel::rows * row_bytes / 4 / warp_threads;
   static constexpr int panels_per_strip = ceil_div(Sums::columns, panel_width);
   static constexpr int panels = Sums::strips * panels_per_strip;
-  static constexpr bool costly = Act == Activation::gelu || Act == Activation::silu;
+  static constexpr bool would_spill = Act != Activation::none && Output == fp32 && MaxHeld == 0 && Sums::size > 96;
+  static constexpr bool costly = Act == Activation::gelu || Act == Activation::silu || would_spill;
   static constexpr int held = costly ? 0 : smaller(panels, MaxHeld);
   // Otherwise `take` sends all of it, which saves compiling `send` once more. Activated, all of it would spill.
   static constexpr bool holds_last_tile = Output != fp32 || Act != Activation::none || held == panels;
