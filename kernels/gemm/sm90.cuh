@@ -53,8 +53,7 @@ TILERY_DEVICE void load_by_tma(const Sm90Params& p, Sm90Shared<C>& shared, u32 w
       if (!input.constant) ptx::wait_for_earlier_grids();
       first = false;
     }
-    // The next grid gets its head start as this one drains. Much sooner, and it would only take bandwidth from this
-    // one.
+    // The next grid gets its head start as this one drains.
     const int allowing_step = work.last && !input.constant ? larger(work.steps() - 1 - p.next_grid_lead_steps, 0) : -1;
     const PartFetcher<C.tile_m * C.tile_n / 4> earlier_part{p.reduction, p.schedule, work};
     TILERY_ROLLED

@@ -69,7 +69,6 @@ TILERY_DEVICE void sum_parts(const SumPartsParams& p) {
     if (parts.count == 1 || !epilogue.inside()) continue;
     const u32 in_block = (cluster.place(tiles) * p.strips_per_tile.divisor() + strip) * p.pieces_per_strip.divisor();
     Piece sums = sum_piece(p, shared, parts, in_block + in_strip);
-    epilogue.prepare();
     epilogue.store(sums, true);
   }
   epilogue.drain();

@@ -26,9 +26,7 @@ PlanTraits plan_traits(const Sm90Plan& plan, const GemmCost& cost, const InputsD
   const double elements = static_cast<double>(problem.batch * problem.m) * static_cast<double>(problem.n);
   const double padded = static_cast<double>(plan.blocks()) * c.tile_m * c.tile_n * plan.cluster.m * plan.cluster.n;
   const auto cut_by = [&](Reduction reduction) { return sm.parts > 1 && plan.reduction == reduction; };
-  const double head_start =
-      plan.memory_bound && (lead.readers == 1 || other.readers == 1) && std::min(problem.m, problem.n) <= c.mma_m ? 1
-                                                                                                                  : 0;
+  const double head_start = plan.streams_past_few_rows() ? 1 : 0;
   const double own_lines = 1 / std::max(lead.rows_per_line, other.rows_per_line);
   const double repeats_per_us = (1 - own_lines) * other.readers * static_cast<double>(problem.k) * per_us;
   return as_traits(

@@ -41,10 +41,9 @@ u32 Sm90Plan::most_meeting_points() const {
 }
 
 int Sm90Plan::head_start_steps() const {
-  constexpr int widest_mma = 64;  // With more, the loads that wait behind the prefetches cost more than they gain.
+  if (!streams_past_few_rows() && !(streams_a() && streams_b())) return 1;
   const auto rows = (streams_a() ? std::min<std::int64_t>(problem.m, config.tile_m * cluster.m) : 0) +
                     (streams_b() ? std::min<std::int64_t>(problem.n, config.tile_n * cluster.n) : 0);
-  if (rows == 0 || (std::min(problem.m, problem.n) > widest_mma && !(streams_a() && streams_b()))) return 1;
   const double step_bytes = static_cast<double>(rows * panel_row_bytes) * partition().workers * layers();
   return static_cast<int>(std::clamp(head_start_bytes / step_bytes, 1.0, 2.0 * stages));
 }

@@ -86,6 +86,10 @@ struct Sm90Plan {
   /// Whether memory sets the pace, and no byte of the input is loaded twice.
   [[nodiscard]] bool streams_a() const { return memory_bound && problem.n <= config.tile_n * cluster.n; }
   [[nodiscard]] bool streams_b() const { return memory_bound && problem.m <= config.tile_m * cluster.m; }
+  /// With more rows beside a stream, the loads that wait behind a long head start cost more than it gains.
+  [[nodiscard]] bool streams_past_few_rows() const {
+    return (streams_a() || streams_b()) && smaller(problem.m, problem.n) <= Sm90Config::mma_m;
+  }
   /// How much of a streamed input that is not constant goes into L2 while the earlier kernel drains.
   [[nodiscard]] int head_start_steps() const;
   /// How many steps before its last load a CTA lets the next kernel start.
