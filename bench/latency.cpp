@@ -38,21 +38,22 @@ void time_compiles() {
               std::ranges::max(times), times.size());
 }
 
-/// Shapes that are new to the planner, with sides from 16 to 16,384.
-void time_planning() {
+/// Shapes that are new to the planner, with sides from 16 to 16,384. Rows that TMA cannot load add a second loader.
+void time_planning(int alignment_bytes) {
   const GpuDescription gpu = describe_target("sm_90a");
   std::vector<double> times;
   for (std::int64_t m = 16; m <= 16384; m = m * 7 / 4) {
     for (std::int64_t n = 16; n <= 16384; n = n * 9 / 4) {
       for (std::int64_t k = 16; k <= 16384; k *= 4) {
-        const GemmProblem problem{.m = m, .n = n, .k = k};
+        const GemmProblem problem{
+            .m = m, .n = n, .k = k, .a_alignment_bytes = alignment_bytes, .b_alignment_bytes = alignment_bytes};
         const auto plan = [&] { plan_without_partial_sums(plan_sm90(problem, {}, gpu), {}, gpu); };
         times.push_back(median({seconds(plan), seconds(plan), seconds(plan)}));
       }
     }
   }
-  std::printf("planning: median %.1f us, slowest %.1f us, of %zu shapes\n", median(times) * 1e6,
-              std::ranges::max(times) * 1e6, times.size());
+  std::printf("planning, rows aligned to %d bytes: median %.1f us, slowest %.1f us, of %zu shapes\n", alignment_bytes,
+              median(times) * 1e6, std::ranges::max(times) * 1e6, times.size());
 }
 
 void time_calls() {
@@ -86,7 +87,7 @@ void time_calls() {
 }  // namespace
 
 int main() try {
-  time_planning();
+  for (const int alignment_bytes : {128, 8, 4}) time_planning(alignment_bytes);
   time_compiles();
   time_calls();
 } catch (const std::exception& error) {

@@ -1,0 +1,96 @@
+"""What an epilogue, or another form of FP8 operands, costs. Prints the times of docs/performance.md."""
+
+import argparse
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+import tilery as ty
+from tilery._bench.operands import Operands, make_sets
+from tilery._bench.race import Contender, race
+from tilery._bench.shapes import SUITES, Shape, read_shapes
+
+Multiply = Callable[[Any, Any, Any], object]  # Takes a, b and d.
+
+
+def over(sets: Sequence[Operands], multiply: Multiply) -> Contender:
+    return Contender([partial(multiply, *operands) for operands in sets])
+
+
+def ours(sets: Sequence[Operands], **options: Any) -> Contender:
+    return over(sets, lambda a, b, d: ty.gemm(a, b, out=d, **options))
+
+
+def report(title: str, contenders: Mapping[str, Contender]) -> None:
+    print(f"{title}: " + ", ".join(f"{name} {us:.1f} us" for name, us in race(contenders).items()))
+
+
+def race_epilogues(m: int, n: int, k: int) -> None:
+    sets = make_sets(Shape("", "", m, n, k))
+    bias = torch.randn(n, dtype=torch.bfloat16, device="cuda")
+    pairs: dict[str, tuple[Contender, Multiply]] = {
+        "none": (ours(sets), lambda a, b, d: torch.mm(a, b, out=d)),
+        "bias": (ours(sets, bias=bias), lambda a, b, d: torch.addmm(bias, a, b, out=d)),
+        "bias and gelu": (
+            ours(sets, bias=bias, activation="gelu"),
+            lambda a, b, d: torch._addmm_activation(bias, a, b, use_gelu=True, out=d),
+        ),
+        "C in place": (
+            over(sets, lambda a, b, d: ty.gemm(a, b, c=d, beta=0.5, out=d)),
+            lambda a, b, d: d.addmm_(a, b, beta=0.5),
+        ),
+    }
+    for name, (tilery, pytorch) in pairs.items():
+        report(f"{m} x {n} x {k}, {name}", {"Tilery": tilery, "PyTorch": over(sets, pytorch)})
+
+
+def race_fast_accumulate(shape: Shape) -> None:
+    sets = make_sets(shape, "tensor")
+    report(shape.name, {"promoted": ours(sets), "fast_accumulate": ours(sets, fast_accumulate=True)})
+
+
+def race_fp8_forms(shape: Shape) -> None:
+    sets = make_sets(shape, "block128")
+
+    def changed(change: Callable[[Any, Any, Any], tuple[Any, Any, Any]]) -> Contender:
+        return ours([Operands(*change(*operands)) for operands in sets])
+
+    def with_parts(matrix: Any, codes: Any = None, scales: Any = None) -> Any:
+        stored = matrix.T if matrix.is_transposed else matrix
+        made = ty.Quantized(
+            stored.codes if codes is None else codes, stored.scales if scales is None else scales, stored.format
+        )
+        return made.T if matrix.is_transposed else made
+
+    def with_bf16_scales(matrix: Any) -> Any:
+        return with_parts(matrix, scales=matrix.scales.bfloat16())
+
+    contenders = {
+        "1x128 by 128x128": ours(sets),
+        "row-major scales of A": changed(lambda a, b, d: (with_parts(a, scales=a.scales.contiguous()), b, d)),
+        "bf16 scales of B": changed(lambda a, b, d: (a, with_bf16_scales(b), d)),
+        "bf16 scales of both": changed(lambda a, b, d: (with_bf16_scales(a), with_bf16_scales(b), d)),
+        "an FP8 result": changed(lambda a, b, d: (a, b, ty.quantize(d, "fp8_1x128"))),
+        "B not K-major": changed(lambda a, b, d: (a, with_parts(b, codes=b.codes.T.contiguous().T), d)),
+        "1x128 by 1x128": ours(make_sets(shape, "block1x128")),
+    }
+    report(f"{shape.m} x {shape.n} x {shape.k}", contenders)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("table", choices=("epilogues", "fp8"))
+    if parser.parse_args().table == "epilogues":
+        race_epilogues(4096, 4096, 4096)
+        race_epilogues(8192, 3072, 768)
+    else:
+        for shape in read_shapes(SUITES / "fp8.csv"):
+            if shape.group == "large":
+                race_fast_accumulate(shape)
+        race_fp8_forms(Shape("", "", 4096, 4096, 7168))
+
+
+if __name__ == "__main__":
+    main()
