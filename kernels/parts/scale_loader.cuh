@@ -73,9 +73,20 @@ class ScaleLoader {
 
   [[nodiscard]] TILERY_DEVICE float* side_of(u32 slot) const { return IsA ? slots_[slot].rows : slots_[slot].columns; }
 
-  /// Each instruction here holds up the warp that promotes on the same scheduler, so all but K is worked out ahead.
   template <int Width>
   TILERY_DEVICE void copy(const Work& work) {
+    TILERY_ROLLED
+    for (int left = work.steps(), k = work.k_first; left > 0; k = work.k_begin) {  // Twice, if K wraps round.
+      const int steps = smaller(left, work.k_end - k);
+      copy_run<Width>(k, steps);
+      left -= steps;
+    }
+  }
+
+  /// Each instruction in the loop holds up the warp that promotes on the same scheduler. Working out the addresses from
+  /// K there would cost the kernel 3%.
+  template <int Width>
+  TILERY_DEVICE void copy_run(int k, int steps) {
     constexpr int copies = ceil_div(per_lane, Width);
     const char* from[copies];
     u32 to[copies];
@@ -83,20 +94,25 @@ class ScaleLoader {
 #pragma unroll
     for (int i = 0; i < copies; ++i) {
       const int first = index(i) * Width;
-      from[i] = ptx::settled(row_address(Width == 1 || first_row_ + first < extent_ ? first : -first_row_));
+      from[i] = ptx::settled(row_address(Width == 1 || first_row_ + first < extent_ ? first : -first_row_) +
+                             column_offset(k));
       to[i] = ptx::settled(ptx::shared_address(side_of(0) + first));
       bytes[i] = Width == 1 ? 4 : ptx::settled(4 * larger(smaller(extent_ - first_row_ - first, Width), 0));
     }
+    u32 left_in_block = p_.block_steps.divisor() - p_.block_steps.divide(k).remainder;
     TILERY_ROLLED
-    for (int left = work.steps(), k = work.k_first; left > 0; --left, k = work.after(k)) {
-      const i64 offset = column_offset(k);
+    for (; steps > 0; --steps) {
       const u32 slot = ring_.wait_empty();
 #pragma unroll
       for (int i = 0; i < copies; ++i) {
         if (count % (Width * warp_threads) == 0 || index(i) * Width < count)
-          ptx::copy_async<4 * Width>(to[i] + slot * sizeof(ScaleSlot<C>), from[i] + offset, bytes[i]);
+          ptx::copy_async<4 * Width>(to[i] + slot * sizeof(ScaleSlot<C>), from[i], bytes[i]);
       }
       if (exists(0)) ring_.full(slot).arrive_after_copies();
+      if (--left_in_block > 0) continue;
+      left_in_block = p_.block_steps.divisor();
+#pragma unroll
+      for (const char*& address : from) address += p_.blocks.column_stride_bytes;
     }
   }
 
