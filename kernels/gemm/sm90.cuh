@@ -120,13 +120,10 @@ TILERY_DEVICE void load_scales(const Sm90Params& p, Sm90Shared<C>& shared) {
 }
 
 /// How many panels of a finished tile may wait in registers. In ping-pong the other warpgroup's MMAs already hide the
-/// stores. A small tile has few.
+/// stores. A small tile has few. A warp that promotes has no time to spare between its MMAs.
 TILERY_DEVICE constexpr int held_panels(const Sm90Config& c) {
-  constexpr int panel_registers = 16;
-  if (c.consumers == Consumers::pingpong || (c.consumers == Consumers::single && c.accumulators() < 64)) return 0;
-  if (!c.promotes) return most_held_panels;
-  const int taken = c.accumulators() + c.pass_accumulators() + (c.has_short_steps() ? panel_registers : 0);
-  return larger(most_held_panels - larger(ceil_div(taken - 128, panel_registers), 0), 0);
+  const bool small = c.consumers == Consumers::single && c.accumulators() < 64;
+  return c.consumers == Consumers::pingpong || small || c.promotes ? 0 : most_held_panels;
 }
 
 /// Leaves the last step running, and returns its stage.
@@ -153,9 +150,8 @@ template <Sm90Config C, class Epilogue>
 TILERY_DEVICE void multiply_and_promote(PromotingMma<C>& mma, Sm90Shared<C>& shared, Sm90Ring& ring, Epilogue& epilogue,
                                         const Work& work, int warp_row) {
   u32 in_use = ring.wait_full();
-  int step = 0;
   TILERY_ROLLED
-  do {
+  for (int step = 0;; ++step) {
     const int steps_left = work.steps() - 1 - step;
     mma.start(in_use);
     const TileScales<C, Sm90Sums<C>> scales{shared.scales[C.scales_each_step() ? in_use : 0], warp_row};
@@ -166,8 +162,9 @@ TILERY_DEVICE void multiply_and_promote(PromotingMma<C>& mma, Sm90Shared<C>& sha
     if constexpr (C.scales != Scales::every_column) ring.release(in_use);
     mma.promote(scales);
     if constexpr (C.scales == Scales::every_column) ring.release(in_use);
+    if (steps_left <= 0) return scales.keep_in_pairs();
     in_use = next;
-  } while (++step < work.steps());
+  }
 }
 
 template <Sm90Config C>
@@ -213,8 +210,14 @@ TILERY_DEVICE void consume(const Sm90Params& p, Sm90Shared<C>& shared, u32 warp)
     if constexpr (!C.promotes) ring.release(in_use);
     if constexpr (C.scales == Scales::at_end) {
       const TileScales<C, Sums> scales{shared.scales[0], warp_row};
-      if (p.scales_vary) scales.apply(sums);
-      if (p.has_one_scale) scales.apply_one(sums);
+      if constexpr (cooperative && C.promotes) {
+        if (p.schedule.is_whole(work) && epilogue.try_to_store_scaled(sums, scales)) {
+          tile_scales.release(0);
+          continue;
+        }
+      }
+      if (p.end_scales == EndScales::varying) scales.apply(sums);
+      if (p.end_scales == EndScales::one) scales.apply_one(sums);
       tile_scales.release(0);
     }
     const auto combine = [&] {

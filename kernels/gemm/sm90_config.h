@@ -21,6 +21,9 @@ enum class Scales : unsigned char {
   every_column,  // At each step.
 };
 
+/// What a matrix of results is multiplied by, if the scales are applied at the end.
+enum class EndScales : unsigned char { none, one, varying };
+
 struct Sm90Config {
   static constexpr int cut_multiple_steps = 1;  // Each step has its own copy of the scales, so a cut may split a block.
   static constexpr int panel_rows = 64;         // Of a 16-bit input that is not K-major, and also its columns.
@@ -123,8 +126,7 @@ struct Sm90Params {
   int next_grid_lead_steps;  // Before its last load, a CTA lets the next grid start.
   BatchShape batch;
   ScaleParams scales[2];
-  bool scales_vary;    // Within a matrix.
-  bool has_one_scale;  // If not, and they do not vary either, there is none.
+  EndScales end_scales;
 };
 
 }  // namespace tilery

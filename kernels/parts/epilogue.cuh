@@ -44,6 +44,12 @@ class Epilogue {
     store_.take(sums, last);
   }
 
+  /// Instead of `store`, for sums that are yet to be scaled. False if it has done nothing.
+  template <class Scales>
+  TILERY_DEVICE bool try_to_store_scaled(const Sums& sums, const Scales& scales) {
+    return !scales_or_shifts() && !has_c() && store_.try_to_take_scaled(sums, scales);
+  }
+
   /// Instead of `store`, if another CTA finishes the tile.
   TILERY_DEVICE void skip() { store_.take_nothing(); }
 

@@ -35,12 +35,10 @@ class TileStore {
 
   /// After the `last` tile there are no MMAs to hide behind.
   TILERY_DEVICE void take(const Sums& sums, bool last) {
-    constexpr int height = (Sums::strips - 1) * Sums::strip_distance + Sums::strip_rows;
     // With twice the panels, the second path would make an fp32 kernel too slow to compile.
     if constexpr (!costly) {
-      if ((held == 0 || (last && Output != fp32)) && row_ + height <= p_.tma_rows &&
-          column_ + Sums::columns <= p_.tma_columns) {
-        send_at_once(sums);
+      if ((held == 0 || (last && Output != fp32)) && all_by_tma()) {
+        send_at_once([&](int first) { return sums.values + first; });
         take_nothing();
         return;
       }
@@ -69,6 +67,20 @@ class TileStore {
       round(held_, sums.values + first_word(panels - held) * values_per_word);
       next_held_ = panels - held;
     }
+  }
+
+  /// Instead of `take`, for sums that are yet to be scaled. False if it has done nothing. A warp waits for TMA to
+  /// accept each panel after the first, so that is the time to scale the next.
+  template <class Scales>
+  TILERY_DEVICE bool try_to_take_scaled(const Sums& sums, const Scales& scales) {
+    if constexpr (!costly && held == 0 && panels > 2) {
+      if (all_by_tma()) {
+        float scaled[panel_words * values_per_word];
+        send_at_once([&](int first) { return scales.apply(scaled, sums, first); });
+        return true;
+      }
+    }
+    return false;
   }
 
   /// Instead of `take`. It shows the compiler that the registers for held panels were free until now.
@@ -156,13 +168,20 @@ class TileStore {
     }
   }
 
-  /// Without the branches of `send`, which take a warp longer than TMA takes to store the panel.
-  TILERY_DEVICE void send_at_once(const Sums& sums) {
+  [[nodiscard]] TILERY_DEVICE bool all_by_tma() const {
+    constexpr int height = (Sums::strips - 1) * Sums::strip_distance + Sums::strip_rows;
+    return row_ + height <= p_.tma_rows && column_ + Sums::columns <= p_.tma_columns;
+  }
+
+  /// Without the branches of `send`, which take a warp longer than TMA takes to store the panel. `values_of` gives the
+  /// sums of a panel, from the index of the first.
+  template <class Values>
+  TILERY_DEVICE void send_at_once(Values values_of) {
     const bool transposed = Output != fp32 && p_.d_lines == Lines::columns;
 #pragma unroll
     for (int panel = 0; panel < panels; ++panel) {
       u32 rounded[panel_words];
-      round(rounded, sums.values + first_word(panel) * values_per_word);
+      round(rounded, values_of(first_word(panel) * values_per_word));
       const Buffer buffer = next_buffer(transposed);
       stage(buffer, rounded);
       store_by_tma(buffer, row_ + first_row(panel), column_ + first_column(panel));

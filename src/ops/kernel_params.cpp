@@ -221,8 +221,8 @@ Sm90Params sm90_params(Driver& driver, const GemmOperands& operands, const GemmL
   if (plan.config.scales != Scales::none) {
     params.scales[0] = scale_params(layout, plan, /*is_a=*/true);
     params.scales[1] = scale_params(layout, plan, /*is_a=*/false);
-    params.scales_vary = plan.problem.a_scales != ScaleKind::tensor || plan.problem.b_scales != ScaleKind::tensor;
-    params.has_one_scale = !params.scales_vary && (layout.a_scales || layout.b_scales);
+    const bool vary = plan.problem.a_scales != ScaleKind::tensor || plan.problem.b_scales != ScaleKind::tensor;
+    if (layout.a_scales || layout.b_scales) params.end_scales = vary ? EndScales::varying : EndScales::one;
   }
   set_epilogue(params.epilogue, operands, layout, plan.swapped);
   set_output_map(params.epilogue, driver, layout, plan.config.tile_n);

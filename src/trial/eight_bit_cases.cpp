@@ -250,8 +250,40 @@ void add_schedules(CaseList& list, const Recipe& recipe, const Shape& shape) {
   }
 }
 
+/// Shares of several tiles. Some of those start in the middle of K, and of a block, and wrap round.
+GemmCase with_long_shares(const Recipe& recipe, const Shape& shape) {
+  GemmCase test = tiled(recipe, shape, 1, 7, 5 * tile_k);
+  test.choices.schedule = Schedule::stream_k;
+  test.choices.whole_waves = 0;
+  test.choices.sm_limit = 3;
+  return test;
+}
+
+void add_long_blocks(CaseList& list) {
+  for (const bool in_fours : {false, true}) {
+    GemmCase test = with_long_shares({.element = e4m3, .a_block = {{1, 384}}, .b_block = {{128, 256}}}, cooperative);
+    if (in_fours) test.a_scales.storage = {.column_major = true, .line_alignment = 4};
+    list.add(concat("fp8/stream_k/long_blocks", in_fours ? "_in_fours" : ""), test);
+  }
+}
+
+/// With no other terms, a whole tile of three panels or more is scaled on its way out.
+void add_late_scales(CaseList& list) {
+  for (const int width : {192, 256}) {
+    const Shape wide{cooperative.kernel, {128, width}};
+    for (const Recipe& recipe : {plain, rows}) {
+      GemmCase test = with_long_shares(recipe, wide);
+      test.d.column_major = recipe.a_block.has_value() == (width == 192);
+      list.add(name_of(recipe, "late_scales", name_of(wide)), test);
+    }
+  }
+  GemmCase test = tiled(rows, cooperative, 2, 3, tile_k);
+  test.d_type = fp32;
+  list.add(name_of(rows, "late_scales", fp32), test);
+}
+
 void add_pipelines(CaseList& list, const Recipe& recipe, const Shape& shape) {
-  // A tile's stores are spread over the first K steps of the next, whose scales must not reach them.
+  // A tile's scales must not reach its neighbours, however few steps lie between them.
   for (const int steps : {1, 2, 3}) {
     GemmCase test = tiled(recipe, shape, 3, 2, steps * tile_k);
     test.choices.sm_limit = 1;
@@ -377,6 +409,8 @@ void add_eight_bit_cases(CaseList& list, bool runs_kernels) {
   add_variants(list);
   add_fast_accumulate(list);
   add_long_sums(list);
+  add_long_blocks(list);
+  add_late_scales(list);
   for (const Shape& shape : {pingpong, cooperative, narrow}) {
     add_schedules(list, squares, shape);
     add_pipelines(list, squares, shape);
@@ -387,6 +421,7 @@ void add_eight_bit_cases(CaseList& list, bool runs_kernels) {
   add_schedules(list, int8_squares, narrow);
   add_pipelines(list, rows, pingpong);
   add_pipelines(list, strips, cooperative);
+  add_pipelines(list, int8_rows, cooperative);  // It holds panels, which leave during the next tile's first steps.
 }
 
 void add_large_eight_bit_cases(CaseList& list) {
