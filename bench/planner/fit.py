@@ -15,7 +15,7 @@ from races import GPU, Shape, candidates
 from tilery._bench.variants import PLAIN
 
 UNITS = 24
-BLOCK = 8  # As in gemm_correction_network.h: so many units fit in the host's registers.
+BLOCK = 8  # This and UNITS are as in gemm_correction_network.h.
 STEPS = 1200
 LEAST_CORRECTION = 0.94  # As in gemm_correction.h.
 

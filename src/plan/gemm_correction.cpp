@@ -54,12 +54,22 @@ PlanTraits plan_traits(const Sm90Plan& plan, const GemmCost& cost, const InputsD
 
 double correction(const PlanTraits& traits, DType input) {
   const auto& network = size_bytes(input) == 1 ? correction_weights::for_8_bit : correction_weights::for_16_bit;
+  using correction_weights::block_count;
+  using correction_weights::block_units;
+  // All units at once, so that their additions do not wait for each other.
+  std::array<correction_weights::Units, block_count> sums{};
+  for (std::size_t block = 0; block < block_count; ++block) sums[block] = network.blocks[block].offsets;
+  for (std::size_t trait = 0; trait < traits.size(); ++trait) {
+    if (traits[trait] == 0) continue;
+    for (std::size_t block = 0; block < block_count; ++block) {
+      for (std::size_t unit = 0; unit < block_units; ++unit)
+        sums[block][unit] += traits[trait] * network.blocks[block].traits[trait][unit];
+    }
+  }
   float factor = network.base;
-  for (const correction_weights::Block& block : network.blocks) {
-    auto units = block.offsets;
-    for (std::size_t trait = 0; trait < traits.size(); ++trait) units += traits[trait] * block.traits[trait];
-    for (std::size_t unit = 0; unit < sizeof units / sizeof(float); ++unit)
-      factor += std::max(+units[unit], 0.0F) * block.outputs[unit];
+  for (std::size_t block = 0; block < block_count; ++block) {
+    for (std::size_t unit = 0; unit < block_units; ++unit)
+      factor += std::max(sums[block][unit], 0.0F) * network.blocks[block].outputs[unit];
   }
   return std::clamp<double>(factor, least_correction, most_correction);
 }

@@ -1,6 +1,8 @@
 // The form of the weights that bench/planner/fit.py writes.
 #pragma once
 
+#include <array>
+#include <cstddef>
 #include <span>
 #include <tuple>
 
@@ -8,7 +10,10 @@
 
 namespace tilery::correction_weights {
 
-using Units [[gnu::vector_size(8 * sizeof(float))]] = float;
+inline constexpr std::size_t block_count = 3;
+inline constexpr std::size_t block_units = 8;
+
+using Units = std::array<float, block_units>;
 
 struct Block {
   Units traits[std::tuple_size_v<PlanTraits>];  // Those that are left out have the weight 0.
@@ -17,7 +22,7 @@ struct Block {
 };
 
 struct Network {
-  std::span<const Block> blocks;
+  std::span<const Block, block_count> blocks;
   float base;
 };
 
