@@ -72,6 +72,8 @@ def test_faults_name_line_and_cause(read, text):
 def test_other_encodings_are_refused(read):
     with pytest.raises(ty.InvalidArgument, match="Save it as CSV UTF-8"):
         read(CLEAN, "utf-16")
+    with pytest.raises(ty.InvalidArgument, match="line 3 is not UTF-8"):
+        read("name,m,n,k\r\nx,1,2,3\r\n\u00e9,1,2,3", "cp1252")
 
 
 def test_the_suite_ships_with_the_package():

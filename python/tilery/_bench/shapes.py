@@ -45,7 +45,8 @@ def read_shapes(path: Path) -> list[Shape]:
         way_out = f"Name a CSV file, or a suite: {', '.join(SUITE_VARIANTS)}"
         raise InvalidArgument(f"Cannot read {path}: {error.strerror}. {way_out}.") from error
     except UnicodeDecodeError as error:
-        raise InvalidArgument(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from error
+        line = len(error.object[: error.start + 1].splitlines())
+        raise InvalidArgument(f"{path}: line {line} is not UTF-8 text. Save it as CSV UTF-8.") from error
     try:
         return _parse(text)
     except ValueError as error:
