@@ -167,6 +167,19 @@ TILERY_DEVICE void multiply_and_promote(PromotingMma<C>& mma, Sm90Shared<C>& sha
   }
 }
 
+/// Applies the scales that come at the end. True if it has also stored the tile, which it does where the tensor cores
+/// would otherwise idle through both.
+template <Sm90Config C, class Epilogue>
+TILERY_DEVICE bool scale_or_store(const Sm90Params& p, const TileScales<C, Sm90Sums<C>>& scales, const Work& work,
+                                  Sm90Sums<C>& sums, Epilogue& epilogue) {
+  if constexpr (C.consumers == Consumers::cooperative && C.promotes) {
+    if (p.schedule.is_whole(work) && epilogue.try_to_store_scaled(sums, scales)) return true;
+  }
+  if (p.end_scales == EndScales::varying) scales.apply(sums);
+  if (p.end_scales == EndScales::one) scales.apply_one(sums);
+  return false;
+}
+
 template <Sm90Config C>
 TILERY_DEVICE void consume(const Sm90Params& p, Sm90Shared<C>& shared, u32 warp) {
   using Sums = Sm90Sums<C>;
@@ -209,16 +222,9 @@ TILERY_DEVICE void consume(const Sm90Params& p, Sm90Shared<C>& shared, u32 warp)
     Sums& sums = mma.finish();
     if constexpr (!C.promotes) ring.release(in_use);
     if constexpr (C.scales == Scales::at_end) {
-      const TileScales<C, Sums> scales{shared.scales[0], warp_row};
-      if constexpr (cooperative && C.promotes) {
-        if (p.schedule.is_whole(work) && epilogue.try_to_store_scaled(sums, scales)) {
-          tile_scales.release(0);
-          continue;
-        }
-      }
-      if (p.end_scales == EndScales::varying) scales.apply(sums);
-      if (p.end_scales == EndScales::one) scales.apply_one(sums);
+      const bool stored = scale_or_store<C>(p, {shared.scales[0], warp_row}, work, sums, epilogue);
       tile_scales.release(0);
+      if (stored) continue;
     }
     const auto combine = [&] {
       if (cluster.layers > 1)

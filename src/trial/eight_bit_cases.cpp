@@ -29,6 +29,7 @@ struct Recipe {
 };
 
 constexpr Recipe plain{"fp8", "plain", e4m3};
+constexpr Recipe tensors{"fp8", "tensor", e4m3, per_tensor, per_tensor};
 constexpr Recipe rows{"fp8", "row", e4m3, per_row, per_row};
 constexpr Recipe squares{"fp8", "128x128", e4m3, per_128, per_square};
 constexpr Recipe strips{"fp8", "1x128", e4m3, per_128, per_128};
@@ -253,6 +254,7 @@ void add_schedules(CaseList& list, const Recipe& recipe, const Shape& shape) {
 /// Shares of several tiles. Some of those start in the middle of K, and of a block, and wrap round.
 GemmCase with_long_shares(const Recipe& recipe, const Shape& shape) {
   GemmCase test = tiled(recipe, shape, 1, 7, 5 * tile_k);
+  test.m = shape.tile.m * 5 / 8;  // Both warpgroups have rows.
   test.choices.schedule = Schedule::stream_k;
   test.choices.whole_waves = 0;
   test.choices.sm_limit = 3;
@@ -261,7 +263,8 @@ GemmCase with_long_shares(const Recipe& recipe, const Shape& shape) {
 
 void add_long_blocks(CaseList& list) {
   for (const bool in_fours : {false, true}) {
-    GemmCase test = with_long_shares({.element = e4m3, .a_block = {{1, 384}}, .b_block = {{128, 256}}}, cooperative);
+    const Recipe recipe{.element = e4m3, .a_block = {{1, 384}}, .b_block = {{128, in_fours ? 256 : 384}}};
+    GemmCase test = with_long_shares(recipe, cooperative);
     if (in_fours) test.a_scales.storage = {.column_major = true, .line_alignment = 4};
     list.add(concat("fp8/stream_k/long_blocks", in_fours ? "_in_fours" : ""), test);
   }
@@ -271,9 +274,9 @@ void add_long_blocks(CaseList& list) {
 void add_late_scales(CaseList& list) {
   for (const int width : {192, 256}) {
     const Shape wide{cooperative.kernel, {128, width}};
-    for (const Recipe& recipe : {plain, rows}) {
+    for (const Recipe& recipe : {tensors, rows}) {
       GemmCase test = with_long_shares(recipe, wide);
-      test.d.column_major = recipe.a_block.has_value() == (width == 192);
+      test.d.column_major = (recipe.a_block == per_row) == (width == 192);
       list.add(name_of(recipe, "late_scales", name_of(wide)), test);
     }
   }
