@@ -6,6 +6,8 @@
 
 namespace tilery {
 
+inline constexpr double h100_memory_bytes_per_s = 3.35232e12;  // Of the SXM card.
+
 /// All that planning needs to know of a GPU.
 struct GpuDescription {
   std::string name;    // "NVIDIA H100 80GB HBM3"
@@ -14,6 +16,7 @@ struct GpuDescription {
   int shared_bytes_per_cta = 0;  // The opt-in limit.
   std::size_t l2_bytes = 0;
   std::size_t memory_bytes = 0;
+  double memory_bytes_per_s = h100_memory_bytes_per_s;  // As rated.
   bool emulated = false;
 };
 

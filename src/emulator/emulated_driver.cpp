@@ -101,6 +101,7 @@ class EmulatedDriver final : public Driver {
              .shared_bytes_per_cta = most_shared_bytes,
              .l2_bytes = 50 << 20,
              .memory_bytes = host_memory_bytes(),
+             .memory_bytes_per_s = h100_memory_bytes_per_s * std::min(1.0, options.sms / 132.0),
              .emulated = true} {}
 
   [[nodiscard]] const GpuDescription& gpu() const override { return gpu_; }

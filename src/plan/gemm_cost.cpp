@@ -36,8 +36,7 @@ constexpr double narrow_write_cost = 2.67;  // For lines of 32 bytes or less.
 constexpr double same_line_cycles = 1.39;   // Requests for one line are served in turn.
 
 // Memory.
-constexpr double fitted_sms = 132;
-constexpr double dram_bytes_per_us = 2.89e6;
+constexpr double dram_bytes_per_us = 2.89e6;  // Of an H100 SXM.
 constexpr double shared_read_cost = 0.1;  // CTAs that want the same bytes at different times partly fetch them again.
 constexpr double stray_read_cost = 0.12;  // Stream-K workers of one band that are not in step.
 constexpr double write_cost = 1.09;
@@ -47,6 +46,9 @@ constexpr double repack_bytes_per_us = 3.75e6;
 constexpr double launch_us = 1.55;
 constexpr double late_start_us = 0.24;  // The next kernel finds too few free SMs to set itself up on.
 constexpr double repack_launch_us = 0.88;
+
+// The correction knows only the usual raster, so the other must be ahead by more than the model's error.
+constexpr double unusual_raster_cost = 1.06;
 
 // Reductions.
 constexpr double cluster_meeting_us = 0.13;
@@ -140,6 +142,8 @@ bool is_memory_bound(const GemmProblem& problem) {
   return m * n < flops_per_byte * (m + n);
 }
 
+Raster usual_raster(const GemmProblem& problem) { return problem.m > problem.n ? Raster::along_m : Raster::along_n; }
+
 CostModel::CostModel(const Sm90Plan& plan, const GpuDescription& gpu)
     : sms_(gpu.sm_count), inputs_(inputs_demand(plan)) {
   const Sm90Config& c = plan.config;
@@ -162,8 +166,7 @@ CostModel::CostModel(const Sm90Plan& plan, const GpuDescription& gpu)
   l2_writes_us_ = d_bytes * (problem.d_lines == Lines::columns ? narrow_write_cost : 1) / sms_ *
                   (l2_line_cycles / l2_line_bytes / cycles_per_us);
 
-  // Smaller GPUs of the family have less bandwidth, roughly in proportion.
-  const double us_per_byte = 1 / (dram_bytes_per_us * std::min(1.0, sms_ / fitted_sms));
+  const double us_per_byte = 1 / (dram_bytes_per_us * (gpu.memory_bytes_per_s / h100_memory_bytes_per_s));
   // Each half of L2 keeps its own copy of what its SMs read.
   const double overflow = square(2 * inputs_.lead.bytes / static_cast<double>(problem.batch * gpu.l2_bytes));
   reread_us_ = inputs_.lead.bytes * overflow / (1 + overflow) * us_per_byte;
@@ -231,7 +234,8 @@ GemmCost CostModel::uncorrected(const Sm90Plan& plan, const Partition& partition
       .store_us = plan.reduction == Reduction::separate && sm.parts > 1 && !sm.streams ? 0 : store_us,
       .launch_us = sm.passes * (launch_us + (sm.next_ready < 1 ? late_start_us : 0)),
       .repack_us = repack_us_};
-  cost.main_us = overlapped(sm_us, cost.l2_us, cost.dram_us, store_bound * (sm.tiles - 1) * store_us);
+  cost.main_us = overlapped(sm_us, cost.l2_us, cost.dram_us, store_bound * (sm.tiles - 1) * store_us) *
+                 (plan.raster == usual_raster(plan.problem) ? 1 : unusual_raster_cost);
   return cost;
 }
 

@@ -47,4 +47,7 @@ class CostModel {
 /// Whether reading the inputs once takes longer than multiplying them.
 bool is_memory_bound(const GemmProblem& problem);
 
+/// Along the longer side, so that the input which is read again for each band is read few times.
+Raster usual_raster(const GemmProblem& problem);
+
 }  // namespace tilery

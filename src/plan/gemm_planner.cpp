@@ -30,7 +30,9 @@ int resident_clusters(const GpuDescription& gpu, int sm_limit, int cluster_ctas)
   return std::max(1, std::min(cluster_ctas > 2 ? in_groups : sm_limit, sm_limit / cluster_ctas));
 }
 
-/// Goes through kernels, then clusters, then schedules, filling in one plan as it goes.
+Raster other(Raster raster) { return raster == Raster::along_m ? Raster::along_n : Raster::along_m; }
+
+/// Goes through kernels, then clusters, then schedules, filling in one plan as it goes. The raster comes last.
 class Search {
  public:
   /// Without `all`, only the best plan is kept.
@@ -63,6 +65,7 @@ class Search {
         try_kernel(tile, Loader::cp_async);
       }
     }
+    if (best_ && !choices.raster) try_other_raster(*best_);
   }
 
   [[nodiscard]] const std::optional<Sm90Plan>& best() const { return best_; }
@@ -143,7 +146,8 @@ class Search {
     plan_.blocks_n = ceil_div<u32>(plan_.problem.n, plan_.config.tile_n * cluster.n);
     plan_.most_workers = resident_[cluster.m * cluster.n];
     if (!settle_stages() || !can_launch()) return;
-    settle_order();
+    settle_order(choices_.raster ? (plan_.swapped ? other(*choices_.raster) : *choices_.raster)
+                                 : usual_raster(plan_.problem));
     if (plan_.blocks() > 0) model_.emplace(plan_, gpu_);
     if (model_ && !model_->may_beat(limit_us())) return;
     const bool cuts = !choices_.batch_invariant;
@@ -182,18 +186,24 @@ class Search {
            turn_down("the result has ", tiles, " tiles, but a launch takes at most ", max_extent, ". Split the batch.");
   }
 
-  /// Bands run along the longer side, so that the operand which is read again for each band is read few times. They
-  /// are as wide as makes the blocks in flight touch the fewest rows and columns.
-  void settle_order() {
-    plan_.raster = plan_.problem.m > plan_.problem.n ? Raster::along_m : Raster::along_n;
-    if (choices_.raster)
-      plan_.raster = plan_.swapped == (*choices_.raster == Raster::along_m) ? Raster::along_n : Raster::along_m;
+  /// Bands are as wide as makes the blocks in flight touch the fewest rows and columns.
+  void settle_order(Raster raster) {
+    plan_.raster = raster;
     int across = plan_.config.tile_m * plan_.cluster.m;
     int along = plan_.config.tile_n * plan_.cluster.n;
     if (plan_.raster == Raster::along_m) std::swap(across, along);
     int width = 1;
     while (width < max_swizzle && 2 * width * width * across < plan_.most_workers * along) width *= 2;
     plan_.swizzle = choices_.swizzle.value_or(width);
+  }
+
+  /// With one row or column of blocks, both give the same order.
+  void try_other_raster(const Sm90Plan& plan) {
+    if (plan.blocks() == 0 || plan.blocks_m == 1 || plan.blocks_n == 1) return;
+    plan_ = plan;
+    settle_order(other(plan_.raster));
+    model_.emplace(plan_, gpu_);
+    estimate();
   }
 
   [[nodiscard]] bool may_use(Reduction reduction) const {
@@ -321,13 +331,17 @@ class Search {
     plan_.whole_waves = whole_waves;
     if (plan_.layers() > 1) plan_.most_workers = resident_[plan_.cluster_ctas()];
     place_inbox();
-    if (const auto cost = model_ ? model_->estimate(plan_, limit_us()) : GemmCost{}) {
-      plan_.cost = *cost;
-      if (!best_ || cost->total_us() < best_->cost.total_us()) best_ = plan_;
-      if (all_ != nullptr) all_->plans.push_back(plan_);
-    }
+    estimate();
     plan_.most_workers = workers;
     plan_.stages = stages;
+  }
+
+  void estimate() {
+    const auto cost = model_ ? model_->estimate(plan_, limit_us()) : GemmCost{};
+    if (!cost) return;
+    plan_.cost = *cost;
+    if (!best_ || cost->total_us() < best_->cost.total_us()) best_ = plan_;
+    if (all_ != nullptr) all_->plans.push_back(plan_);
   }
 
   /// Beside the ring, sums can be sent without asking first. That is worth the stages that a deep ring can spare.

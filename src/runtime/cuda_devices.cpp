@@ -45,6 +45,9 @@ GpuDescription describe_gpu(CUdevice device) {
       .shared_bytes_per_cta = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
       .l2_bytes = static_cast<std::size_t>(attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)),
       .memory_bytes = memory_bytes,
+      // The clock is in kHz and the width in bits. Each clock makes two transfers.
+      .memory_bytes_per_s = 2e3 / 8 * attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) *
+                            attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH),
   };
 }
 

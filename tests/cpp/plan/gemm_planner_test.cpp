@@ -20,6 +20,28 @@ TEST(Planner, RunsWideBandsAlongTheLongerSide) {
   EXPECT_EQ(plan.swizzle, 8);
 }
 
+TEST(Planner, WeighsItsBestPlanInBothRasters) {
+  const std::vector<Sm90Plan> plans = list_candidates({.m = 16384, .n = 8192, .k = 8192}, {}, h100()).plans;
+  const auto turned = std::ranges::find(plans, Raster::along_n, &Sm90Plan::raster);
+  ASSERT_NE(turned, plans.end());
+  GemmChoices expected = plans[0].choices();
+  expected.raster = Raster::along_n;
+  expected.swizzle = turned->swizzle;
+  EXPECT_EQ(turned->choices(), expected);
+  EXPECT_GT(turned->cost.dram_us, plans[0].cost.dram_us);
+}
+
+TEST(Planner, CountsOnTheGpusOwnBandwidth) {
+  const auto memory_us = [](double factor) {
+    GpuDescription gpu = h100();
+    gpu.memory_bytes_per_s *= factor;
+    const GemmCost cost =
+        plan_sm90({.m = 16, .n = 32768, .k = 8192}, {.tile = {{64, 64}}, .cluster = {{1, 1}}}, gpu).cost;
+    return cost.dram_us / cost.correction;
+  };
+  EXPECT_NEAR(memory_us(1) / memory_us(1.43), 1.43, 0.01);
+}
+
 TEST(Planner, SpreadsSmallProblemsOverTheGpu) {
   const Sm90Plan plan = plan_sm90({.m = 512, .n = 512, .k = 4096}, {}, h100());
   EXPECT_GE(plan.partition().workers * plan.cluster_ctas(), 64);

@@ -91,7 +91,7 @@ class CudaDriver : public testing::Test {
 TEST_F(CudaDriver, DescribesItsGpu) {
   EXPECT_THAT(driver->gpu(),
               testing::FieldsAre("Fake GPU 1", 90, FakeCuda::sm_counts[1], FakeCuda::shared_bytes_per_cta, 50 << 20,
-                                 FakeCuda::memory_bytes, false));
+                                 FakeCuda::memory_bytes, 2.03904e12, false));
 }
 
 TEST_F(CudaDriver, WorksInItsOwnContextAndLeavesTheCurrentOne) {

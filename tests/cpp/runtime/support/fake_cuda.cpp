@@ -95,6 +95,8 @@ CUresult device_attribute(int* value, CUdevice_attribute attribute, CUdevice dev
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return give(value, FakeCuda::sm_counts.at(device));
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return give(value, FakeCuda::shared_bytes_per_cta);
     case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: return give(value, 50 << 20);
+    case CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE: return give(value, 1'593'000);
+    case CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH: return give(value, 5120);
     default: return CUDA_ERROR_INVALID_VALUE;
   }
 }
