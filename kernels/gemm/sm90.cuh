@@ -150,8 +150,9 @@ template <Sm90Config C, class Epilogue>
 TILERY_DEVICE void multiply_and_promote(PromotingMma<C>& mma, Sm90Shared<C>& shared, Sm90Ring& ring, Epilogue& epilogue,
                                         const Work& work, int warp_row) {
   u32 in_use = ring.wait_full();
+  int step = 0;
   TILERY_ROLLED
-  for (int step = 0;; ++step) {
+  do {
     const int steps_left = work.steps() - 1 - step;
     mma.start(in_use);
     const TileScales<C, Sm90Sums<C>> scales{shared.scales[C.scales_each_step() ? in_use : 0], warp_row};
@@ -162,9 +163,8 @@ TILERY_DEVICE void multiply_and_promote(PromotingMma<C>& mma, Sm90Shared<C>& sha
     if constexpr (C.scales != Scales::every_column) ring.release(in_use);
     mma.promote(scales);
     if constexpr (C.scales == Scales::every_column) ring.release(in_use);
-    if (steps_left <= 0) return scales.keep_in_pairs();
     in_use = next;
-  }
+  } while (++step < work.steps());
 }
 
 /// Applies the scales that come at the end. True if it has also stored the tile, which it does where the tensor cores

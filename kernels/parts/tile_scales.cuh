@@ -25,8 +25,7 @@ class TileScales {
     for (int i = 0; i < 2 * Sums::strips; ++i) rows_[i] = first_row[i / 2 * Sums::strip_distance + i % 2 * 8];
     if constexpr (in_registers) {
 #pragma unroll
-      for (int i = 0; i < products; ++i)
-        products_[i] = ptx::multiply_once(rows_[i / 2 / blocks * 2 + i % 2], slot.columns[i / 2 % blocks]);
+      for (int i = 0; i < C.column_scales(); ++i) columns_[i] = slot.columns[i];
     } else {
       first_column_ = ptx::shared_address(slot.columns + ptx::lane_index() % 4 * 2);
     }
@@ -34,27 +33,16 @@ class TileScales {
 
   /// For the four sums from `index` on.
   [[nodiscard]] TILERY_DEVICE Quad of(int index) const {
-    const int strip = index / Sums::strip_values;
+    const float* const rows = rows_ + index / Sums::strip_values * 2;
     const int column = index % Sums::strip_values * 2;
+    float left = 0;
+    float right = 0;
     if constexpr (in_registers) {
-      const float* const pair = products_ + 2 * (strip * blocks + column / C.columns_per_scale());
-      return {pair[0], pair[0], pair[1], pair[1]};
+      left = right = columns_[column / C.columns_per_scale()];
     } else {
-      const float* const rows = rows_ + 2 * strip;
-      float left = 0;
-      float right = 0;
       ptx::load_pair(first_column_ + column * 4, left, right);
-      return {rows[0] * left, rows[0] * right, rows[1] * left, rows[1] * right};
     }
-  }
-
-  /// After their last use in a loop. The multiply-adds then take the two rows' factors in turn, one from each register
-  /// bank. Otherwise ptxas groups those that share a factor, to free its register, and they wait for its bank.
-  TILERY_DEVICE void keep_in_pairs() const {
-    if constexpr (in_registers) {
-#pragma unroll
-      for (int i = 0; i < products; i += 2) ptx::keep_as_pair(products_[i], products_[i + 1]);
-    }
+    return {rows[0] * left, rows[0] * right, rows[1] * left, rows[1] * right};
   }
 
   /// To the sums from `first` on. Returns `to`.
@@ -80,12 +68,10 @@ class TileScales {
 
  private:
   static constexpr bool in_registers = C.scales == Scales::wide_blocks;
-  static constexpr int blocks = in_registers ? C.column_scales() : 1;
-  static constexpr int products = 2 * Sums::strips * blocks;
 
   float rows_[2 * Sums::strips];
-  float products_[products];  // By strip, block and row.
-  u32 first_column_ = 0;      // Its address.
+  float columns_[in_registers ? C.column_scales() : 1];
+  u32 first_column_ = 0;  // Its address.
 };
 
 }  // namespace tilery

@@ -74,19 +74,4 @@ TILERY_DEVICE u32 pick_bytes(u32 low, u32 high, u32 selector) {
   return result;
 }
 
-/// The compiler keeps this product, where it would work out an ordinary one again.
-TILERY_DEVICE float multiply_once(float a, float b) {
-  float product;
-  asm volatile("mul.rn.f32 %0, %1, %2;" : "=f"(product) : "f"(a), "f"(b));
-  return product;
-}
-
-/// Keeps two values in neighbouring registers up to here, by a store that never runs: no grid has 0 clusters.
-TILERY_DEVICE void keep_as_pair(float even, float odd) {
-  asm volatile(
-      "{ .reg .pred never; .reg .b32 count; mov.u32 count, %%nclusterid.x; setp.eq.u32 never, count, 0; "
-      "@never st.shared.v2.f32 [count], {%0, %1}; }" ::"f"(even),
-      "f"(odd));
-}
-
 }  // namespace tilery::ptx
