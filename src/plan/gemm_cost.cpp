@@ -48,7 +48,7 @@ constexpr double late_start_us = 0.24;  // The next kernel finds too few free SM
 constexpr double repack_launch_us = 0.88;
 
 // The correction knows only the usual raster, so the other must be ahead by more than the model's error.
-constexpr double unusual_raster_cost = 1.06;
+constexpr double unusual_raster_cost = 1.15;
 
 // Reductions.
 constexpr double cluster_meeting_us = 0.13;
