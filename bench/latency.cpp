@@ -28,14 +28,14 @@ double median(std::vector<double> values) {
   return values[values.size() / 2];
 }
 
-/// A sample of all tiles, layouts and types. The first has the largest tile.
+/// A sample of the kernels, of all tiles, layouts and types.
 void time_compiles() {
   const std::vector<KernelSource> sources = catalogue(Coverage::pairwise);
   std::printf("opening NVRTC: %.2f s\n", seconds(nvrtc_info));
   std::vector<double> times;
   for (std::size_t i = 1; i < sources.size(); i += 4) times.push_back(seconds([&] { compile(sources[i]); }));
-  std::printf("compile: first %.2f s, median %.2f s, slowest %.2f s, of %zu kernels\n", times[0], median(times),
-              std::ranges::max(times), times.size());
+  std::printf("compile: median %.2f s, slowest %.2f s, of %zu kernels\n", median(times), std::ranges::max(times),
+              times.size());
 }
 
 /// Shapes that are new to the planner, with sides from 16 to 16,384. Rows that TMA cannot load add a second loader.
