@@ -22,7 +22,7 @@ TEST(Planner, RunsWideBandsAlongTheLongerSide) {
 
 TEST(Planner, WeighsItsBestPlanInBothRasters) {
   const std::vector<Sm90Plan> plans = list_candidates({.m = 16384, .n = 8192, .k = 8192}, {}, h100()).plans;
-  const auto turned = std::ranges::find(plans, Raster::along_n, &Sm90Plan::raster);
+  const auto turned = std::ranges::find(plans, Raster::along_n, [](const Sm90Plan& p) { return p.choices().raster; });
   ASSERT_NE(turned, plans.end());
   GemmChoices expected = plans[0].choices();
   expected.raster = Raster::along_n;
