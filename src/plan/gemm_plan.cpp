@@ -115,7 +115,7 @@ GemmChoices Sm90Plan::choices() const {
                                         .k = config.tile_k()},
                       .cluster = swapped ? ClusterShape{.m = cluster.n, .n = cluster.m} : cluster,
                       .stages = stages,
-                      .raster = swapped == (raster == Raster::along_m) ? Raster::along_n : Raster::along_m,
+                      .raster = swapped ? other(raster) : raster,
                       .swizzle = swizzle,
                       .sm_limit = sm_limit,
                       .schedule = schedule,

@@ -12,6 +12,9 @@
 
 namespace tilery {
 
+/// Also what a raster becomes when the operands are swapped.
+constexpr Raster other(Raster raster) { return raster == Raster::along_m ? Raster::along_n : Raster::along_m; }
+
 /// How an input's scales vary, as far as that decides the kernel.
 enum class ScaleKind : unsigned char {
   tensor,      // Not at all, or there are none.

@@ -30,8 +30,6 @@ int resident_clusters(const GpuDescription& gpu, int sm_limit, int cluster_ctas)
   return std::max(1, std::min(cluster_ctas > 2 ? in_groups : sm_limit, sm_limit / cluster_ctas));
 }
 
-Raster other(Raster raster) { return raster == Raster::along_m ? Raster::along_n : Raster::along_m; }
-
 /// Goes through kernels, then clusters, then schedules, filling in one plan as it goes. The raster comes last.
 class Search {
  public:
