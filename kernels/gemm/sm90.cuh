@@ -4,6 +4,7 @@
 #include "gemm/sm90_config.h"
 #include "parts/cluster_reducer.cuh"
 #include "parts/copy_loader.cuh"
+#include "parts/end_scaling.cuh"
 #include "parts/epilogue.cuh"
 #include "parts/operand_tile.cuh"
 #include "parts/promoting_mma.cuh"
@@ -126,6 +127,13 @@ TILERY_DEVICE constexpr int held_panels(const Sm90Config& c) {
   return c.consumers == Consumers::pingpong || small || c.promotes ? 0 : most_held_panels;
 }
 
+/// Whether a tile's first panel leaves during its last MMA, which makes up for holding none. A scale for every
+/// column leaves no registers for that.
+TILERY_DEVICE constexpr bool stores_early(const Sm90Config& c) {
+  return c.consumers == Consumers::cooperative && c.promotes && c.pass_accumulators() < c.accumulators() &&
+         c.scales != Scales::every_column && !is_costly(c.output, c.activation);
+}
+
 /// Leaves the last step running, and returns its stage.
 template <Sm90Config C, class Epilogue, class Turns>
 TILERY_DEVICE u32 multiply(WarpgroupMma<C>& mma, Sm90Shared<C>& shared, Sm90Ring& ring, Epilogue& epilogue,
@@ -146,9 +154,10 @@ TILERY_DEVICE u32 multiply(WarpgroupMma<C>& mma, Sm90Shared<C>& shared, Sm90Ring
   return in_use;
 }
 
-template <Sm90Config C, class Epilogue>
+/// Of two passes, the first is final while the second still runs, and `near_end` may store it.
+template <Sm90Config C, class Epilogue, class NearEnd>
 TILERY_DEVICE void multiply_and_promote(PromotingMma<C>& mma, Sm90Shared<C>& shared, Sm90Ring& ring, Epilogue& epilogue,
-                                        const Work& work, int warp_row) {
+                                        const Work& work, int warp_row, NearEnd near_end) {
   u32 in_use = ring.wait_full();
   int step = 0;
   TILERY_ROLLED
@@ -158,26 +167,20 @@ TILERY_DEVICE void multiply_and_promote(PromotingMma<C>& mma, Sm90Shared<C>& sha
     const TileScales<C, Sm90Sums<C>> scales{shared.scales[C.scales_each_step() ? in_use : 0], warp_row};
     mma.go_on(in_use, scales, step == 0);
     epilogue.work_meanwhile(steps_left);
+    const auto finish_step = [&] {
+      mma.wait();
+      if constexpr (C.scales != Scales::every_column) ring.release(in_use);
+      mma.promote(scales);
+      if constexpr (C.scales == Scales::every_column) ring.release(in_use);
+    };
+    if (stores_early(C) && steps_left == 0) {
+      near_end();
+      return finish_step();
+    }
     const u32 next = steps_left > 0 ? ring.wait_full() : 0;
-    mma.wait();
-    if constexpr (C.scales != Scales::every_column) ring.release(in_use);
-    mma.promote(scales);
-    if constexpr (C.scales == Scales::every_column) ring.release(in_use);
+    finish_step();
     in_use = next;
   } while (++step < work.steps());
-}
-
-/// Applies the scales that come at the end. True if it has also stored the tile, which it does where the tensor cores
-/// would otherwise idle through both.
-template <Sm90Config C, class Epilogue>
-TILERY_DEVICE bool scale_or_store(const Sm90Params& p, const TileScales<C, Sm90Sums<C>>& scales, const Work& work,
-                                  Sm90Sums<C>& sums, Epilogue& epilogue) {
-  if constexpr (C.consumers == Consumers::cooperative && C.promotes) {
-    if (p.schedule.is_whole(work) && epilogue.try_to_store_scaled(sums, scales)) return true;
-  }
-  if (p.end_scales == EndScales::varying) scales.apply(sums);
-  if (p.end_scales == EndScales::one) scales.apply_one(sums);
-  return false;
 }
 
 template <Sm90Config C>
@@ -186,13 +189,14 @@ TILERY_DEVICE void consume(const Sm90Params& p, Sm90Shared<C>& shared, u32 warp)
   constexpr bool cooperative = C.consumers == Consumers::cooperative;
   constexpr bool pingpong = C.consumers == Consumers::pingpong;
   constexpr bool finish_in_turn = cooperative && !C.promotes;  // Alone, one that promotes would idle the tensor cores.
+  constexpr bool stores_plain = stores_early(C) || (cooperative && C.promotes && C.scales == Scales::at_end);
   const ClusterLayout& cluster = p.schedule.cluster();
   const u32 warp_in_tile = warp % C.warps_per_tile();
   const u32 group = warp / warpgroup_warps;
   const u32 group_row = group % C.groups_per_tile() * C.rows_per_group();
   const int warp_row = static_cast<int>(group_row + warp % warpgroup_warps * C.warp_rows);
   Sm90Ring ring{shared.ring, p.stages, cluster};
-  Ring<1> tile_scales{shared.tile_scales};
+  EndScaling<C, Sums> scaling{shared.tile_scales, shared.scales[0], warp_row, p.end_scales};
   Turns<pingpong> turns{shared.turns, group};
   Epilogue<Sums, C.output, C.activation, held_panels(C)> epilogue{p.epilogue, p.batch, shared.staging[warp]};
 
@@ -201,7 +205,7 @@ TILERY_DEVICE void consume(const Sm90Params& p, Sm90Shared<C>& shared, u32 warp)
   for (const Work work : my_work(p)) {
     if (!turns.is_mine()) {
       ring.skip(work.steps());
-      tile_scales.skip(1);
+      scaling.skip_tile();
       continue;
     }
     ptx::wait_for_earlier_grids();
@@ -209,23 +213,31 @@ TILERY_DEVICE void consume(const Sm90Params& p, Sm90Shared<C>& shared, u32 warp)
     turns.wait();
     Either<C.promotes, PromotingMma<C>, WarpgroupMma<C>> mma{shared.stages, group_row};
     const int waiting_step = finish_in_turn && work.last && group == 1 ? work.steps() - p.lead_steps : -1;
+    bool plain = false;
+    const auto near_end = [&] {
+      scaling.wait();
+      plain = stores_plain && p.schedule.is_whole(work) && epilogue.is_plain();
+      if (stores_early(C) && plain) scaling.template store<Panels::first>(mma.finish(), epilogue);
+    };
     u32 in_use = 0;
     if constexpr (C.promotes) {
-      multiply_and_promote(mma, shared, ring, epilogue, work, warp_row);
+      multiply_and_promote(mma, shared, ring, epilogue, work, warp_row, near_end);
     } else {
       in_use = multiply(mma, shared, ring, epilogue, turns, work.steps(), waiting_step);
     }
-    if constexpr (C.scales == Scales::at_end) tile_scales.wait_full();
+    if constexpr (!stores_early(C)) near_end();
     turns.pass();
     if (finish_in_turn && work.last) turns.finish_first();
     epilogue.prepare();
     Sums& sums = mma.finish();
     if constexpr (!C.promotes) ring.release(in_use);
-    if constexpr (C.scales == Scales::at_end) {
-      const bool stored = scale_or_store<C>(p, {shared.scales[0], warp_row}, work, sums, epilogue);
-      tile_scales.release(0);
-      if (stored) continue;
+    if (plain) {
+      scaling.template store<stores_early(C) ? Panels::rest : Panels::all>(sums, epilogue);
+      scaling.release();
+      continue;
     }
+    scaling.apply(sums);
+    scaling.release();
     const auto combine = [&] {
       if (cluster.layers > 1)
         return shared.layers.combine(p.reduction, cluster, warp_in_tile, shared.stages, sums, epilogue.inside());

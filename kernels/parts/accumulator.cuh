@@ -5,6 +5,8 @@
 
 namespace tilery {
 
+struct NoFactors {};
+
 /// One warp's share of a tile, in registers: strips of 16 rows. In each strip, value 4j + 2h + e of lane l is row
 /// l / 4 + 8h, column 8j + 2 (l % 4) + e. A warpgroup's four warps lie one below the other, so a warp's second strip is
 /// 64 rows below its first. With `Integers`, the values are the bits of int32 sums.
@@ -39,6 +41,23 @@ struct Accumulator {
       values[i] = values[i + 1];
       values[i + 1] = first;
     }
+  }
+
+  /// So many values from `first` on, each times its factor. Those of four come from `factors.of(index)`.
+  template <int Count, class Factors>
+  TILERY_DEVICE void multiply(float (&to)[Count], int first, const Factors& factors) const {
+#pragma unroll
+    for (int i = 0; i < Count; i += 4) {
+      const Quad four = factors.of(first + i);
+#pragma unroll
+      for (int j = 0; j < 4; ++j) to[i + j] = values[first + i + j] * four.values[j];
+    }
+  }
+
+  template <int Count>
+  TILERY_DEVICE void multiply(float (&to)[Count], int first, NoFactors /*unused*/) const {
+#pragma unroll
+    for (int i = 0; i < Count; ++i) to[i] = values[first + i];
   }
 
   /// Adds partial sums, given this lane's first.

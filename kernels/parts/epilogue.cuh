@@ -44,10 +44,14 @@ class Epilogue {
     store_.take(sums, last);
   }
 
-  /// Instead of `store`, for sums that are yet to be scaled. False if it has done nothing.
-  template <class Scales>
-  TILERY_DEVICE bool try_to_store_scaled(const Sums& sums, const Scales& scales) {
-    return !scales_or_shifts() && !has_c() && store_.try_to_take_scaled(sums, scales);
+  /// Whether the tile needs nothing added, so that `store_plain` may stand in for `store`.
+  [[nodiscard]] TILERY_DEVICE bool is_plain() const {
+    return store_.may_send_at_once() && !scales_or_shifts() && !has_c();
+  }
+
+  template <Panels Which, class Factors>
+  TILERY_DEVICE void store_plain(const Sums& sums, const Factors& factors) {
+    store_.template send_at_once<Which>(sums, factors);
   }
 
   /// Instead of `store`, if another CTA finishes the tile.

@@ -45,27 +45,6 @@ class TileScales {
     return {rows[0] * left, rows[0] * right, rows[1] * left, rows[1] * right};
   }
 
-  /// To the sums from `first` on. Returns `to`.
-  template <int Count>
-  TILERY_DEVICE const float* apply(float (&to)[Count], const Sums& sums, int first) const {
-#pragma unroll
-    for (int i = 0; i < Count; i += 4) {
-      const Quad factors = of(first + i);
-#pragma unroll
-      for (int j = 0; j < 4; ++j) to[i + j] = sums.values[first + i + j] * factors.values[j];
-    }
-    return to;
-  }
-
-  TILERY_DEVICE void apply(Sums& sums) const { apply(sums.values, sums, 0); }
-
-  /// The same, in half the time, if all rows share a scale and so do all columns.
-  TILERY_DEVICE void apply_one(Sums& sums) const {
-    const float factor = of(0).values[0];
-#pragma unroll
-    for (float& sum : sums.values) sum *= factor;
-  }
-
  private:
   static constexpr bool in_registers = C.scales == Scales::wide_blocks;
 

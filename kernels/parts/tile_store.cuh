@@ -14,6 +14,13 @@ inline constexpr int most_held_panels = 4;
 inline constexpr int most_held_panels = 3;  // An older NVRTC would spill.
 #endif
 
+/// Whether working out a panel takes as long as storing it.
+TILERY_DEVICE constexpr bool is_costly(DType output, Activation activation) {
+  return activation == Activation::gelu || activation == Activation::silu || is_fp8(output);
+}
+
+enum class Panels : unsigned char { all, first, rest };
+
 /// Activates and rounds a warp's sums, and sends them to global memory, a panel at a time, through its staging memory.
 ///
 /// All SMs finish their tiles together, and L2 takes over a microsecond to absorb them. So the last `MaxHeld` panels
@@ -38,7 +45,7 @@ class TileStore {
     // With twice the panels, the second path would make an fp32 kernel too slow to compile.
     if constexpr (!costly) {
       if ((held == 0 || (last && Output != fp32)) && all_by_tma()) {
-        send_at_once([&](int first) { return sums.values + first; });
+        send_at_once<Panels::all>(sums, NoFactors{});
         take_nothing();
         return;
       }
@@ -69,18 +76,29 @@ class TileStore {
     }
   }
 
-  /// Instead of `take`, for sums that are yet to be scaled. False if it has done nothing. A warp waits for TMA to
-  /// accept each panel after the first, so that is the time to scale the next.
-  template <class Scales>
-  TILERY_DEVICE bool try_to_take_scaled(const Sums& sums, const Scales& scales) {
-    if constexpr (!costly && held == 0 && panels > 2) {
-      if (all_by_tma()) {
-        float scaled[panel_words * values_per_word];
-        send_at_once([&](int first) { return scales.apply(scaled, sums, first); });
-        return true;
+  /// Whether `send_at_once` may stand in for `take`, and is worth its code: the staging memory holds only two panels.
+  [[nodiscard]] TILERY_DEVICE bool may_send_at_once() const {
+    return !costly && held == 0 && panels > 2 && all_by_tma();
+  }
+
+  /// Without the branches of `send`, which take a warp longer than TMA takes to store the panel. A warp waits for
+  /// TMA to accept each panel, so that is the time to multiply the next by its `factors`.
+  template <Panels Which, class Factors>
+  TILERY_DEVICE void send_at_once(const Sums& sums, const Factors& factors) {
+    if constexpr (!costly) {
+      const bool transposed = Output != fp32 && p_.d_lines == Lines::columns;
+#pragma unroll
+      for (int panel = Which == Panels::rest ? 1 : 0; panel < (Which == Panels::first ? 1 : panels); ++panel) {
+        float values[panel_words * values_per_word];
+        sums.multiply(values, first_word(panel) * values_per_word, factors);
+        u32 rounded[panel_words];
+        round(rounded, values);
+        const Buffer buffer = next_buffer(transposed);
+        stage(buffer, rounded);
+        store_by_tma(buffer, row_ + first_row(panel), column_ + first_column(panel));
+        ptx::commit_stores();
       }
     }
-    return false;
   }
 
   /// Instead of `take`. It shows the compiler that the registers for held panels were free until now.
@@ -113,7 +131,7 @@ class TileStore {
   static constexpr int panels_per_strip = ceil_div(Sums::columns, panel_width);
   static constexpr int panels = Sums::strips * panels_per_strip;
   static constexpr bool would_spill = Act != Activation::none && Output == fp32 && MaxHeld == 0 && Sums::size > 96;
-  static constexpr bool costly = Act == Activation::gelu || Act == Activation::silu || is_fp8(Output) || would_spill;
+  static constexpr bool costly = is_costly(Output, Act) || would_spill;
   static constexpr int held = costly ? 0 : smaller(panels, MaxHeld);
   // Otherwise `take` sends all of it, which saves compiling `send` once more. Activated, all of it would spill.
   static constexpr bool holds_last_tile = Output != fp32 || Act != Activation::none || held == panels;
@@ -171,22 +189,6 @@ class TileStore {
   [[nodiscard]] TILERY_DEVICE bool all_by_tma() const {
     constexpr int height = (Sums::strips - 1) * Sums::strip_distance + Sums::strip_rows;
     return row_ + height <= p_.tma_rows && column_ + Sums::columns <= p_.tma_columns;
-  }
-
-  /// Without the branches of `send`, which take a warp longer than TMA takes to store the panel. `values_of` gives the
-  /// sums of a panel, from the index of the first.
-  template <class Values>
-  TILERY_DEVICE void send_at_once(Values values_of) {
-    const bool transposed = Output != fp32 && p_.d_lines == Lines::columns;
-#pragma unroll
-    for (int panel = 0; panel < panels; ++panel) {
-      u32 rounded[panel_words];
-      round(rounded, values_of(first_word(panel) * values_per_word));
-      const Buffer buffer = next_buffer(transposed);
-      stage(buffer, rounded);
-      store_by_tma(buffer, row_ + first_row(panel), column_ + first_column(panel));
-      ptx::commit_stores();
-    }
   }
 
   /// `words` holds the panels from `Begin` to `End`, or just this one.
