@@ -78,9 +78,10 @@ OperandArrays new_output(const OperandArrays& a, const OperandArrays& b, const W
            "ask for fp8_1x128, whose scales are computed.");
   }
   const QuantizedLayout layout = quantized_layout(shape, format);
-  return {format, empty_codes(like, layout, result_subject),
-          out_scale.is_none() ? empty_scales(like, layout, format, result_subject)
-                              : Array(out_scale, {"gemm", "out_scale"})};
+  Array scales = out_scale.is_none() ? empty_scales(like, layout, format, result_subject)
+                                     : Array(out_scale, {"gemm", "out_scale"});
+  if (scales.view().dtype != fp32) refuse("gemm: `out_scale` (", scales.view(), ") must be fp32. Convert it.");
+  return {format, empty_codes(like, layout, result_subject), std::move(scales)};
 }
 
 OperandArrays output_for(const OperandArrays& a, const OperandArrays& b, nb::handle out, nb::handle out_dtype,

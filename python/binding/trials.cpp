@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <regex>
 #include <span>
 #include <string>
 #include <vector>
@@ -17,6 +18,7 @@
 #include "reference/check.h"
 #include "result_type.h"
 #include "trial/gemm_trial.h"
+#include "trial/needed_kernels.h"
 #include "trial/quantize_trial.h"
 
 namespace tilery::python {
@@ -34,20 +36,44 @@ struct Spelled {
 
 constexpr DType input_types[] = {bf16, fp16, fp32, fp64, DType::e4m3, DType::e5m2, DType::int8};
 
+/// Such as e5m2:ue8m0:1x128, or int8:fp32:1xall.
+std::optional<Format> spelled_format(const std::string& text, const std::string& subject) {
+  static const std::regex form(R"((\w{1,9}):(\w{1,9}):(all|\d{1,9})x(all|\d{1,9}))");
+  std::smatch parts;
+  if (!std::regex_match(text, parts, form)) return {};
+  const auto side = [&](int part) { return parts[part] == "all" ? whole_axis : std::stoi(parts[part]); };
+  const Format format{parse_dtype(parts.str(1), concat(subject, ": its element type"), element_types),
+                      parse_dtype(parts.str(2), concat(subject, ": its scale type"), scale_types),
+                      {side(3), side(4)}};
+  check_format(format, subject);
+  return format;
+}
+
 Spelled parse_operand(const std::string& name, std::string_view option, std::span<const DType> types = input_types) {
+  const std::string subject = Subject{"gemm", option}.text();
   if (const std::optional<Format> format = find_format(name)) return {format->element, format};
+  if (const std::optional<Format> format = spelled_format(name, subject)) return {format->element, format};
   std::vector<std::string> names;
   for (const DType dtype : types) {
     if (names.emplace_back(concat(dtype)) == name) return {dtype};
   }
-  for (const NamedFormat& preset : format_presets()) names.emplace_back(preset.name);
-  refuse_name(Subject{"gemm", option}.text(), name, alternatives(names));
+  for (const NamedFormat& preset : format_presets()) {
+    if (option != "--out" || is_result_format(preset.format)) names.emplace_back(preset.name);
+  }
+  names.emplace_back("a format such as e5m2:fp32:1x128");
+  refuse_name(subject, name, alternatives(names));
 }
 
 std::string default_result_name(const std::string& a_name, const std::string& b_name) {
   const Spelled a = parse_operand(a_name, "--a");
   const Spelled b = parse_operand(b_name, "--b");
   return concat(default_result_type(a.element, b.element, a.format || b.format));
+}
+
+std::vector<KernelSource> kernels_for_format(const std::string& name) {
+  const std::string subject = Subject{"precompile", "--format"}.text();
+  const std::optional<Format> spelled = spelled_format(name, subject);
+  return kernels_for_formats({.a_format = spelled ? *spelled : parse_format(name, subject)});
 }
 
 void init_case(GemmCase* self, std::int64_t m, std::int64_t n, std::int64_t k, std::optional<std::int64_t> batch,
@@ -128,6 +154,7 @@ void bind_trials(nb::module_& module) {
       [](const QuantizeCase& test, std::optional<int> gpu) { return run_trial(test, to_device(gpu)); }, "case"_a,
       "gpu"_a.none(), nb::call_guard<nb::gil_scoped_release>());
   module.def("quantize_cases", [](std::optional<int> gpu) { return quantize_cases(to_device(gpu)); }, "gpu"_a.none());
+  module.def("kernels_for_format", kernels_for_format);
   module.def("default_result_type", default_result_name);
   module.def("count_wrong", count_wrong);
 }

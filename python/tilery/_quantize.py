@@ -21,7 +21,7 @@ def quantize(
     Args:
         x: (..., rows, columns), or one row. bf16, fp16 or fp32; on the CPU also fp64. Any strides.
         format: A `Format`, or a name such as "fp8_1x128". Its block covers the last two axes.
-        global_scale: An fp32 array of one element. If it is not given, a format such as nvfp4 computes one.
+        global_scale: An fp32 array of one element. If neither it nor `scales` is given, nvfp4 and its like compute one.
         scales: Are used as they are, and none is computed. Values beyond their reach saturate.
         zeros: The zero points of integer elements, one code for each of the given `scales`.
         scale_rule: For ue8m0 scales: "round_up", the default, which never clips; "floor" or "compressed_tensors".

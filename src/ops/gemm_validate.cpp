@@ -179,7 +179,7 @@ void check_int32_result(const GemmOperands& operands, const Argument& out) {
   const auto require = [&](bool holds, const auto&... found) {
     if (holds) return;
     refuse("gemm: ", out, " takes the bare sums of two plain int8 inputs, but ", found...,
-           ". Ask for a bf16, fp16 or fp32 result.");
+           ". Ask for a bf16, fp16 or fp32 result; in Python, with `out_dtype`.");
   };
   require(!operands.a_scaling, "`a` has scales");
   require(!operands.b_scaling, "`b` has scales");
@@ -229,10 +229,13 @@ void check_outputs(OperandRef a, OperandRef b, const Argument& out, const GemmOp
 
 }  // namespace
 
+bool is_result_format(const Format& format) {
+  return is_fp8(format.element) && format.scale == fp32 &&
+         (format.block == BlockShape{} || format.block == fresh_scale_block);
+}
+
 void check_result_format(const Format& format, std::string_view subject) {
-  if (is_fp8(format.element) && format.scale == fp32 &&
-      (format.block == BlockShape{} || format.block == fresh_scale_block))
-    return;
+  if (is_result_format(format)) return;
   refuse("gemm: ", subject, ' ', format, ", but a quantized result has e4m3 or e5m2 elements and fp32 scales: one ",
          "that is given, or one written for each block of 1x128. Ask for a plain result, and quantize that.");
 }

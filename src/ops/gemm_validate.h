@@ -12,7 +12,8 @@ namespace tilery {
 /// Checks all that does not depend on the device, and applies numpy's rules. Throws InvalidArgument.
 GemmOperands validate_gemm(OperandRef a_given, OperandRef b_given, OperandRef d_given, const GemmOptions& options);
 
-/// Refuses a format that no result can have. `subject` precedes it in the message, as in "`out_dtype` is".
+bool is_result_format(const Format& format);
+/// Refuses any other. `subject` precedes it in the message, as in "`out_dtype` is".
 void check_result_format(const Format& format, std::string_view subject);
 
 /// `gemm_result_shape`, with no copy of the operands.

@@ -262,7 +262,10 @@ class Search {
     const int most = std::min(max_cluster_ctas, plan_.sm_limit) / tiles;
     if (splits > most) {
       return choices_.reduction == Reduction::cluster && choices_.splits &&
-             turn_down("the parts of a cluster `reduction` must fit into one cluster.");
+             turn_down("the parts of a cluster `reduction` must fit into one cluster",
+                       plan_.sm_limit < max_cluster_ctas
+                           ? concat(" of at most ", plan_.sm_limit, " SMs, the `sm_limit`.")
+                           : ".");
     }
     const std::int64_t ctas = plan_.blocks() * tiles * splits;
     if (splits > 1 && ctas > (plan_.sm_limit < gpu_.sm_count ? plan_.sm_limit : max_extent)) {

@@ -97,6 +97,19 @@ def onnx_values(dtype, array):
     return (array.view(getattr(ml_dtypes, names[dtype])) if dtype in names else array).astype(np.float32)
 
 
+@pytest.mark.parametrize(("rule", "column"), [("floor", "derived_floor_code"), ("round_up", "derived_ceil_code")])
+def test_mx_scales_round_as_the_table_does(device, rule, column):
+    """The two rules take the floor of amax / 4, and the ceiling of amax / 6."""
+    rows = [row for row in read_table("numbers/e8m0_encode.csv") if 2.0**-126 <= float(row["value"]) < 2.0**125]
+    exact = floats(rows).double() * (4 if rule == "floor" else 6)
+    amax = exact.float()
+    # Rounding must not carry 6 times a neighbour of a power of two onto 6 times that power.
+    amax = torch.where(amax.double() < exact, amax.nextafter(2 * amax), amax)
+    q = ty.quantize(amax[:, None].expand(-1, 32).to(device), "mxfp4", scale_rule=rule)
+    assert len(rows) > 500
+    assert q.scales.view(torch.uint8).flatten().tolist() == [int(row[column]) for row in rows]
+
+
 @onnx_cases("Cast")
 def test_onnx_cast(case):
     tensors = onnx_tensors(case)

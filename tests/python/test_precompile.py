@@ -94,3 +94,19 @@ def test_precompiled_shapes_run_without_compiling_and_others_do_not(tilery, cach
     assert "passed" in run_python("-m", "tilery", "gemm", 16, 512, 1001, TILERY_NO_COMPILE=1)
     with pytest.raises(AssertionError, match="TILERY_NO_COMPILE is set"):
         run_python("-m", "tilery", "gemm", 16, 512, 1001, "--activation", "relu", TILERY_NO_COMPILE=1)
+
+
+def test_a_format_alone_needs_no_gemm_that_takes_it(tilery, asked):
+    assert tilery("precompile", "--format", "nvfp4", "--format", "e3m2:bf16:2xall").code == 0
+    assert len(asked) == len(set(asked))
+    assert not any("sm90" in name for name in asked)
+    assert all(any(element in name for name in asked) for element in ("e2m1", "e3m2"))
+    assert "but must be" in tilery("precompile", "--format", "bf16").err
+    assert "compiles no GEMM" in tilery("precompile", "--format", "nvfp4", "--a", "fp8").err
+
+
+def test_any_format_can_be_spelled(tilery, asked):
+    assert tilery("precompile", 64, 256, 256, "--a", "e5m2:ue8m0:1x128", "--b", "e4m3:bf16:allxall").code == 0
+    assert any("e5m2_e4m3_wide_blocks" in name or "e4m3_e5m2_every_column" in name for name in asked)
+    for wrong, cause in (("e5m2:e5m2:1x128", "its scale type"), ("e5m2:fp32:0x128", "1 or more"), ("e5m2:", "such as")):
+        assert cause in tilery("precompile", "--a", wrong).err

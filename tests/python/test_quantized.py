@@ -142,6 +142,13 @@ def test_copies(clone):
     assert_same_bits(other, w)
 
 
+@pytest.mark.parametrize("format", ["fp8", "fp8_128x128", "mxfp8", "nvfp4"])
+def test_torch_saves_fp8_parts(format, tmp_path):
+    w = ty.quantize(torch.randn(5, 256), format)
+    torch.save(w, tmp_path / "w.pt")
+    assert_same_bits(torch.load(tmp_path / "w.pt", weights_only=False), w)
+
+
 def test_the_state_in_a_stored_pickle_keeps_its_meaning():
     codes, scales, global_scale = np.uint8([[0x21, 0x03]]), np.float32([[4]]), np.float32([0.5])
     w = ty.Quantized.__new__(ty.Quantized)

@@ -23,6 +23,11 @@ def _kernels_for(
     return list(by_name.values())
 
 
+def _kernels_for_formats(names: list[str]) -> list[_core.KernelSource]:
+    by_name = {source.name: source for name in names for source in _core.kernels_for_format(name)}
+    return list(by_name.values())
+
+
 def _compile_all(sources: list[_core.KernelSource], jobs: int) -> int:
     """How many were not in the cache."""
     with ThreadPoolExecutor(jobs) as pool, output.progress_bar() as progress:
@@ -43,6 +48,12 @@ def precompile(
     layout: cases.Layouts = cases.Layout.rc,
     batch: cases.Batch = None,
     activation: cases.Activation = "none",
+    formats: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--format", metavar="FORMAT", help="Only `quantize` and `dequantize`, for this format. May repeat."
+        ),
+    ] = None,
     everything: Annotated[bool, typer.Option("--all", help="The whole catalogue: thousands of kernels.")] = False,
     arch: Arch = None,
     jobs: Annotated[int | None, typer.Option(min=1, metavar="N", help="Threads. The default is one a core.")] = None,
@@ -52,10 +63,15 @@ def precompile(
     """Fill the kernel cache ahead of time. Needs NVRTC, but no GPU."""
     form = cases.Form(a, b, out, layout, batch, activation)
     gpu, target = choose_target(arch)
+    names_a_gemm = shapes or form != cases.Form() or choices.to_dict()
     if everything:
-        if shapes or form != cases.Form() or choices.to_dict():
+        if names_a_gemm or formats:
             raise InvalidArgument("`--all` covers every shape, type, layout and choice. Leave out either it or those.")
         sources = _core.whole_catalogue()
+    elif formats:
+        if names_a_gemm:
+            raise InvalidArgument("`--format` compiles no GEMM. Leave out either it or the shapes, types and choices.")
+        sources = _kernels_for_formats(formats)
     else:
         any_size = form.case(0, 0, 0, choices)
         sources = _kernels_for(shapes, form, choices, gpu) if shapes else _core.kernels_for_any_size(any_size, gpu)

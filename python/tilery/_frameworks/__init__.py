@@ -27,11 +27,10 @@ def framework_of(array: object, subject: str) -> Framework:
             return framework
     if isinstance(array, Quantized):
         raise refusal(subject, "is a Quantized, but must be a plain array", "Pass its `dequantize()`")
-    raise refusal(
-        subject,
-        f"is of type {type(array).__name__}, but must be a PyTorch, NumPy, CuPy or JAX array",
-        "Convert it first, as numpy.asarray or torch.from_dlpack does",
-    )
+    fault = f"is of type {type(array).__name__}, but must be a PyTorch, NumPy, CuPy or JAX array"
+    if is_real_number(array):
+        raise refusal(subject, fault, "Put it into one of fp32, on the device of the other arrays")
+    raise refusal(subject, fault, "Convert it first, as numpy.asarray or torch.from_dlpack does")
 
 
 def dtype_name(dtype: Any) -> str:

@@ -195,6 +195,16 @@ TEST_P(EightBitGemm, ZeroBlocksAndZeroScalesAddNothing) {
   EXPECT_EQ((std::vector{d.at(0, 128), d.at(1, 128), d.at(2, 128)}), (std::vector{256.0, 256.0, 0.0}));
 }
 
+TEST_P(EightBitGemm, KernelsMultiplyTheTwoScalesInFp32) {
+  const bool in_fp32 = GetParam() != "cpu";
+  for (const BlockShape block : {per_row, per_128}) {
+    const Given tiny{1, 128, e4m3, all(256), block, all(0x1p-76)};
+    EXPECT_EQ(multiply(tiny, tiny, {1, 1, fp32}).at(0, 0), in_fp32 ? 0 : 0x1p-129);
+    const Given huge{1, 128, e4m3, all(0), block, all(0x1p64)};
+    EXPECT_EQ(std::isnan(multiply(huge, huge, {1, 1, fp32}).at(0, 0)), in_fp32);
+  }
+}
+
 TEST_P(EightBitGemm, QuantizedResultsSaturateAndMarkBlocksThatAreNotFinite) {
   const Given a{4, 1, bf16, except(0, {{1, 896}, {2, -infinity}, {3, 1}})};
   const Given weight{130, 1, bf16, except(1, {{1, -0.25}, {129, nan}})};
