@@ -137,7 +137,7 @@ void set_input(InputParams& params, Driver& driver, const GemmLayout& layout, co
 }
 
 ScaleParams scale_params(const GemmLayout& layout, const Sm90Plan& plan, bool is_a) {
-  const std::optional<ScaleLayout>& scales = is_a ? layout.a_scales : layout.b_scales;
+  const std::optional<ScaleAccess>& scales = is_a ? layout.a_scales : layout.b_scales;
   if (!scales || layout.a.columns == 0) return {.blocks = {.type = fp32}};
   const auto steps = ceil_div<std::int64_t>(scales->block.columns, plan.config.tile_k());
   return {

@@ -30,17 +30,17 @@ MatrixBatch matrix_batch(const TensorView& view) {
   return matrix;
 }
 
-std::optional<ScaleLayout> scale_layout(const std::optional<Scaling>& scaling, bool transpose) {
+std::optional<ScaleAccess> scale_access(const std::optional<Scaling>& scaling, bool transpose) {
   if (!scaling) return {};
   const MatrixBatch blocks = matrix_batch(scaling->scales);
   const BlockShape block = scaling->block;
-  return ScaleLayout{.blocks = transpose ? blocks.transposed() : blocks,
+  return ScaleAccess{.blocks = transpose ? blocks.transposed() : blocks,
                      .block = transpose ? BlockShape{.rows = block.columns, .columns = block.rows} : block,
                      .global_scale = scaling->global_scale ? scaling->global_scale->data : nullptr};
 }
 
 /// Sizes play no part, so that they all share their kernels.
-ScaleKind scale_kind(const std::optional<ScaleLayout>& scales) {
+ScaleKind scale_kind(const std::optional<ScaleAccess>& scales) {
   const BlockShape block = scales ? scales->block : BlockShape{};
   if (block.columns == whole_axis) return block.rows == whole_axis ? ScaleKind::tensor : ScaleKind::rows;
   const bool wide = block.rows == whole_axis || block.rows % Sm90Config::wide_block == 0;
@@ -51,7 +51,7 @@ bool continues_rows(const MatrixBatch& matrix) {
   return matrix.rows == 1 || matrix.batch_stride_bytes[0] == matrix.rows * matrix.row_stride_bytes;
 }
 
-bool continues_rows(const std::optional<ScaleLayout>& scales) {
+bool continues_rows(const std::optional<ScaleAccess>& scales) {
   if (!scales) return true;
   const bool all_alike = scales->blocks.row_stride_bytes == 0 && scales->blocks.batch_stride_bytes[0] == 0;
   return all_alike || (scales->block.rows == 1 && continues_rows(scales->blocks));
@@ -99,9 +99,9 @@ GemmLayout gemm_layout(const GemmOperands& operands) {
   GemmLayout layout{.a = matrix_batch(operands.a),
                     .b = matrix_batch(operands.b).transposed(),
                     .d = matrix_batch(operands.d),
-                    .a_scales = scale_layout(operands.a_scaling, /*transpose=*/false),
-                    .b_scales = scale_layout(operands.b_scaling, /*transpose=*/true),
-                    .d_scales = scale_layout(operands.d_scaling, /*transpose=*/false)};
+                    .a_scales = scale_access(operands.a_scaling, /*transpose=*/false),
+                    .b_scales = scale_access(operands.b_scaling, /*transpose=*/true),
+                    .d_scales = scale_access(operands.d_scaling, /*transpose=*/false)};
   if (operands.c) layout.c = matrix_batch(*operands.c);
   for (int axis = operands.d.rank() - 3; axis >= 0; --axis) {
     if (operands.d.shape[axis] > 1) layout.batch.sizes[layout.batch.axes++] = operands.d.shape[axis];

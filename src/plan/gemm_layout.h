@@ -40,7 +40,7 @@ struct MatrixBatch {
 };
 
 /// The scales of a matrix, as a matrix of its blocks.
-struct ScaleLayout {
+struct ScaleAccess {
   MatrixBatch blocks;
   BlockShape block;
   const void* global_scale = nullptr;
@@ -52,9 +52,9 @@ struct GemmLayout {
   MatrixBatch b;  // N x K, so that both inputs can be treated alike
   MatrixBatch d;
   std::optional<MatrixBatch> c;
-  std::optional<ScaleLayout> a_scales;
-  std::optional<ScaleLayout> b_scales;
-  std::optional<ScaleLayout> d_scales;  // A layout that has them is never swapped.
+  std::optional<ScaleAccess> a_scales;
+  std::optional<ScaleAccess> b_scales;
+  std::optional<ScaleAccess> d_scales;  // A layout that has them is never swapped.
 
   /// The same product, as b^T a^T.
   [[nodiscard]] GemmLayout swapped() const;
