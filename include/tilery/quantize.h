@@ -24,7 +24,11 @@ struct DequantizeOptions {
   Stream stream = nullptr;
 };
 
-/// The tensors to allocate for `quantize`, with the types that checkpoints give them.
+struct ConvertScalesOptions {
+  Stream stream = nullptr;
+};
+
+/// The tensors to allocate for `quantize` or `convert_scales`, with the types that checkpoints give them.
 struct QuantizedLayout {
   Dims codes_shape;
   DType codes_type;
@@ -33,7 +37,7 @@ struct QuantizedLayout {
   bool has_global_scale;
 };
 
-QuantizedLayout quantized_layout(const Dims& shape, const Format& format);
+QuantizedLayout quantized_layout(const Dims& shape, const Format& format, ScaleLayout scale_layout = ScaleLayout::rows);
 
 /// Writes the codes of x, and the scales that are not given. x is bf16, fp16 or fp32, or on the CPU fp64. The CPU and a
 /// GPU give the same bits; on a GPU the work is queued on `options.stream`, and needs no workspace.
@@ -41,5 +45,9 @@ void quantize(const TensorView& x, const Quantized& out, const QuantizeOptions& 
 
 /// Writes the values of x in any of the same types.
 void dequantize(const Quantized& x, const TensorView& out, const DequantizeOptions& options = {});
+
+/// Copies the scales of x to those of `out`, which has the same format and shape, and either layout. Padding is written
+/// as zero bytes. Nothing else is read or written, so `out` may share its other tensors with x.
+void convert_scales(const Quantized& x, const Quantized& out, const ConvertScalesOptions& options = {});
 
 }  // namespace tilery

@@ -39,8 +39,14 @@ inline constexpr Format mxfp6{DType::e2m3, DType::ue8m0, {1, 32}};
 inline constexpr Format mxfp8{DType::e4m3, DType::ue8m0, {1, 32}};
 }  // namespace formats
 
-/// Describes matrices that the caller owns: value = (code - zero) * scale * global_scale. All fields but the last are
-/// in terms of the matrices as they are stored.
+/// The order of a matrix's scales in memory.
+enum class ScaleLayout : unsigned char {
+  rows,         // (..., blocks down, blocks across), with any strides.
+  interleaved,  // The dense, padded tiles of 128x4 that cuBLAS takes, in a tensor of any shape.
+};
+
+/// Describes matrices that the caller owns: value = (code - zero) * scale * global_scale. All fields but
+/// `is_transposed` are in terms of the matrices as they are stored.
 struct Quantized {
   TensorView codes;   // (..., rows, columns). Two 4-bit codes share a byte, the first in its low half.
   TensorView scales;  // (..., blocks down, blocks across).
@@ -49,6 +55,8 @@ struct Quantized {
   std::optional<TensorView> zeros{};         // For integer elements: one code for each scale.
   std::optional<std::int64_t> columns{};     // Needed only if the last byte of a row is half used.
   bool is_transposed = false;
+  std::optional<TensorView> group_index{};       // int32 (..., columns): each column's block. It is clamped.
+  ScaleLayout scale_layout = ScaleLayout::rows;  // Of the scales alone. Zeros are always in rows.
 
   /// Of the values, after any transposition.
   [[nodiscard]] Dims shape() const;

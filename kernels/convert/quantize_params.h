@@ -12,6 +12,8 @@ enum class Conversion : unsigned char {
   quantize_strips,  // Writes them too. A block is part of one row, and has one run in each thread of a team.
   quantize_blocks,  // Likewise, but all the runs of a team make up one block.
   dequantize,
+  dequantize_mapped,  // The scales may be interleaved, and with runs of one element there may be a group index.
+  convert_scales,     // From one layout to another. It is one kernel for all types.
 };
 
 /// A thread holds a few runs. A run is elements that follow each other in a row, and lie in one block.
@@ -27,7 +29,8 @@ struct ConvertConfig {
   bool wide;      // Runs are dense and aligned vectors, and not single elements.
 
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int run_columns() const {
-    return !wide ? 1 : conversion == Conversion::dequantize ? vector_bytes / size_bytes(values) : 16;
+    const bool writes_values = conversion == Conversion::dequantize || conversion == Conversion::dequantize_mapped;
+    return !wide ? 1 : writes_values ? vector_bytes / size_bytes(values) : 16;
   }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int codes_per_byte() const { return 8 / numbers::width_bits(element); }
   /// As a launch bound it leaves a thread 128 or 80 registers. With fewer some kernels spill; with more, fewer threads
@@ -72,6 +75,11 @@ struct ConvertParams {
   u64 block_runs;
   Divider shares;
   u32* counters;  // For each shared block: the bits of its amax so far, and how many teams have finished.
+
+  StridedMatrices group_index;  // One row.
+  u32 last_block_across;
+  bool scales_are_interleaved;  // Their strides then lead from tile to tile.
+  bool values_are_interleaved;  // To convert scales, the values are the new scales, and a patch is a tile.
 };
 
 }  // namespace tilery

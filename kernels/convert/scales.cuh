@@ -31,7 +31,7 @@ class GivenScales {
   TILERY_DEVICE GivenScales(const ConvertParams& p, const ThreadRuns<C>& runs) {
     const float global_scale = load_global_scale(p);
     if (numbers::is_integer(C.element) && p.zeros.data != nullptr) Load{runs, p.zeros, zeros}.template run<C.element>();
-    with_scale_type(p.recipe.type, Load{runs, p.scales, scales});
+    with_scale_type(p.recipe.type, Load{runs, p.scales, scales, p.scales_are_interleaved});
 #pragma unroll
     for (float& scale : scales) scale *= global_scale;
   }
@@ -44,7 +44,11 @@ class GivenScales {
     template <DType Type>
     TILERY_DEVICE void run() const {
       char* addresses[C.thread_runs];
-      runs.find_blocks(grid, addresses);
+      if constexpr (C.conversion == Conversion::dequantize_mapped) {
+        runs.find_mapped_blocks(grid, is_interleaved, size_bytes(Type), addresses);
+      } else {
+        runs.find_blocks(grid, addresses);
+      }
       Packed<Type, 1> codes[C.thread_runs];
 #pragma unroll
       for (int i = 0; i < C.thread_runs; ++i) codes[i].load_if(runs.has(i), addresses[i]);
@@ -55,6 +59,7 @@ class GivenScales {
     const ThreadRuns<C>& runs;
     const StridedMatrices& grid;
     float* values;
+    bool is_interleaved = false;
   };
 };
 

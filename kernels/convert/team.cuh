@@ -1,6 +1,7 @@
 // Which part of the matrices a thread has, and whom it shares it with.
 #pragma once
 
+#include "convert/interleaved.h"
 #include "convert/quantize_params.h"
 #include "ptx/narrow.cuh"
 #include "ptx/thread.cuh"
@@ -17,6 +18,14 @@ struct Place {
 TILERY_DEVICE char* address_in(const StridedMatrices& matrices, const BatchShape& batch, Place place) {
   return matrices.data + batch.offset(place.matrix, matrices.batch_stride_bytes) +
          place.row * matrices.row_stride_bytes + place.column * matrices.column_stride_bytes;
+}
+
+/// For scales of either layout.
+TILERY_DEVICE char* address_in(const StridedMatrices& scales, const BatchShape& batch, Place place, bool is_interleaved,
+                               int element_bytes) {
+  const Place tile{place.matrix, place.row / interleaved::tile_rows, place.column / interleaved::tile_columns};
+  const u32 in_tile = is_interleaved ? interleaved::offset_in_tile(place.row, place.column) : 0;
+  return address_in(scales, batch, is_interleaved ? tile : place) + in_tile * element_bytes;
 }
 
 /// The threads of a patch.
@@ -100,6 +109,21 @@ class ThreadRuns {
     for (int i = 0; i < C.thread_runs; ++i) {
       const u32 down = C.conversion == Conversion::quantize_strips ? row(i) : p_.block_rows.divide(row(i)).quotient;
       addresses[i] = top + down * grid.row_stride_bytes;
+    }
+  }
+
+  /// The same by any group index, in a grid of either layout. It reads global memory.
+  TILERY_DEVICE void find_mapped_blocks(const StridedMatrices& grid, bool is_interleaved, int element_bytes,
+                                        char* (&addresses)[C.thread_runs]) const {
+    u32 across = p_.block_columns.divide(first_.column).quotient;
+    if (!C.wide && p_.group_index.data != nullptr && has(0)) {
+      const char* const index = address_in(p_.group_index, p_.batch, {first_.matrix, 0, first_.column});
+      across = smaller<u32>(larger(*reinterpret_cast<const int*>(index), 0), p_.last_block_across);
+    }
+#pragma unroll
+    for (int i = 0; i < C.thread_runs; ++i) {
+      const Place block{first_.matrix, p_.block_rows.divide(row(i)).quotient, across};
+      addresses[i] = address_in(grid, p_.batch, block, is_interleaved, element_bytes);
     }
   }
 

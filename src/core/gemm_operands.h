@@ -14,6 +14,20 @@ struct Scaling {
   std::optional<TensorView> zeros;  // Of the same shape.
   std::optional<TensorView> global_scale;
   int packed_axis = 0;  // -1 or -2 for 4-bit codes. The operand's size there counts codes, and its stride whole bytes.
+  std::optional<TensorView> group_index;  // (batch..., 1, stored columns), even if the operand is transposed.
+  /// If it is interleaved, `scales` keeps its shape, but its last two strides lead from one tile to the next.
+  ScaleLayout layout = ScaleLayout::rows;
+  bool is_transposed = false;  // The stored columns, to which `group_index` and the tiles refer, are the rows.
+
+  [[nodiscard]] Scaling transposed() const {
+    Scaling result = *this;
+    result.scales = scales.transposed();
+    result.block = {.rows = block.columns, .columns = block.rows};
+    if (zeros) result.zeros = zeros->transposed();
+    if (packed_axis != 0) result.packed_axis = packed_axis == -1 ? -2 : -1;
+    result.is_transposed = !is_transposed;
+    return result;
+  }
 };
 
 /// The blocks of a result whose scales are written.

@@ -16,4 +16,10 @@ struct QuantizeOperands {
   bool one_scale = false;                             // The scale that is written serves the whole batch.
 };
 
+/// A valid call of `convert_scales`. Both have scales of the same shape and width, as they are stored.
+struct ConvertScalesOperands {
+  Scaling from;
+  Scaling to;
+};
+
 }  // namespace tilery

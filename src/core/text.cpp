@@ -19,6 +19,7 @@ constexpr std::array<std::string_view, 3> schedule_names{"data_parallel", "split
 constexpr std::array<std::string_view, 4> reduction_names{"ordered", "unordered", "separate", "cluster"};
 constexpr std::array<std::string_view, 2> loader_names{"tma", "cp_async"};
 constexpr std::array<std::string_view, 3> rule_names{"round_up", "floor", "compressed_tensors"};
+constexpr std::array<std::string_view, 2> layout_names{"rows", "interleaved"};
 
 template <class Enum>
 std::ostream& print(std::ostream& out, Enum value, Names names) {
@@ -42,6 +43,7 @@ std::ostream& operator<<(std::ostream& out, Schedule schedule) { return print(ou
 std::ostream& operator<<(std::ostream& out, Reduction reduction) { return print(out, reduction, reduction_names); }
 std::ostream& operator<<(std::ostream& out, Loader loader) { return print(out, loader, loader_names); }
 std::ostream& operator<<(std::ostream& out, ScaleRule rule) { return print(out, rule, rule_names); }
+std::ostream& operator<<(std::ostream& out, ScaleLayout layout) { return print(out, layout, layout_names); }
 
 std::ostream& operator<<(std::ostream& out, Device device) {
   return device.kind == Device::Kind::cpu ? out << "cpu" : out << "cuda:" << device.index;
@@ -88,6 +90,9 @@ Reduction parse_reduction(std::string_view name) {
 Loader parse_loader(std::string_view name) { return parse<Loader>(name, "gemm: `loader`", loader_names); }
 ScaleRule parse_scale_rule(std::string_view name) {
   return parse<ScaleRule>(name, "quantize: `scale_rule`", rule_names);
+}
+ScaleLayout parse_scale_layout(std::string_view name, std::string_view subject) {
+  return parse<ScaleLayout>(name, subject, layout_names);
 }
 
 }  // namespace tilery

@@ -19,6 +19,7 @@ std::ostream& operator<<(std::ostream& out, Schedule schedule);       // stream_
 std::ostream& operator<<(std::ostream& out, Reduction reduction);     // ordered
 std::ostream& operator<<(std::ostream& out, Loader loader);           // cp_async
 std::ostream& operator<<(std::ostream& out, ScaleRule rule);          // round_up
+std::ostream& operator<<(std::ostream& out, ScaleLayout layout);      // interleaved
 std::ostream& operator<<(std::ostream& out, Device device);           // cuda:0
 std::ostream& operator<<(std::ostream& out, const Dims& dims);        // [4096, 1001]
 std::ostream& operator<<(std::ostream& out, const TensorView& view);  // bf16 [4096, 1001]
@@ -42,6 +43,7 @@ Schedule parse_schedule(std::string_view name);
 Reduction parse_reduction(std::string_view name);
 Loader parse_loader(std::string_view name);
 ScaleRule parse_scale_rule(std::string_view name);
+ScaleLayout parse_scale_layout(std::string_view name, std::string_view subject);
 
 template <class... Parts>
 std::string concat(const Parts&... parts) {

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <limits>
-#include <utility>
+#include <numeric>
 #include <vector>
 
+#include "convert/interleaved.h"
 #include "core/format.h"
 #include "core/text.h"
 #include "numbers/codes.h"
@@ -45,6 +47,36 @@ std::optional<TensorView> spread(const TensorView& view, const Dims& grid, bool 
   return from < 0 ? std::optional(result) : std::nullopt;
 }
 
+/// Whether the axes from `first` on hold just so many elements, in order and with no gaps.
+bool is_dense(const TensorView& view, int first, double elements) {
+  double count = 1;
+  for (int axis = view.rank() - 1; axis >= first; --axis) {
+    if (!view.empty() && view.shape[axis] > 1 && static_cast<double>(view.strides[axis]) != count) return false;
+    count *= static_cast<double>(view.shape[axis]);
+  }
+  return count == elements;
+}
+
+/// The view with the shape of the grid and strides from tile to tile, if it holds all the tiles: either densely, or
+/// densely for each matrix after the batch axes.
+std::optional<TensorView> as_tiles(const TensorView& view, const Dims& grid) {
+  const Dims padded = padded_to_tiles(grid);
+  const int batch_axes = grid.size() - 2;
+  const bool has_batch = view.rank() >= batch_axes && std::equal(grid.begin(), grid.end() - 2, view.shape.begin());
+  const int first = has_batch ? batch_axes : 0;
+  if (!is_dense(view, first, std::accumulate(padded.begin() + first, padded.end(), 1.0, std::multiplies())))
+    return std::nullopt;
+  TensorView result = view;
+  result.shape = result.strides = grid;
+  if (view.empty()) return result;
+  result.strides[-1] = interleaved::tile_elements;
+  result.strides[-2] = interleaved::tile_rows * padded[-1];
+  std::int64_t stride = padded[-2] * padded[-1];
+  for (int axis = batch_axes - 1; axis >= 0; stride *= grid[axis--])
+    result.strides[axis] = has_batch ? view.strides[axis] : stride;
+  return result;
+}
+
 std::string block_words(BlockShape block) {
   if (block == BlockShape{}) return "matrix";
   return block == BlockShape{.rows = 1} ? "row" : concat("block of ", block);
@@ -65,12 +97,11 @@ class Checker {
     if (q_.zeros) scaling.zeros = zeros(*q_.zeros);
     if (q_.global_scale) scaling.global_scale = global_scale(*q_.global_scale);
     scaling.packed_axis = is_packed() ? -1 : 0;
+    if (q_.group_index) scaling.group_index = group_index(*q_.group_index);
+    scaling.layout = q_.scale_layout;
     if (q_.is_transposed) {
       result.view = result.view.transposed();
-      scaling.scales = scaling.scales.transposed();
-      std::swap(scaling.block.rows, scaling.block.columns);
-      if (scaling.zeros) scaling.zeros = scaling.zeros->transposed();
-      scaling.packed_axis *= 2;
+      scaling = scaling.transposed();
     }
     return result;
   }
@@ -132,9 +163,19 @@ class Checker {
                 view.rank() > 1 && spread(view.transposed(), grid, true, true) ? " Pass its transpose." : "");
   }
 
+  [[nodiscard]] TensorView in_tiles(const TensorView& view) const {
+    if (q_.scale_layout != ScaleLayout::interleaved)
+      refuse(operation_, ": `", name_, ".scale_layout` has the unknown code ", q_.scale_layout, '.');
+    const Dims grid = block_grid(shape_, format_.block);
+    if (const auto tiles = as_tiles(view, grid)) return *tiles;
+    refuse_part("scales", view, "is said to be interleaved, so it must be dense, with as many elements as ",
+                padded_to_tiles(grid), ": the ", grid, " scales of ", format_, " values that are stored as ", shape_,
+                ", padded to tiles of 128x4. For scales in rows, leave `scale_layout` unset.");
+  }
+
   [[nodiscard]] TensorView scales() const {
     check_part("scales", q_.scales);
-    TensorView view = on_grid("scales", q_.scales);
+    TensorView view = q_.scale_layout == ScaleLayout::rows ? on_grid("scales", q_.scales) : in_tiles(q_.scales);
     constexpr std::array always{fp32, bf16, fp16, DType::ue8m0};
     const bool one_byte = size_bytes(format_.scale) == 1;
     if (one_byte && view.dtype == DType::uint8) view.dtype = format_.scale;
@@ -146,7 +187,8 @@ class Checker {
     if (one_byte && format_.scale != DType::ue8m0) types.push_back(format_.scale);
     if (one_byte) types.push_back(DType::uint8);
     refuse_part("scales", q_.scales, "must have the type ", alternatives(types), " for ", format_, ", and the shape ",
-                view.shape, '.', view.dtype == DType::uint8 ? " If its bytes are ue8m0, say so in the format." : "");
+                q_.scale_layout == ScaleLayout::rows ? view.shape : q_.scales.shape, '.',
+                view.dtype == DType::uint8 ? " If its bytes are ue8m0, say so in the format." : "");
   }
 
   [[nodiscard]] TensorView zeros(const TensorView& given) const {
@@ -159,6 +201,19 @@ class Checker {
       refuse_part("zeros", given, "must have the type ", type, " for ", format_, ", with one code in each byte.");
     view.dtype = format_.element;
     return view;
+  }
+
+  [[nodiscard]] TensorView group_index(const TensorView& given) const {
+    check_part("group_index", given);
+    Dims row = block_grid(shape_, {});
+    row[-1] = shape_[-1];
+    const std::optional<TensorView> view = spread(given, row, false, true);
+    if (!view || given.dtype != DType::int32) {
+      refuse_part("group_index", given, "must be int32 [", shape_[-1],
+                  "]: the block of each column of values that are stored as ", shape_, '.',
+                  shape_.size() > 2 ? " It may have batch axes too." : "");
+    }
+    return *view;
   }
 
   [[nodiscard]] TensorView global_scale(const TensorView& view) const {
@@ -179,6 +234,24 @@ class Checker {
 
 CheckedQuantized check_quantized(std::string_view operation, std::string_view name, const Quantized& matrices) {
   return Checker(operation, name, matrices).check();
+}
+
+void check_plain_blocks(std::string_view operation, std::string_view name, const Quantized& matrices) {
+  if (matrices.group_index) {
+    refuse(operation, ": `", name, "` has a `group_index`, but blocks are written only of neighbouring columns. ",
+           "Leave it unset.");
+  }
+  if (matrices.scale_layout != ScaleLayout::rows) {
+    refuse(operation, ": `", name, "` has ", matrices.scale_layout, " scales, but they must be in rows. ",
+           "Call `convert_scales` on the result.");
+  }
+}
+
+Dims padded_to_tiles(Dims grid) {
+  // Unsigned, so that an absurd size wraps.
+  grid[-2] = static_cast<std::int64_t>(round_up<u64>(grid[-2], interleaved::tile_rows));
+  grid[-1] = static_cast<std::int64_t>(round_up<u64>(grid[-1], interleaved::tile_columns));
+  return grid;
 }
 
 Dims block_grid(const Dims& shape, BlockShape block) {

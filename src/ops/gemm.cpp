@@ -23,15 +23,19 @@ void check_as_planned(std::string_view name, const TensorView& given, const Tens
 std::string kind_of(OperandRef operand) {
   const Quantized* matrices = operand.quantized;
   if (matrices == nullptr) return "a plain tensor";
-  return concat(matrices->format, matrices->is_transposed ? ", transposed" : "",
-                matrices->columns ? concat(", of ", *matrices->columns, " columns") : "",
-                matrices->global_scale ? ", with a global scale" : "", matrices->zeros ? ", with zeros" : "");
+  return concat(
+      matrices->format, matrices->is_transposed ? ", transposed" : "",
+      matrices->columns ? concat(", of ", *matrices->columns, " columns") : "",
+      matrices->global_scale ? ", with a global scale" : "", matrices->zeros ? ", with zeros" : "",
+      matrices->group_index ? ", with a group index" : "",
+      matrices->scale_layout != ScaleLayout::rows ? concat(", with ", matrices->scale_layout, " scales") : "");
 }
 
 bool same_kind(const Quantized* first, const Quantized* second) {
   if (first == nullptr || second == nullptr) return first == second;
   const auto kind = [](const Quantized& of) {
-    return std::tuple(of.format, of.is_transposed, of.columns, of.global_scale.has_value(), of.zeros.has_value());
+    return std::tuple(of.format, of.is_transposed, of.columns, of.global_scale.has_value(), of.zeros.has_value(),
+                      of.group_index.has_value(), of.scale_layout);
   };
   return kind(*first) == kind(*second);
 }

@@ -103,21 +103,13 @@ TensorView as_matrices(const TensorView& view, const Dims& batch, std::int64_t r
   return result;
 }
 
-/// A vector is described as a row, but as b it is a column.
-Scaling as_column(Scaling scaling) {
-  scaling.scales = scaling.scales.transposed();
-  if (scaling.zeros) scaling.zeros = scaling.zeros->transposed();
-  scaling.block = {.rows = scaling.block.columns, .columns = scaling.block.rows};
-  scaling.packed_axis *= 2;
-  return scaling;
-}
-
 Scaling with_batch(Scaling scaling, const Dims& batch) {
   const auto broadcast = [&](const TensorView& view) {
     return as_matrices(view, batch, view.shape[-2], view.shape[-1], true, true);
   };
   scaling.scales = broadcast(scaling.scales);
   if (scaling.zeros) scaling.zeros = broadcast(*scaling.zeros);
+  if (scaling.group_index) scaling.group_index = broadcast(*scaling.group_index);
   return scaling;
 }
 
@@ -165,6 +157,7 @@ void check_terms(const GemmOptions& options, const TensorView& d, std::int64_t n
 
 void check_quantized_result(const Quantized& result, bool has_vector) {
   check_result_format(result.format, "`out` has the format");
+  check_plain_blocks("gemm", "out", result);
   if (result.scales.dtype != fp32)
     refuse("gemm: ", gemm_argument(out_names.scales, result.scales), " must be fp32 for a result. Convert it.");
   if (result.is_transposed)
@@ -289,8 +282,8 @@ GemmOperands validate_gemm(OperandRef a_given, OperandRef b_given, OperandRef d_
                         .activation = options.activation};
   if (options.c && operands.beta != 0) operands.c = as_matrices(*options.c, batch, m, n, has_m, has_n);
   if (const Scaling* scaling = a_checked.scaling()) operands.a_scaling = with_batch(*scaling, batch);
-  if (const Scaling* scaling = b_checked.scaling())
-    operands.b_scaling = with_batch(has_n ? *scaling : as_column(*scaling), batch);
+  if (const Scaling* scaling = b_checked.scaling())  // A vector is described as a row, but as b it is a column.
+    operands.b_scaling = with_batch(has_n ? *scaling : scaling->transposed(), batch);
   if (const Scaling* scaling = d_checked.scaling()) operands.d_scaling = with_batch(*scaling, batch);
   if (!d.empty()) check_limits(operands, batch);
   check_result_type(operands, out);

@@ -21,6 +21,13 @@ void check_gpu_format(const OperandNames& names, const Quantized& matrices, bool
     refuse("gemm: `", names.operand, "` has the format ", matrices.format, ", but on a GPU ", rule,
            ". Dequantize it, quantize it to a format such as fp8_1x128, or use the CPU.");
   };
+  if (matrices.group_index)
+    refuse("gemm: `", names.operand,
+           "` has a `group_index`, which no GPU kernel reads. Dequantize it, or use the CPU.");
+  if (matrices.scale_layout != ScaleLayout::rows) {
+    refuse("gemm: `", names.operand, "` has ", matrices.scale_layout,
+           " scales, but on a GPU they must be in rows. Call `convert_scales`, or use the CPU.");
+  }
   const auto [element, scale, block] = matrices.format;
   require(is_fp8(element) || element == DType::int8, "its elements must be e4m3, e5m2 or int8");
   require(scale == fp32 || scale == bf16 || scale == fp16 || scale == DType::ue8m0,

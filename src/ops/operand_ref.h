@@ -26,11 +26,12 @@ struct OperandNames {
   std::string_view scales;
   std::string_view zeros;
   std::string_view global_scale;
+  std::string_view group_index;
 };
 
-inline constexpr OperandNames a_names{"a", "a.scales", "a.zeros", "a.global_scale"};
-inline constexpr OperandNames b_names{"b", "b.scales", "b.zeros", "b.global_scale"};
-inline constexpr OperandNames out_names{"out", "out.scales", "out.zeros", "out.global_scale"};
+inline constexpr OperandNames a_names{"a", "a.scales", "a.zeros", "a.global_scale", "a.group_index"};
+inline constexpr OperandNames b_names{"b", "b.scales", "b.zeros", "b.global_scale", "b.group_index"};
+inline constexpr OperandNames out_names{"out", "out.scales", "out.zeros", "out.global_scale", "out.group_index"};
 
 inline Argument gemm_argument(std::string_view name, const TensorView& view) {
   return {.operation = "gemm", .name = name, .view = view};
@@ -44,6 +45,7 @@ void for_each_tensor(const OperandNames& names, OperandRef operand, const Visit&
   visit(gemm_argument(names.scales, matrices->scales));
   if (matrices->zeros) visit(gemm_argument(names.zeros, *matrices->zeros));
   if (matrices->global_scale) visit(gemm_argument(names.global_scale, *matrices->global_scale));
+  if (matrices->group_index) visit(gemm_argument(names.group_index, *matrices->group_index));
 }
 
 template <class Visit>

@@ -37,7 +37,7 @@ void run(std::string_view operation, const std::shared_ptr<Driver>& driver, std:
 
 }  // namespace
 
-QuantizedLayout quantized_layout(const Dims& shape, const Format& format) {
+QuantizedLayout quantized_layout(const Dims& shape, const Format& format, ScaleLayout scale_layout) {
   check_format(format, "quantize: `format`");
   if (shape.size() == 0 || std::ranges::min(shape) < 0)
     refuse("quantize: the shape is ", shape, ", but it needs at least one axis, and no negative size.");
@@ -49,7 +49,11 @@ QuantizedLayout quantized_layout(const Dims& shape, const Format& format) {
                          .scales_type = size_bytes(format.scale) > 1 ? format.scale : DType::uint8,
                          .has_global_scale = numbers::takes_global_scale(format.scale)};
   if (is_packed) layout.codes_shape[-1] = block_count(shape[-1], 2);
-  if (shape.size() == 1) layout.scales_shape = {layout.scales_shape[-1]};
+  if (scale_layout == ScaleLayout::interleaved) {
+    layout.scales_shape = padded_to_tiles(layout.scales_shape);
+  } else if (shape.size() == 1) {
+    layout.scales_shape = {layout.scales_shape[-1]};
+  }
   if (format.scale == DType::ue4m3) layout.scales_type = DType::e4m3;
   return layout;
 }
@@ -69,8 +73,19 @@ void dequantize(const Quantized& x, const TensorView& out, const DequantizeOptio
   const std::shared_ptr<Driver> driver = driver_for(x.codes.device);
   const QuantizeOperands operands = validate_dequantize(x, out, options.stream, driver ? &driver->gpu() : nullptr);
   if (!driver) return reference::dequantize(operands);
-  const std::array inputs{&x.codes, &x.scales, if_present(x.zeros), if_present(x.global_scale)};
+  const std::array inputs{&x.codes, &x.scales, if_present(x.zeros), if_present(x.global_scale),
+                          if_present(x.group_index)};
   run("dequantize", driver, dequantize_launches(operands), options.stream, {.inputs = inputs, .output = &out});
+}
+
+void convert_scales(const Quantized& x, const Quantized& out, const ConvertScalesOptions& options) {
+  const std::shared_ptr<Driver> driver = driver_for(x.codes.device);
+  const ConvertScalesOperands operands =
+      validate_convert_scales(x, out, options.stream, driver ? &driver->gpu() : nullptr);
+  if (!driver) return reference::convert_scales(operands);
+  const std::array inputs{&x.scales};
+  run("convert_scales", driver, convert_scales_launches(operands), options.stream,
+      {.inputs = inputs, .output = &out.scales});
 }
 
 }  // namespace tilery

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <bit>
 
+#include "convert/interleaved.h"
+#include "plan/convert_kernels.h"
+
 namespace tilery {
 namespace {
 
@@ -38,6 +41,9 @@ class Launcher {
     p.scales = strided(scaling.scales);
     if (scaling.zeros) p.zeros = strided(*scaling.zeros);
     if (scaling.global_scale) p.global_scale = static_cast<const float*>(scaling.global_scale->data);
+    if (scaling.group_index) p.group_index = strided(*scaling.group_index);
+    p.last_block_across = static_cast<u32>(scaling.scales.shape[-1] - 1);
+    p.scales_are_interleaved = scaling.layout == ScaleLayout::interleaved;
     p.recipe = operands.recipe.value_or(numbers::ScaleRecipe{.type = scaling.scales.dtype});
     set_block(p, scaling.block);
   }
@@ -60,6 +66,14 @@ class Launcher {
     ConvertLaunch launch = begin(conversion, DType::uint8, common_);
     const u32 team = launch.config.wide ? 1 : launch.config.codes_per_byte();
     cut(launch, thread_runs, team * launch.config.run_columns(), team, team);
+    return launch;
+  }
+
+  /// The values are the new scales.
+  [[nodiscard]] ConvertLaunch convert_scales(ScaleLayout layout) const {
+    ConvertLaunch launch{.config = convert_scales_config, .params = common_};
+    launch.params.values_are_interleaved = layout == ScaleLayout::interleaved;
+    cut(launch, interleaved::tile_rows, interleaved::tile_columns, interleaved::tile_rows, interleaved::tile_columns);
     return launch;
   }
 
@@ -111,7 +125,7 @@ class Launcher {
     const bool has_codes = conversion != Conversion::measure;
     ConvertConfig config{conversion, values_.dtype, has_codes ? operands_.codes.dtype : DType::uint8, scale, true};
     const int run = config.run_columns();
-    config.wide = p.columns % run == 0 && p.block_columns.divisor() % run == 0 &&
+    config.wide = p.group_index.data == nullptr && p.columns % run == 0 && p.block_columns.divisor() % run == 0 &&
                   has_aligned_rows(values_, ConvertConfig::vector_bytes) &&
                   (!has_codes || has_aligned_rows(operands_.codes, run / config.codes_per_byte()));
     return {.config = config, .params = p};
@@ -181,7 +195,14 @@ std::vector<ConvertLaunch> quantize_launches(const QuantizeOperands& operands, c
 
 std::vector<ConvertLaunch> dequantize_launches(const QuantizeOperands& operands) {
   if (operands.values.empty()) return {};
-  return {Launcher(operands).convert(Conversion::dequantize)};
+  const bool is_mapped = operands.scaling.group_index || operands.scaling.layout != ScaleLayout::rows;
+  return {Launcher(operands).convert(is_mapped ? Conversion::dequantize_mapped : Conversion::dequantize)};
+}
+
+std::vector<ConvertLaunch> convert_scales_launches(const ConvertScalesOperands& operands) {
+  if (operands.to.scales.empty()) return {};
+  const QuantizeOperands as_values{.values = operands.to.scales, .scaling = operands.from};
+  return {Launcher(as_values).convert_scales(operands.to.layout)};
 }
 
 }  // namespace tilery

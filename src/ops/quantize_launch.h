@@ -1,4 +1,5 @@
-// Which kernels a call of `quantize` or `dequantize` launches, and how their threads divide the matrices.
+// Which kernels a call of `quantize`, `dequantize` or `convert_scales` launches, and how their threads divide the
+// matrices.
 #pragma once
 
 #include <vector>
@@ -19,5 +20,6 @@ struct ConvertLaunch {
 /// In order. There are at most three: for the global scale, the scales and the codes.
 std::vector<ConvertLaunch> quantize_launches(const QuantizeOperands& operands, const GpuDescription& gpu);
 std::vector<ConvertLaunch> dequantize_launches(const QuantizeOperands& operands);
+std::vector<ConvertLaunch> convert_scales_launches(const ConvertScalesOperands& operands);
 
 }  // namespace tilery

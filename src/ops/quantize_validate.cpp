@@ -39,13 +39,8 @@ void check_memory(std::string_view operation, std::span<const Use> uses, const G
   }
 }
 
-void check_values(const Argument& values, Stream stream, const GpuDescription* gpu) {
+void check_call(const Argument& values, Stream stream, const GpuDescription* gpu) {
   const auto& [operation, name, view] = values;
-  check_view(values);
-  if (view.dtype > (gpu != nullptr ? fp32 : fp64)) {
-    refuse(operation, ": ", values, " is on ", view.device, ", where it must be bf16, fp16",
-           gpu != nullptr ? " or fp32" : ", fp32 or fp64", ". Convert it.");
-  }
   if (gpu == nullptr && stream != nullptr)
     refuse(operation, ": `stream` applies to GPU kernels, but the tensors are on the CPU. Leave it unset.");
   double matrices = 1;
@@ -54,6 +49,20 @@ void check_values(const Argument& values, Stream stream, const GpuDescription* g
   if (matrices > max_extent || std::ranges::any_of(view.shape, [](std::int64_t size) { return size > max_extent; })) {
     refuse(operation, ": ", values, " has more than ", max_extent, " rows, columns or matrices. Split it.");
   }
+}
+
+void check_values(const Argument& values, Stream stream, const GpuDescription* gpu) {
+  const auto& [operation, name, view] = values;
+  check_view(values);
+  if (view.dtype > (gpu != nullptr ? fp32 : fp64)) {
+    refuse(operation, ": ", values, " is on ", view.device, ", where it must be bf16, fp16",
+           gpu != nullptr ? " or fp32" : ", fp32 or fp64", ". Convert it.");
+  }
+  check_call(values, stream, gpu);
+}
+
+CheckedQuantized check_as_stored(std::string_view operation, std::string_view name, const Quantized& quantized) {
+  return check_quantized(operation, name, quantized.is_transposed ? quantized.transposed() : quantized);
 }
 
 TensorView as_stored_matrices(TensorView view, bool is_transposed) {
@@ -66,7 +75,7 @@ TensorView as_stored_matrices(TensorView view, bool is_transposed) {
 QuantizeOperands match(const Argument& values, std::string_view name, const Quantized& quantized) {
   const auto& [operation, values_name, view] = values;
   const bool is_transposed = quantized.is_transposed;
-  const auto [codes, scaling] = check_quantized(operation, name, is_transposed ? quantized.transposed() : quantized);
+  const auto [codes, scaling] = check_as_stored(operation, name, quantized);
   if (view.device != codes.device) {
     refuse(operation, ": ", values, " is on ", view.device, ", but `", name, "` is on ", codes.device,
            ". Move all tensors to one device.");
@@ -126,6 +135,7 @@ QuantizeOperands validate_quantize(const TensorView& x, const Quantized& out, co
   const Argument values{"quantize", "x", x};
   check_values(values, options.stream, gpu);
   QuantizeOperands operands = match(values, "out", out);
+  check_plain_blocks("quantize", "out", out);
   if (options.scale_rule && (options.given_scales || out.format.scale != DType::ue8m0)) {
     refuse("quantize: `scale_rule` is ", *options.scale_rule,
            ", but it applies only where ue8m0 scales are computed. Those of ", out.format,
@@ -152,9 +162,38 @@ QuantizeOperands validate_dequantize(const Quantized& x, const TensorView& out, 
                       {"x.codes", &x.codes, false},
                       {"x.scales", &x.scales, false},
                       {"x.zeros", if_present(x.zeros), false},
-                      {"x.global_scale", if_present(x.global_scale), false}};
+                      {"x.global_scale", if_present(x.global_scale), false},
+                      {"x.group_index", if_present(x.group_index), false}};
   check_memory("dequantize", uses, gpu);
   return operands;
+}
+
+ConvertScalesOperands validate_convert_scales(const Quantized& x, const Quantized& out, Stream stream,
+                                              const GpuDescription* gpu) {
+  constexpr std::string_view operation = "convert_scales";
+  const auto [codes, from] = check_as_stored(operation, "x", x);
+  const auto [out_codes, to] = check_as_stored(operation, "out", out);
+  check_call({operation, "x", codes}, stream, gpu);
+  if (x.format != out.format || codes.shape != out_codes.shape || codes.device != out_codes.device) {
+    refuse(operation, ": `x` is ", x.format, ", stored as ", codes.shape, " on ", codes.device, ", but `out` is ",
+           out.format, ", stored as ", out_codes.shape, " on ", out_codes.device,
+           ". Make `out` a copy of `x` with other scales.");
+  }
+  const Argument written{operation, "out.scales", out.scales};
+  const auto meaning = [](DType type) { return type == DType::e4m3 ? DType::ue4m3 : type; };
+  if (meaning(from.scales.dtype) != meaning(to.scales.dtype))
+    refuse(operation, ": ", written, " must have the type of `x.scales`, ", x.scales.dtype, '.');
+  if (count(out.scales.shape) < count(to.scales.shape))
+    refuse(operation, ": ", written, " is to be written, so it cannot broadcast. Give it the shape ", to.scales.shape,
+           '.');
+  const Use uses[] = {{"out.scales", &out.scales, true},
+                      {"x.codes", &x.codes, false},
+                      {"x.scales", &x.scales, false},
+                      {"x.zeros", if_present(x.zeros), false},
+                      {"x.global_scale", if_present(x.global_scale), false},
+                      {"x.group_index", if_present(x.group_index), false}};
+  check_memory(operation, uses, gpu);
+  return {from, to};
 }
 
 }  // namespace tilery

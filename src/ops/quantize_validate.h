@@ -13,5 +13,7 @@ QuantizeOperands validate_quantize(const TensorView& x, const Quantized& out, co
                                    const GpuDescription* gpu);
 QuantizeOperands validate_dequantize(const Quantized& x, const TensorView& out, Stream stream,
                                      const GpuDescription* gpu);
+ConvertScalesOperands validate_convert_scales(const Quantized& x, const Quantized& out, Stream stream,
+                                              const GpuDescription* gpu);
 
 }  // namespace tilery

@@ -4,6 +4,7 @@
 #include <array>
 #include <span>
 
+#include "convert/interleaved.h"
 #include "core/format.h"
 #include "core/text.h"
 #include "plan/entry_point.h"
@@ -11,7 +12,9 @@
 namespace tilery {
 namespace {
 
-constexpr std::array conversion_names{"measure", "quantize", "quantize_strips", "quantize_blocks", "dequantize"};
+/// Of those that have a kernel for each type. The first word names the function.
+constexpr std::array conversion_names{"measure",         "quantize",   "quantize_strips",
+                                      "quantize_blocks", "dequantize", "dequantize_mapped"};
 
 bool writes_scales_and_codes(Conversion conversion) {
   return conversion == Conversion::quantize_strips || conversion == Conversion::quantize_blocks;
@@ -42,6 +45,10 @@ void add_configs(std::vector<ConvertConfig>& configs, Conversion conversion, boo
 }  // namespace
 
 KernelSource convert_source(const ConvertConfig& c) {
+  if (c == convert_scales_config) {
+    return entry_point("tilery_convert_scales", "convert/convert_scales.cuh", "ConvertParams", interleaved::tile_rows,
+                       "convert_scales");
+  }
   const std::string_view conversion = conversion_names[static_cast<std::size_t>(c.conversion)];
   const std::string_view function = conversion.substr(0, conversion.find('_'));
   const std::string name =
@@ -53,7 +60,7 @@ KernelSource convert_source(const ConvertConfig& c) {
 }
 
 bool serves(const ConvertConfig& config, const Format& format) {
-  return config.conversion == Conversion::measure ||
+  return config.conversion == Conversion::measure || config == convert_scales_config ||
          (config.element == format.element &&
           (!writes_scales_and_codes(config.conversion) || config.scale == format.scale));
 }
@@ -65,6 +72,7 @@ std::vector<ConvertConfig> convert_configs(Coverage coverage) {
     add_configs(configs, conversion, true, coverage);
     if (!writes_scales_and_codes(conversion)) add_configs(configs, conversion, false, coverage);
   }
+  configs.push_back(convert_scales_config);
   return configs;
 }
 

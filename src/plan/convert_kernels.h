@@ -1,4 +1,4 @@
-// The kernels of `quantize` and `dequantize`.
+// The kernels of `quantize`, `dequantize` and `convert_scales`.
 #pragma once
 
 #include <vector>
@@ -7,6 +7,9 @@
 #include "plan/catalogue.h"
 
 namespace tilery {
+
+inline constexpr ConvertConfig convert_scales_config{Conversion::convert_scales, DType::uint8, DType::uint8,
+                                                     DType::uint8, false};
 
 KernelSource convert_source(const ConvertConfig& config);
 

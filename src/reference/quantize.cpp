@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/parallel.h"
+#include "reference/block_scales.h"
 #include "reference/matrix.h"
 
 namespace tilery::reference {
@@ -79,19 +80,18 @@ void for_each_element(const QuantizeOperands& operands, const Visit& visit) {
   const float global_scale = global_scale_of(scaling).value_or(1);
   const int packing = scaling.packed_axis != 0 ? 1 : 0;
   const Index rows = operands.values.shape[-2];
+  const Index columns = operands.values.shape[-1];
+  const Index run = scaling.group_index ? 1 : scaling.block.columns;  // Neighbours that are sure to share a block.
   parallel_for(batch_count(operands.values.shape) * rows, work_of(operands.values), [&](Index task) {
     const Index batch = task / rows;
     const Index row = task % rows;
-    const Index down = row / scaling.block.rows;
     const Matrix values = matrix_at(operands.values, batch);
     const Matrix codes = matrix_at(operands.codes, batch);
-    const Matrix scales = matrix_at(scaling.scales, batch);
-    const Matrix zeros = scaling.zeros ? matrix_at(*scaling.zeros, batch) : Matrix{};
-    for (Index across = 0; across < scaling.scales.shape[-1]; ++across) {
-      const auto scale = static_cast<float>(scales.at(down, across));
-      const auto zero = static_cast<float>(scaling.zeros ? zeros.at(down, across) : 0);
-      const Index end = std::min(operands.values.shape[-1], (across + 1) * scaling.block.columns);
-      for (Index column = across * scaling.block.columns; column < end; ++column) {
+    const BlockScales blocks(scaling, batch);
+    for (Index first = 0; first < columns; first += run) {
+      const auto scale = static_cast<float>(blocks.scale(row, first));
+      const auto zero = static_cast<float>(blocks.zero(row, first));
+      for (Index column = first; column < std::min(columns, first + run); ++column) {
         visit(Element{.value = values.address(row, column),
                       .code = codes.address(row, column >> packing),
                       .shift = static_cast<int>(column & packing) * 4,
@@ -126,6 +126,25 @@ void dequantize(const QuantizeOperands& operands) {
     const float steps = numbers::decode(operands.codes.dtype, std::to_integer<u32>(*e.code) >> e.shift) - e.zero;
     if (type == fp64) return store(fp64, e.value, static_cast<double>(steps) * e.scale * e.global_scale);
     write_code(type, e.value, numbers::encode(type, steps * (e.scale * e.global_scale), numbers::Overflow::special));
+  });
+}
+
+void convert_scales(const ConvertScalesOperands& operands) {
+  const TensorView& grid = operands.to.scales;
+  if (grid.empty()) return;
+  const bool is_padded = operands.to.layout == ScaleLayout::interleaved;
+  const Index rows = round_up<Index>(grid.shape[-2], is_padded ? 128 : 1);
+  const Index columns = round_up<Index>(grid.shape[-1], is_padded ? 4 : 1);
+  parallel_for(batch_count(grid.shape) * rows, work_of(grid), [&](Index task) {
+    const BlockScales from(operands.from, task / rows);
+    const BlockScales to(operands.to, task / rows);
+    const Index down = task % rows;
+    for (Index across = 0; across < columns; ++across) {
+      u32 code = 0;
+      if (down < grid.shape[-2] && across < grid.shape[-1])
+        std::memcpy(&code, from.address(down, across), size_bytes(grid.dtype));
+      write_code(grid.dtype, to.address(down, across), code);
+    }
   });
 }
 

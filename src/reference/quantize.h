@@ -8,4 +8,6 @@ namespace tilery::reference {
 void quantize(const QuantizeOperands& operands);
 void dequantize(const QuantizeOperands& operands);
 
+void convert_scales(const ConvertScalesOperands& operands);
+
 }  // namespace tilery::reference

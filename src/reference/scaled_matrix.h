@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "core/gemm_operands.h"
+#include "reference/block_scales.h"
 #include "reference/matrix.h"
 
 namespace tilery::reference {
@@ -21,16 +22,16 @@ class ScaledMatrix {
   [[nodiscard]] double code(std::int64_t row, std::int64_t column) const;
   /// Of the block that holds this element, with the global scale.
   [[nodiscard]] double scale(std::int64_t row, std::int64_t column) const {
-    return scales_ ? scales_->at(row / block_.rows, column / block_.columns) * global_scale_ : 1;
+    if (!scales_) return 1;
+    return (is_transposed_ ? scales_->scale(column, row) : scales_->scale(row, column)) * global_scale_;
   }
   [[nodiscard]] ScaledMatrix transposed() const;
   [[nodiscard]] const Matrix& codes() const { return codes_; }
 
  private:
   Matrix codes_;
-  std::optional<Matrix> scales_;
-  std::optional<Matrix> zeros_;
-  BlockShape block_;
+  std::optional<BlockScales> scales_;
+  bool is_transposed_ = false;
   double global_scale_ = 1;
   int codes_per_byte_down_ = 1;
   int codes_per_byte_across_ = 1;

@@ -23,6 +23,11 @@ QuantizeCase case_for(const ConvertConfig& config) {
     case Conversion::quantize_strips:
       c.has_global_scale = c.options.given_global_scale = numbers::takes_global_scale(config.scale);
       break;
+    case Conversion::convert_scales: return {.shape = {130, 96}, .format = formats::nvfp4, .interleaves = true};
+    case Conversion::dequantize_mapped:
+      c.has_group_index = !config.wide;
+      c.interleaves = config.wide || static_cast<int>(config.element) % 2 == 0;
+      [[fallthrough]];
     default:
       c.format.scale = scale_types[(static_cast<int>(config.element) + (config.wide ? 1 : 0)) % std::size(scale_types)];
       c.options.given_scales = true;
@@ -70,6 +75,26 @@ std::vector<QuantizeCase> layout_cases() {
   return cases;
 }
 
+std::vector<QuantizeCase> mapped_cases() {
+  using namespace formats;
+  constexpr Storage columns{.column_major = true};
+  constexpr QuantizeOptions given{.given_scales = true};
+  return {
+      {.shape = {7, 80}, .format = nvfp4, .interleaves = true},
+      {.shape = {2, 3, 129, 160}, .format = mxfp4, .scales_storage = columns, .interleaves = true},
+      {.shape = {256, 256}, .format = mxfp8, .interleaves = true},
+      {.shape = {401}, .format = mxfp6, .interleaves = true},
+      {.shape = {263, 80}, .format = {DType::e4m3, fp32, {2, 16}}, .interleaves = true},
+      {.shape = {2, 131, 640}, .format = int4, .options = given, .has_zeros = true, .interleaves = true},
+      {.shape = {3, 5, 16}, .format = fp8, .one_scale = true, .interleaves = true},
+      {.shape = {0, 16}, .format = nvfp4, .interleaves = true},
+      {.shape = {20, 512}, .format = int4, .options = given, .has_zeros = true, .has_group_index = true},
+      {.shape = {2, 3, 5, 301}, .format = int4, .codes_storage = columns, .has_group_index = true},
+      {.shape = {131, 97}, .format = nvfp4, .has_group_index = true, .interleaves = true},
+      {.shape = {9, 64}, .format = fp8_row, .has_group_index = true},
+  };
+}
+
 }  // namespace
 
 std::vector<QuantizeCase> quantize_cases(Device device) {
@@ -83,7 +108,10 @@ std::vector<QuantizeCase> quantize_cases(Device device) {
   for (const ConvertConfig& config : convert_configs(Coverage::pairwise))
     add(case_for(config), "quantize/", convert_source(config).name);
   for (int number = 0; const QuantizeCase& test : layout_cases()) add(test, "quantize/layout_", number++);
+  for (int number = 0; const QuantizeCase& test : mapped_cases()) add(test, "quantize/mapped_", number++);
   if (!on_gpu) return cases;
+  add({.shape = {1000, 7168}, .format = formats::nvfp4, .interleaves = true}, "large/quantize_mapped_interleaved");
+  add({.shape = {1000, 7168}, .format = formats::int4, .has_group_index = true}, "large/quantize_mapped_group_index");
   for (const auto& [name, format] : format_presets()) {
     for (const DType values : {bf16, fp32})
       add({.shape = {1000, 7168}, .format = format, .values = values}, "large/quantize_", values, "_as_", name);

@@ -4,8 +4,9 @@
 #include <cmath>
 #include <limits>
 #include <random>
-#include <utility>
+#include <span>
 
+#include "core/format.h"
 #include "core/text.h"
 #include "ops/quantize_launch.h"
 #include "ops/quantize_validate.h"
@@ -31,6 +32,14 @@ class Tensors {
       q_.zeros = add(c.format.element == DType::int8 ? DType::int8 : DType::uint8, layout.scales_shape,
                      {.column_major = true});
     if (c.has_global_scale) q_.global_scale = add(fp32, {}, {});
+    if (c.has_group_index) group_index_ = add(DType::int32, index_shape(c.shape), {.column_major = true});
+    if (c.interleaves) {
+      const Dims padded = quantized_layout(c.shape, c.format, ScaleLayout::interleaved).scales_shape;
+      tiles_ = add(q_.scales.dtype, padded, {});
+      random_tiles_ = add(q_.scales.dtype, padded, {});
+      rows_again_ = add(q_.scales.dtype, layout.scales_shape, c.scales_storage);
+      random_back_ = add(c.values, c.shape, c.values_storage);
+    }
     for (std::byte& byte : bytes_) byte = static_cast<std::byte>(random_());
     fill();
   }
@@ -40,35 +49,65 @@ class Tensors {
     std::vector<std::byte> result = bytes_;
     const DeviceBuffer memory(*driver, result.size());
     driver->copy(memory.data(), result.data(), result.size());
-    const Quantized q = placed(q_, memory.data(), device);
-    quantize(placed(x_, memory.data(), device), q, case_.options);
-    dequantize(q, placed(back_, memory.data(), device));
+    make_calls(
+        memory.data(), device, [&](const TensorView& x, const Quantized& out) { quantize(x, out, case_.options); },
+        [](const Quantized& x, const Quantized& out) { convert_scales(x, out); },
+        [](const Quantized& x, const TensorView& out) { dequantize(x, out); });
     driver->copy(result.data(), memory.data(), result.size());
     return result;
   }
 
   [[nodiscard]] std::vector<std::byte> result_of_reference() const {
     std::vector<std::byte> result = bytes_;
-    const auto [there, back] = operands(result.data());
-    reference::quantize(there);
-    reference::dequantize(back);
+    with_operands(result.data(), reference::quantize, reference::convert_scales, reference::dequantize);
     return result;
   }
 
   [[nodiscard]] std::vector<ConvertConfig> kernels() {
-    const auto [there, back] = operands(bytes_.data());
     std::vector<ConvertConfig> configs;
-    for (const auto& launches : {quantize_launches(there, describe_target("sm_90a")), dequantize_launches(back)}) {
+    const auto note = [&](const std::vector<ConvertLaunch>& launches) {
       for (const ConvertLaunch& launch : launches) configs.push_back(launch.config);
-    }
+    };
+    with_operands(
+        bytes_.data(), [&](const auto& operands) { note(quantize_launches(operands, describe_target("sm_90a"))); },
+        [&](const auto& operands) { note(convert_scales_launches(operands)); },
+        [&](const auto& operands) { note(dequantize_launches(operands)); });
     return configs;
   }
 
  private:
-  [[nodiscard]] std::pair<QuantizeOperands, QuantizeOperands> operands(void* host) const {
-    const Quantized q = placed(q_, host, {});
-    return {validate_quantize(placed(x_, host, {}), q, case_.options, nullptr),
-            validate_dequantize(q, placed(back_, host, {}), nullptr, nullptr)};
+  /// The calls of the case, in order.
+  void make_calls(void* base, Device device, const auto& to_codes, const auto& to_layout, const auto& to_values) const {
+    Quantized q = placed(q_, base, device);
+    to_codes(placed(x_, base, device), q);
+    if (group_index_) q.group_index = placed(*group_index_, base, device);
+    if (!case_.interleaves) return to_values(q, placed(back_, base, device));
+    const auto with_scales = [&](const TensorView& scales, ScaleLayout layout) {
+      Quantized other = q;
+      other.scales = placed(scales, base, device);
+      other.scale_layout = layout;
+      return other;
+    };
+    const Quantized converted = with_scales(tiles_, ScaleLayout::interleaved);
+    to_layout(q, converted);
+    to_values(converted, placed(back_, base, device));
+    const Quantized random = with_scales(random_tiles_, ScaleLayout::interleaved);
+    to_layout(random, with_scales(rows_again_, ScaleLayout::rows));
+    to_values(random, placed(random_back_, base, device));
+  }
+
+  void with_operands(void* host, const auto& to_codes, const auto& to_layout, const auto& to_values) const {
+    make_calls(
+        host, {}, [&](const auto& x, const auto& out) { to_codes(validate_quantize(x, out, case_.options, nullptr)); },
+        [&](const auto& x, const auto& out) { to_layout(validate_convert_scales(x, out, nullptr, nullptr)); },
+        [&](const auto& x, const auto& out) { to_values(validate_dequantize(x, out, nullptr, nullptr)); });
+  }
+
+  /// A row for each matrix.
+  static Dims index_shape(const Dims& shape) {
+    Dims result(std::span(shape.begin(), std::max(shape.size() - 2, 0)));
+    result.push_back(shape[-1]);
+    return result;
   }
 
   static TensorView placed(TensorView view, void* base, Device device) {
@@ -125,6 +164,14 @@ class Tensors {
         default: return value;
       }
     });
+    if (group_index_) {
+      const std::int64_t blocks = block_count(case_.shape[-1], case_.format.block.columns);
+      const auto wild = std::to_array<std::int64_t>({-1, blocks, INT32_MIN, INT32_MAX});
+      set(*group_index_, [&](auto...) {
+        const auto number = static_cast<std::int64_t>(random_() >> 1);
+        return static_cast<double>(random_() % 8 == 0 ? wild[number % wild.size()] : number % blocks);
+      });
+    }
     if (q_.global_scale) set(*q_.global_scale, [](auto...) { return 0.003; });
     if (!case_.options.given_scales || q_.scales.dtype == DType::uint8) return;
     const std::array odd{0.0, -0.75, 1e-41, 3e38, HUGE_VAL, std::nan("")};
@@ -138,6 +185,11 @@ class Tensors {
   TensorView x_;
   TensorView back_;
   Quantized q_;
+  std::optional<TensorView> group_index_;
+  TensorView tiles_;
+  TensorView random_tiles_;  // Nothing writes them, so their padding is not zero.
+  TensorView rows_again_;
+  TensorView random_back_;
 };
 
 }  // namespace

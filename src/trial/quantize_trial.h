@@ -25,6 +25,8 @@ struct QuantizeCase {
   bool has_global_scale = numbers::takes_global_scale(format.scale) || options.given_global_scale;
   bool one_scale = false;
   std::optional<DType> scales_type;
+  bool has_group_index = false;  // For `dequantize` alone. Some of its indices are out of range.
+  bool interleaves = false;      // The scales are converted there and back, and `dequantize` reads interleaved ones.
 };
 
 /// On a GPU, or on the CPU inside an `Emulation`. The report counts bytes, of all tensors and the gaps between them.

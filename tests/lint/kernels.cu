@@ -11,6 +11,7 @@ __device__ void* __cvta_shared_to_generic(unsigned long address);
 __device__ float __fmaf_rn(float a, float b, float c);
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 
+#include "convert/convert_scales.cuh"
 #include "convert/dequantize.cuh"
 #include "convert/measure.cuh"
 #include "convert/quantize.cuh"
@@ -45,6 +46,8 @@ template __device__ void quantize<ConvertConfig{Conversion::quantize_blocks, bf1
     const ConvertParams&);
 template __device__ void dequantize<ConvertConfig{Conversion::dequantize, bf16, DType::e4m3, DType::uint8, true}>(
     const ConvertParams&);
+template __device__ void
+dequantize<ConvertConfig{Conversion::dequantize_mapped, fp16, DType::int4, DType::uint8, false}>(const ConvertParams&);
 template __device__ void repack<1>(const RepackParams&);
 template __device__ void repack<2>(const RepackParams&);
 template __device__ void sum_parts<bf16, Activation::none>(const SumPartsParams&);
