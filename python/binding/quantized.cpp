@@ -58,20 +58,33 @@ QuantizedObject transposed(const QuantizedObject& self, const char* name, int mo
   return result;
 }
 
-/// Pickles outlive releases. Other fields need another version, and `restore` must go on reading this one.
-constexpr int state_version = 1;
+/// Pickles outlive releases. Other fields need another version, and `restore` must go on reading each one.
+constexpr int state_version = 2;
 
 nb::tuple state_of(const QuantizedObject& self) {
   return nb::make_tuple(state_version, self.codes, self.scales, self.format, self.global_scale, self.zeros,
-                        self.columns, self.is_transposed);
+                        self.columns, self.is_transposed, self.group_index, concat(self.scale_layout),
+                        self.input_scale);
 }
 
 void restore(QuantizedObject* self, nb::handle state) {
-  std::tuple<int, nb::object, nb::object, Format, nb::object, nb::object, std::optional<std::int64_t>, bool> fields;
-  if (!nb::try_cast(state, fields) || std::get<0>(fields) != state_version)
+  using Version1 =
+      std::tuple<int, nb::object, nb::object, Format, nb::object, nb::object, std::optional<std::int64_t>, bool>;
+  const std::tuple<nb::object, std::string, nb::object> since_version_2{nb::none(), "rows", nb::none()};
+  Version1 old;
+  auto fields = std::tuple_cat(old, since_version_2);
+  if (nb::try_cast(state, old) && std::get<0>(old) == 1) {
+    fields = std::tuple_cat(old, since_version_2);
+  } else if (!nb::try_cast(state, fields) || std::get<0>(fields) != state_version) {
     refuse("Quantized: the pickle is damaged, or comes from a newer Tilery. Load it with the one that saved it.");
-  const auto& [version, codes, scales, format, global_scale, zeros, columns, is_transposed] = fields;
-  new (self) QuantizedObject{codes, scales, format, global_scale, zeros, columns, is_transposed};
+  }
+  const auto& [version, codes, scales, format, global_scale, zeros, columns, is_transposed, group_index, layout,
+               input_scale] = fields;
+  new (self)
+      QuantizedObject{codes,         scales,      format,
+                      global_scale,  zeros,       columns,
+                      is_transposed, group_index, parse_scale_layout(layout, "Quantized: the pickle's `scale_layout`"),
+                      input_scale};
 }
 
 // An array may refer back to the Quantized that wraps it, as an attribute of a parameter does. The collector must see
@@ -80,8 +93,7 @@ int traverse(PyObject* object, visitproc visit, void* arg) {
   Py_VISIT(Py_TYPE(object));
   if (!nb::inst_ready(object)) return 0;
   const auto* self = nb::inst_ptr<QuantizedObject>(object);
-  for (const nb::object* array : {&self->codes, &self->scales, &self->global_scale, &self->zeros})
-    Py_VISIT(array->ptr());
+  for (const auto array : QuantizedObject::arrays) Py_VISIT((self->*array).ptr());
   return 0;
 }
 

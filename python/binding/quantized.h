@@ -1,6 +1,7 @@
 // ty.Quantized, and an argument that may be either one of those or a plain array.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 
@@ -20,6 +21,14 @@ struct QuantizedObject {
   nb::object zeros = nb::none();
   std::optional<std::int64_t> columns{};
   bool is_transposed = false;
+  nb::object group_index = nb::none();
+  ScaleLayout scale_layout = ScaleLayout::rows;
+  nb::object input_scale = nb::none();  // Only kept, for whoever quantizes the activations.
+
+  /// Some may be None.
+  static constexpr std::array arrays{&QuantizedObject::codes,        &QuantizedObject::scales,
+                                     &QuantizedObject::global_scale, &QuantizedObject::zeros,
+                                     &QuantizedObject::group_index,  &QuantizedObject::input_scale};
 };
 
 /// What a call does with the parts of an operand.

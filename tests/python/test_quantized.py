@@ -148,6 +148,8 @@ def test_the_state_in_a_stored_pickle_keeps_its_meaning():
     state = (1, codes, scales, ty.Format("e2m1", "fp32", (1, 16)), global_scale, None, 3, True)
     for wrong in (
         (2, *state[1:]),
+        (1, *state[1:], None, "rows", None),
+        (3, *state[1:], None, "rows", None),
         state[:2],
         (*state, None),
         (*state[:3], "fp8", *state[4:]),
@@ -157,6 +159,8 @@ def test_the_state_in_a_stored_pickle_keeps_its_meaning():
             w.__setstate__(wrong)
     w.__setstate__(state)
     assert w.dequantize().tolist() == [[1], [2], [3]]
+    version, *_, group_index, scale_layout, input_scale = w.__getstate__()
+    assert (version, group_index, scale_layout, input_scale) == (2, None, "rows", None)
 
 
 def test_a_cycle_through_an_array_is_collected():
