@@ -106,6 +106,27 @@ nb::object run_dequantize(nb::handle x_object, nb::handle dtype, nb::handle out)
   return result.object();
 }
 
+QuantizedObject run_convert_scales(nb::handle x_object, nb::handle layout_object) {
+  constexpr std::string_view operation = "convert_scales";
+  constexpr Subject layout{operation, "scale_layout"};
+  QuantizedObject result = to_quantized(x_object, {operation, "x"});
+  const OperandArrays x(x_object, {operation, "x"});
+  const Quantized& from = *x.ref().quantized;
+  Quantized to = from.is_transposed ? from.transposed() : from;
+  to.scale_layout = parse_scale_layout(to_text(layout_object, layout), layout.text());
+  const Dims shape = quantized_layout(to.shape(), to.format, to.scale_layout).scales_shape;
+  const Array scales = Array(result.scales, {operation, "x"}).empty(shape, from.scales.dtype, {operation, "result"});
+  to.scales = scales.view();
+
+  Queue queue(x.first());
+  x.for_each([&](const Array& array) { queue.admit(array); });
+  queue.admit(scales);
+  queue.run(to.scales, [&] { convert_scales(from, to, {.stream = queue.stream()}); });
+  result.scales = scales.object();
+  result.scale_layout = to.scale_layout;
+  return result;
+}
+
 // The conversions of single numbers, so that the tests can hold them against published vectors.
 
 DType to_number_type(std::string_view name) {
@@ -129,6 +150,7 @@ void bind_quantize(nb::module_& module) {
   module.def("quantize", run_quantize, "x"_a.none(), "format"_a.none(), "global_scale"_a.none(), "scales"_a.none(),
              "zeros"_a.none(), "scale_rule"_a.none(), "out"_a.none());
   module.def("dequantize", run_dequantize, "x"_a.none(), "dtype"_a.none(), "out"_a.none());
+  module.def("convert_scales", run_convert_scales, "x"_a.none(), "scale_layout"_a.none());
   nb::borrow<nb::class_<QuantizedObject>>(module.attr("Quantized"))
       .def("dequantize", run_dequantize, "dtype"_a = nb::none(), nb::kw_only(), "out"_a = nb::none(),
            "The values, as `ty.dequantize` gives them.");

@@ -5,6 +5,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
 
+#include <algorithm>
 #include <array>
 #include <tuple>
 #include <utility>
@@ -21,18 +22,26 @@ using namespace nb::literals;
 PyObject* quantized_type = nullptr;  // Set when the module is imported. The class has no subclasses.
 
 void init_quantized(QuantizedObject* self, nb::handle codes, nb::handle scales, nb::handle format,
-                    nb::handle global_scale, nb::handle zeros, nb::handle shape) {
+                    nb::handle global_scale, nb::handle zeros, nb::handle group_index, nb::handle shape,
+                    nb::handle scale_layout, nb::handle input_scale) {
   constexpr std::string_view operation = "Quantized";
   QuantizedObject made{nb::borrow(codes), nb::borrow(scales), to_format(format, {operation, "format"}),
                        nb::borrow(global_scale), nb::borrow(zeros)};
+  made.group_index = nb::borrow(group_index);
+  const Subject layout{operation, "scale_layout"};
+  made.scale_layout = parse_scale_layout(to_text(scale_layout, layout), layout.text());
+  made.input_scale = nb::borrow(input_scale);
+  if (const auto scale = optional_array(input_scale, {operation, "input_scale"})) {
+    const TensorView& view = scale->view();
+    if (view.dtype != fp32 || std::ranges::count(view.shape, 1) != view.rank())
+      refuse(operation, ": `input_scale` (", view, ") must be one fp32 element.");
+  }
   std::optional<Dims> stated;
   if (!shape.is_none()) {
     stated.emplace(to_integers<std::int64_t>(shape, 1, max_rank, {operation, "shape"}, "sizes, such as (4096, 1001)"));
     made.columns = (*stated)[-1];
   }
-  const OperandArrays arrays(made.format, {codes, {operation, "codes"}}, {scales, {operation, "scales"}},
-                             optional_array(global_scale, {operation, "global_scale"}),
-                             optional_array(zeros, {operation, "zeros"}), made.columns);
+  const OperandArrays arrays(made, operation);
   const Dims found = check_quantized(operation, "self", *arrays.ref().quantized).view.shape;
   if (stated && *stated != found) {
     refuse(operation, ": `shape` is ", *stated, ", but `codes` (", arrays.first().view(),
@@ -56,6 +65,14 @@ QuantizedObject transposed(const QuantizedObject& self, const char* name, int mo
   QuantizedObject result = self;
   result.is_transposed = !self.is_transposed;
   return result;
+}
+
+QuantizedObject moved(QuantizedObject self, nb::handle device) {
+  const nb::object move = nb::module_::import_("tilery._frameworks").attr("move");
+  for (const auto array : QuantizedObject::arrays) {
+    if (!(self.*array).is_none()) self.*array = move(self.*array, device);
+  }
+  return self;
 }
 
 /// Pickles outlive releases. Other fields need another version, and `restore` must go on reading each one.
@@ -116,10 +133,25 @@ OperandArrays::OperandArrays(nb::handle object, Subject subject, Uses uses)
 OperandArrays::OperandArrays(nb::handle object, const QuantizedObject* held, Subject subject, Uses uses)
     : given_(object), uses_(uses), first_(held != nullptr ? nb::handle(held->codes) : object, subject, uses.first) {
   if (held == nullptr) return;
-  Parts& parts = parts_.emplace(first_, held->format, Array(held->scales, subject, uses.scales),
-                                optional_array(held->global_scale, subject, uses.global_scale),
-                                optional_array(held->zeros, subject), held->columns);
-  parts.views.is_transposed = held->is_transposed;
+  parts_.emplace(first_, held->format, Array(held->scales, subject, uses.scales),
+                 optional_array(held->global_scale, subject, uses.global_scale), optional_array(held->zeros, subject),
+                 held->columns);
+  take_arrangement(*held, subject);
+}
+
+OperandArrays::OperandArrays(const QuantizedObject& made, std::string_view operation)
+    : OperandArrays(made.format, {made.codes, {operation, "codes"}}, {made.scales, {operation, "scales"}},
+                    optional_array(made.global_scale, {operation, "global_scale"}),
+                    optional_array(made.zeros, {operation, "zeros"}), made.columns) {
+  take_arrangement(made, {operation, "group_index"});
+}
+
+void OperandArrays::take_arrangement(const QuantizedObject& held, Subject group_index) {
+  Quantized& views = parts_->views;
+  views.is_transposed = held.is_transposed;
+  views.scale_layout = held.scale_layout;
+  if (!held.group_index.is_none())
+    views.group_index = parts_->group_index.emplace(held.group_index, group_index).view();
 }
 
 OperandArrays::OperandArrays(Array plain) : first_(std::move(plain)) {}
@@ -160,26 +192,34 @@ Array empty_scales(const Array& like, const QuantizedLayout& layout, const Forma
 
 void bind_quantized(nb::module_& module) {
   static std::array<PyType_Slot, 2> slots{{{Py_tp_traverse, reinterpret_cast<void*>(traverse)}, {0, nullptr}}};
-  auto type = nb::class_<QuantizedObject>(module, "Quantized", nb::is_final(), nb::type_slots(slots.data()),
-                                          "Wraps arrays, with no copy: value = (code - zero) * scale * global_scale.")
-                  .def("__init__", init_quantized, "codes"_a.none(), "scales"_a.none(), "format"_a.none(),
-                       nb::kw_only(), "global_scale"_a = nb::none(), "zeros"_a = nb::none(), "shape"_a = nb::none())
-                  .def_ro("codes", &QuantizedObject::codes)
-                  .def_ro("scales", &QuantizedObject::scales)
-                  .def_ro("global_scale", &QuantizedObject::global_scale)
-                  .def_ro("zeros", &QuantizedObject::zeros)
-                  .def_ro("is_transposed", &QuantizedObject::is_transposed)
-                  .def_prop_ro("format", [](const QuantizedObject& self) { return self.format; })
-                  .def_prop_ro("shape", [](const QuantizedObject& self) { return to_tuple(shape_of(self)); })
-                  .def_prop_ro("T", [](const QuantizedObject& self) { return transposed(self, "T", 2); })
-                  .def_prop_ro("mT", [](const QuantizedObject& self) { return transposed(self, "mT", max_rank); })
-                  .def("__repr__",
-                       [](const QuantizedObject& self) {
-                         return concat("<Quantized ", self.format, ' ', shape_of(self),
-                                       self.is_transposed ? ", transposed>" : ">");
-                       })
-                  .def("__getstate__", state_of)
-                  .def("__setstate__", restore);
+  auto type =
+      nb::class_<QuantizedObject>(module, "Quantized", nb::is_final(), nb::type_slots(slots.data()),
+                                  "Wraps arrays, with no copy: value = (code - zero) * scale * global_scale.")
+          .def("__init__", init_quantized, "codes"_a.none(), "scales"_a.none(), "format"_a.none(), nb::kw_only(),
+               "global_scale"_a = nb::none(), "zeros"_a = nb::none(), "group_index"_a = nb::none(),
+               "shape"_a = nb::none(), "scale_layout"_a.none() = "rows", "input_scale"_a = nb::none())
+          .def_ro("codes", &QuantizedObject::codes)
+          .def_ro("scales", &QuantizedObject::scales)
+          .def_ro("global_scale", &QuantizedObject::global_scale)
+          .def_ro("zeros", &QuantizedObject::zeros)
+          .def_ro("group_index", &QuantizedObject::group_index)
+          .def_ro("input_scale", &QuantizedObject::input_scale)
+          .def_prop_ro("scale_layout", [](const QuantizedObject& self) { return concat(self.scale_layout); })
+          .def("to", moved, "device"_a.none(), "The same matrices, with their PyTorch tensors on `device`.")
+          .def_ro("is_transposed", &QuantizedObject::is_transposed)
+          .def_prop_ro("format", [](const QuantizedObject& self) { return self.format; })
+          .def_prop_ro("shape", [](const QuantizedObject& self) { return to_tuple(shape_of(self)); })
+          .def_prop_ro("T", [](const QuantizedObject& self) { return transposed(self, "T", 2); })
+          .def_prop_ro("mT", [](const QuantizedObject& self) { return transposed(self, "mT", max_rank); })
+          .def("__repr__",
+               [](const QuantizedObject& self) {
+                 return concat("<Quantized ", self.format, ' ', shape_of(self),
+                               self.group_index.is_none() ? "" : ", with a group index",
+                               self.scale_layout == ScaleLayout::rows ? "" : ", interleaved scales",
+                               self.is_transposed ? ", transposed>" : ">");
+               })
+          .def("__getstate__", state_of)
+          .def("__setstate__", restore);
   type.attr("__module__") = "tilery";
   quantized_type = type.ptr();
 }

@@ -45,6 +45,8 @@ class OperandArrays {
   explicit OperandArrays(Array plain);
   OperandArrays(const Format& format, Array codes, Array scales, std::optional<Array> global_scale = {},
                 std::optional<Array> zeros = {}, std::optional<std::int64_t> columns = {});
+  /// For one that Python does not have yet. Refusals name the part.
+  OperandArrays(const QuantizedObject& made, std::string_view operation);
 
   [[nodiscard]] OperandRef ref() const { return parts_ ? OperandRef(parts_->views) : OperandRef(first_.view()); }
   /// The plain array, or the codes.
@@ -60,6 +62,7 @@ class OperandArrays {
     visit(parts_->scales);
     if (parts_->global_scale) visit(*parts_->global_scale);
     if (parts_->zeros) visit(*parts_->zeros);
+    if (parts_->group_index) visit(*parts_->group_index);
   }
 
  private:
@@ -70,10 +73,12 @@ class OperandArrays {
     Array scales;
     std::optional<Array> global_scale;
     std::optional<Array> zeros;
+    std::optional<Array> group_index;
     Quantized views;
   };
 
   OperandArrays(nb::handle object, const QuantizedObject* held, Subject subject, Uses uses);
+  void take_arrangement(const QuantizedObject& held, Subject group_index);
 
   nb::handle given_;
   Uses uses_;

@@ -5,7 +5,7 @@ from tilery._core import Format, Quantized
 from tilery._emulate import TensorMap, emulate
 from tilery._errors import Error, InvalidArgument, KernelFault, OutOfMemory, Unavailable
 from tilery._gemm import gemm
-from tilery._quantize import dequantize, quantize
+from tilery._quantize import convert_scales, dequantize, quantize
 from tilery._tuning import load_tuning
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "Quantized",
     "TensorMap",
     "Unavailable",
+    "convert_scales",
     "dequantize",
     "emulate",
     "gemm",

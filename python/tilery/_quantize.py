@@ -42,3 +42,14 @@ def dequantize(x: Quantized, dtype: Any = None, *, out: Any = None) -> Any:
         out: Receives the values and is returned.
     """
     return _core.dequantize(x, dtype, out)
+
+
+def convert_scales(x: Quantized, scale_layout: str) -> Quantized:
+    """The same matrices with a copy of their scales in `scale_layout`. All other arrays are shared with `x`.
+
+    Args:
+        x: Its scales may have either layout.
+        scale_layout: "rows", or "interleaved" for the tiles of 128x4 that cuBLAS takes. Those come in the shape
+            (..., blocks down, blocks across), rounded up to multiples of 128 and 4, and their padding is zero bytes.
+    """
+    return _core.convert_scales(x, scale_layout)

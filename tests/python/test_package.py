@@ -34,7 +34,7 @@ def test_the_library_and_the_package_have_one_version():
 def test_the_public_surface():
     public = {name for name in vars(ty) if not name.startswith("_")}
     errors = {"Error", "InvalidArgument", "KernelFault", "OutOfMemory", "Unavailable"}
-    functions = {"dequantize", "emulate", "gemm", "load_tuning", "quantize"}
+    functions = {"convert_scales", "dequantize", "emulate", "gemm", "load_tuning", "quantize"}
     assert public == set(ty.__all__) == {*errors, *functions, "Format", "Quantized", "TensorMap"}
 
 

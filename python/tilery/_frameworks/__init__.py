@@ -34,6 +34,12 @@ def framework_of(array: object, subject: str) -> Framework:
     )
 
 
+def move(array: Any, device: Any) -> Any:
+    """One array of `Quantized.to`."""
+    subject = "Quantized.to: an array"
+    return framework_of(array, subject).move(array, device, subject)
+
+
 def dtype_name(dtype: Any) -> str:
     """Our name for a framework's dtype. What we have no name for keeps its own, for the message that refuses it."""
     import numpy

@@ -88,6 +88,11 @@ class Framework(ABC):
         """The same with the last axis outermost in memory, if the library has strides."""
         return self.empty(like, [shape[-1], *shape[:-1]], dtype).transpose(*range(1, len(shape)), 0)
 
+    def move(self, array: Any, device: Any, subject: str) -> Any:
+        """The array on another device."""
+        fault = f"is of type {type(array).__name__}, but only PyTorch's tensors can be moved"
+        raise refusal(subject, fault, "Move each array with its own library, and wrap them in a new Quantized")
+
     def has_fp8(self) -> bool:
         """Whether the library can allocate FP8 arrays. If not, a Quantized keeps such codes in uint8."""
         return True

@@ -62,6 +62,12 @@ class Torch(Framework):
     def empty_by_columns(self, like: Any, shape: list[int], dtype: str) -> Any:
         return self.empty(like, [shape[-1], *shape[:-1]], dtype).movedim(0, -1)
 
+    def move(self, array: Any, device: Any, subject: str) -> Any:
+        if isinstance(device, bool) or not isinstance(device, (torch.device, str, int)):
+            fault = f'is {device!r}, but must be a device such as "cuda"'
+            raise refusal("Quantized.to: `device`", fault, "For values of another type, call `dequantize`")
+        return array.to(device)
+
     def stream(self, array: Any) -> int:
         return int(torch.cuda.current_stream(array.device).cuda_stream)
 
