@@ -5,6 +5,7 @@ from tilery._core import Format, Quantized
 from tilery._emulate import TensorMap, emulate
 from tilery._errors import Error, InvalidArgument, KernelFault, OutOfMemory, Unavailable
 from tilery._gemm import gemm
+from tilery._load_weight import load_weight
 from tilery._quantize import convert_scales, dequantize, quantize
 from tilery._tuning import load_tuning
 
@@ -22,6 +23,7 @@ __all__ = [
     "emulate",
     "gemm",
     "load_tuning",
+    "load_weight",
     "quantize",
 ]
 __version__ = _core.version

@@ -12,7 +12,7 @@ ALSO_PRINTED = {"find_a_race.py": "a fault of kind 'race'"}
 LOADED = """
 import sys
 import tilery
-assert not {"cuda.pathfinder", "cupy", "jax", "numpy", "rich", "torch", "typer"} & set(sys.modules)
+assert not {"cuda.pathfinder", "cupy", "jax", "numpy", "rich", "safetensors", "torch", "typer"} & set(sys.modules)
 maps = open("/proc/self/maps").read()
 assert "libcuda.so" not in maps and "libnvrtc" not in maps
 
@@ -34,7 +34,7 @@ def test_the_library_and_the_package_have_one_version():
 def test_the_public_surface():
     public = {name for name in vars(ty) if not name.startswith("_")}
     errors = {"Error", "InvalidArgument", "KernelFault", "OutOfMemory", "Unavailable"}
-    functions = {"convert_scales", "dequantize", "emulate", "gemm", "load_tuning", "quantize"}
+    functions = {"convert_scales", "dequantize", "emulate", "gemm", "load_tuning", "load_weight", "quantize"}
     assert public == set(ty.__all__) == {*errors, *functions, "Format", "Quantized", "TensorMap"}
 
 

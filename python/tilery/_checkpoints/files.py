@@ -1,0 +1,74 @@
+"""The files of a checkpoint, and which tensor is in which."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+
+from tilery._errors import InvalidArgument
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InvalidArgument(f"{path} cannot be read as JSON: {error}. Correct it, or download it again.") from error
+    if not isinstance(content, dict):
+        raise InvalidArgument(f"{path} holds a {type(content).__name__}, but must hold a JSON object.")
+    return content
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    if not path.is_file():
+        raise InvalidArgument(f"{path} does not exist. Check the path, or download it.")
+    try:
+        with safe_open(path, framework="pt") as file:
+            yield file
+    except (OSError, SafetensorError) as error:
+        raise InvalidArgument(
+            f"{path} is truncated, damaged or not a safetensors file ({error}). Download it again."
+        ) from error
+
+
+def _scan(paths: list[Path]) -> dict[str, Path]:
+    homes: dict[str, Path] = {}
+    for path in paths:
+        with _opened(path) as file:
+            keys = file.keys()
+        for key in keys:
+            if homes.setdefault(key, path) != path:
+                raise InvalidArgument(f"`{key}` is in both {homes[key]} and {path}. Keep one of them in the folder.")
+    return homes
+
+
+def _homes(path: Path) -> dict[str, Path]:
+    if not path.is_dir():
+        return _scan([path])
+    if (single := path / "model.safetensors").exists():
+        return _scan([single])
+    if (index := path / "model.safetensors.index.json").exists():
+        shards = read_json(index).get("weight_map")
+        if not isinstance(shards, dict) or not all(isinstance(shard, str) for shard in shards.values()):
+            raise InvalidArgument(f"{index} has no `weight_map` from tensors to files. Download it again.")
+        return {key: path / shard for key, shard in shards.items()}
+    if files := sorted(path.glob("[!.]*.safetensors")):
+        return _scan(files)
+    raise InvalidArgument(f"{path} holds no .safetensors file. Pass the folder that does; other kinds are not read.")
+
+
+class Checkpoint:
+    """With an index, a shard is opened only for a tensor that is read, so the others may be absent."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.homes = _homes(path)
+
+    def read(self, key: str) -> Any:
+        with _opened(self.homes[key]) as file:
+            if key not in set(file.keys()):
+                raise InvalidArgument(f"`{key}` is missing from {self.homes[key]}, where the index puts it.")
+            return file.get_tensor(key).clone()  # The file is mapped, and may change once we have returned.

@@ -1,0 +1,97 @@
+"""The tensors of one layer, each checked as a reader takes it."""
+
+import re
+from collections.abc import Sequence
+from difflib import get_close_matches
+from typing import Any
+
+import torch
+
+from tilery._checkpoints.files import Checkpoint
+from tilery._errors import InvalidArgument
+
+FLOATS = (torch.float32, torch.bfloat16, torch.float16)
+
+# They lie beside the weight, but do not bear on its values or on its input.
+_UNRELATED = {"bias", "k_scale", "v_scale"}
+# gpt-oss on the hub joins these to the layer's name with no dot.
+_JOINED = ("_blocks", "_scales")
+_CODES = re.compile(r"(^|\.)(weight|weight_packed|qweight|blocks)$|_blocks$")
+
+
+def _describe(dtypes: Sequence[Any], shape: Sequence[int | str] | None) -> str:
+    names = " or ".join(str(dtype).removeprefix("torch.") for dtype in dtypes)
+    return names if shape is None else f"{names} [{', '.join(map(str, shape))}]"
+
+
+class Layer:
+    def __init__(self, checkpoint: Checkpoint, name: str) -> None:
+        self.name = _CODES.sub("", name.removesuffix("."))
+        self._path = checkpoint.path
+        self._prefix = f"{self.name}." if self.name else ""
+        parts = [key.removeprefix(self._prefix) for key in checkpoint.homes if key.startswith(self._prefix)]
+        parts += [part for part in _JOINED if self.name + part in checkpoint.homes]
+        own = [part for part in parts if "." not in part]
+        if not any(part.startswith(("weight", "qweight", "qzeros", "blocks", *_JOINED)) for part in own):
+            layers = sorted({_CODES.sub("", key) for key in checkpoint.homes if _CODES.search(key)})
+            nearest = ", ".join(map(repr, get_close_matches(name, layers, cutoff=0))) or "none"
+            raise InvalidArgument(f"{self._path} has no weight of a layer {name!r}. The nearest layers are: {nearest}.")
+        # With no prefix, a name with a dot belongs to another layer.
+        kept = [part for part in (parts if self.name else own) if part not in _UNRELATED]
+        self._tensors = {part: checkpoint.read(self._key(part)) for part in kept}
+        self._taken: set[str] = set()
+
+    def __str__(self) -> str:
+        return f"the layer {self.name!r} of {self._path}" if self.name else str(self._path)
+
+    def __contains__(self, part: str) -> bool:
+        return part in self._tensors
+
+    def _key(self, part: str) -> str:
+        return (self.name if part in _JOINED else self._prefix) + part
+
+    def spell(self, part: str) -> str:
+        """For a message."""
+        tensor = self._tensors[part]
+        return f"`{self._key(part)}` ({_describe([tensor.dtype], tensor.shape)})"
+
+    def dtype(self, part: str) -> Any:
+        return self._tensors[part].dtype if part in self else None
+
+    def unread(self) -> list[str]:
+        return sorted(self._tensors.keys() - self._taken)
+
+    def take(self, part: str, dtypes: Sequence[Any], shape: Sequence[int | str] | None = None, why: str = "") -> Any:
+        """In `shape`, a name stands for any size. `why` says what the shape follows from."""
+        if part not in self:
+            present = ", ".join(map(self.spell, self._tensors))
+            raise InvalidArgument(f"`{self._key(part)}` is missing from {self._path}. The layer has only {present}.")
+        tensor = self._tensors[part]
+        fits = shape is None or (
+            len(shape) == tensor.ndim
+            and all(isinstance(size, str) or size == found for size, found in zip(shape, tensor.shape, strict=True))
+        )
+        if not fits or tensor.dtype not in dtypes:
+            raise self.refusal(part, f"must be {_describe(dtypes, shape)}{why and ' '}{why}")
+        self._taken.add(part)
+        return tensor
+
+    def take_scale(self, part: str, *, divides: bool = False) -> Any:
+        """One fp32 number that multiplies."""
+        tensor = self.take(part, FLOATS)
+        if tensor.numel() != 1:
+            raise self.refusal(part, "must have one element")
+        scale = tensor.float().reshape(())
+        factor = 1 / scale if divides else scale
+        if not factor.isfinite():
+            raise self.refusal(part, f"is {scale.item()}, which gives no finite scale. The checkpoint is damaged")
+        return factor
+
+    def input_scale(self) -> Any:
+        """None unless activations have a static scale."""
+        if "input_global_scale" in self:
+            return self.take_scale("input_global_scale", divides=True)
+        return self.take_scale("input_scale") if "input_scale" in self else None
+
+    def refusal(self, part: str, fault: str) -> InvalidArgument:
+        return InvalidArgument(f"{self.spell(part)} in {self._path} {fault}.")

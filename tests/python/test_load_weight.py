@@ -1,0 +1,319 @@
+"""`load_weight` on checkpoints that are made here: the variants of each format, the configuration and the errors."""
+
+import json
+import re
+import sys
+from types import SimpleNamespace
+
+import pytest
+import torch
+from safetensors.torch import save_file
+
+import tilery as ty
+from checkpoints import LAYER, Int4, compressed_tensors, save_model
+from scaled import scaled, values
+from support import assert_same
+
+GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 32, "sym": False, "desc_act": False}
+GPTQ_V2 = {**GPTQ, "checkpoint_format": "gptq_v2"}
+AWQ = {"quant_method": "awq", "bits": 4, "group_size": 32, "zero_point": True, "version": "gemm"}
+PACKED = compressed_tensors("pack-quantized", num_bits=4, type="int", strategy="group", group_size=32, symmetric=False)
+BLOCKS = {"quant_method": "fp8", "fmt": "e4m3", "activation_scheme": "dynamic", "weight_block_size": [128, 128]}
+
+
+def refused(message):
+    return pytest.raises(ty.InvalidArgument, match=f"^load_weight: .*{re.escape(message)}")
+
+
+def modelopt(algorithm, **more):
+    return {"quant_method": "modelopt", "quant_algo": algorithm, **more}
+
+
+def without(tensors, *parts):
+    return {part: tensor for part, tensor in tensors.items() if part not in parts}
+
+
+@pytest.fixture
+def load(tmp_path):
+    return lambda tensors, config=None: ty.load_weight(save_model(tmp_path, tensors, config), LAYER)
+
+
+@pytest.mark.parametrize("act_order", [False, True])
+@pytest.mark.parametrize("symmetric", [False, True])
+@pytest.mark.parametrize(
+    ("pack", "config"),
+    [(Int4.gptq, GPTQ), (Int4.gptq, None), (lambda layer: layer.gptq(2), GPTQ_V2), (Int4.packed, PACKED)],
+    ids=["gptq", "bare_gptq", "gptq_v2", "packed"],
+)
+def test_int4_keeps_zeros_and_an_index_only_if_they_matter(load, pack, config, symmetric, act_order):
+    layer = Int4(24, 136, symmetric=symmetric, act_order=act_order)
+    w = load(pack(layer), config)
+    assert_same(w.dequantize(), layer.values)
+    assert (w.format.block, w.zeros is None, w.group_index is not None) == ((1, 32), symmetric, act_order)
+    assert w.codes.is_contiguous()
+
+
+@pytest.mark.parametrize(
+    ("sizes", "pack", "config", "block"),
+    [
+        ((16, 256, 128), Int4.awq, None, 128),
+        ((16, 192, 96), Int4.awq, {"w_bit": 4, "q_group_size": 96, "version": "GEMM"}, 96),
+        ((16, 192, 128), Int4.gptq, None, 128),
+        ((16, 72, 72), Int4.gptq, {**GPTQ, "group_size": -1}, None),
+        ((16, 64, 32), lambda layer: without(layer.gptq(), "g_idx"), GPTQ, 32),
+        ((16, 64, 32), Int4.gptq, {**GPTQ, "bits": 8, "dynamic": {"-:lm": {}, r"+:.*\.1\.": {"bits": 4}}}, 32),
+        ((13, 77, 77), Int4.packed, compressed_tensors("pack-quantized", strategy="channel"), None),
+    ],
+)
+def test_int4_group_sizes(load, sizes, pack, config, block):
+    layer = Int4(*sizes)
+    w = load(pack(layer), config)
+    assert_same(w.dequantize(), layer.values)
+    assert w.format == ty.Format("int4", "fp16", (1, block))
+
+
+@pytest.mark.parametrize(
+    ("format", "name", "convert", "config"),
+    [
+        ("fp8", "weight_scale", torch.squeeze, modelopt("FP8")),
+        ("fp8", "weight_scale", torch.flatten, compressed_tensors("float-quantized", strategy="tensor")),
+        ("fp8", "weight_scale", torch.squeeze, {"quant_method": "fp8", "activation_scheme": "static"}),
+        ("fp8_row", "weight_scale", torch.flatten, modelopt("FP8_PER_CHANNEL_PER_TOKEN")),
+        ("mxfp8", "weight_scale", torch.clone, modelopt("MXFP8")),
+        ("fp8_128x128", "weight_scale_inv", torch.Tensor.bfloat16, BLOCKS),
+        ("fp8_128x128", "weight_scale_inv", torch.Tensor.half, None),
+        ("fp8_128x128", "weight_scale", torch.clone, None),
+        (
+            ty.Format("e4m3", "ue8m0", (128, 128)),
+            "weight_scale_inv",
+            lambda scales: scales.view(torch.float8_e8m0fnu),
+            {**BLOCKS, "scale_fmt": "ue8m0"},
+        ),
+        (
+            ty.Format("e4m3", "fp32", (96, 160)),  # Its scales have the shape of those for 128x128.
+            "weight_scale",
+            torch.clone,
+            compressed_tensors("float-quantized", strategy="block", block_structure=[96, 160]),
+        ),
+    ],
+)
+def test_fp8(load, format, name, convert, config):
+    q = scaled(136, 256, format=format)
+    w = load({"weight": q.codes, name: convert(q.scales), "k_scale": torch.ones(())}, config)
+    assert w.format == format
+    assert_same(w.dequantize().double(), values(q))
+
+
+def test_a_loaded_layer_runs_in_the_kernel(device, load):
+    q, x = scaled(136, 256, format="fp8_128x128"), scaled(5, 256, format="fp8_1x128")
+    w = load({"weight": q.codes, "weight_scale_inv": q.scales}, BLOCKS).to(device)
+    assert_same(ty.gemm(x.to(device), w.T, out_dtype="fp32").cpu(), (values(x) @ values(q).T).float())
+
+
+NVFP4 = ty.quantize(torch.randn(8, 64), "nvfp4", global_scale=torch.tensor(2**-9))
+MODELOPT = {"weight": NVFP4.codes, "weight_scale": NVFP4.scales, "weight_scale_2": NVFP4.global_scale}
+DIVIDING = {"weight_packed": NVFP4.codes, "weight_scale": NVFP4.scales, "weight_global_scale": torch.tensor([512.0])}
+CT_NVFP4 = compressed_tensors("nvfp4-pack-quantized", num_bits=4, type="float", group_size=16)
+
+
+def mixed(*targets):
+    """One group for each target, of which only the last fits an NVFP4 layer."""
+    formats = ["pack-quantized"] * (len(targets) - 1) + ["nvfp4-pack-quantized"]
+    groups = {f"group_{i}": {"targets": [target], "format": formats[i]} for i, target in enumerate(targets)}
+    return {"quant_method": "compressed-tensors", "format": "mixed-precision", "config_groups": groups}
+
+
+@pytest.mark.parametrize(
+    ("tensors", "config"),
+    [
+        (MODELOPT, modelopt("W4A16_NVFP4", group_size=16)),
+        (MODELOPT, modelopt("MIXED_PRECISION", quantized_layers={"other": {}, LAYER: {"quant_algo": "NVFP4"}})),
+        (DIVIDING, CT_NVFP4),
+        (DIVIDING, mixed("re:.*attn", "Linear")),
+        (DIVIDING, mixed("Linear", "re:.*down_proj$")),
+        (DIVIDING, mixed("Linear", "re:.*", LAYER)),
+    ],
+)
+def test_nvfp4_and_its_activation_scale_multiply(load, tensors, config):
+    given = {"input_scale": torch.tensor(0.125)} if tensors is MODELOPT else {"input_global_scale": torch.tensor([8.0])}
+    w = load(tensors | given, config)
+    assert_same(w.dequantize(), NVFP4.dequantize())
+    assert_same(w.T.input_scale, torch.tensor(0.125))
+
+
+@pytest.mark.parametrize(("name", "joint"), [("model.mlp.experts.down_proj", "_"), ("block.0.mlp.mlp2_weight", "")])
+def test_the_experts_of_gpt_oss(tmp_path, name, joint):
+    q = ty.quantize(torch.randn(3, 8, 96), "mxfp4")
+    tensors = {f"{joint}blocks": q.codes.reshape(3, 8, 3, 16), f"{joint}scales": q.scales, "_bias": torch.ones(3, 8)}
+    assert_same(ty.load_weight(save_model(tmp_path, tensors, name=name), name).dequantize(), q.dequantize())
+
+
+@pytest.mark.parametrize("name", ["lm_head", "lm_head.", "lm_head.weight"])
+def test_a_layer_that_is_not_quantized_is_a_tensor(tmp_path, name):
+    assert_same(ty.load_weight(save_model(tmp_path, Int4().gptq(), GPTQ), name), torch.eye(4).half())
+
+
+V2_MODEL = {"model_type": "llama", "quantization_config": GPTQ_V2}
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "encoding"),
+    [
+        ("config.json", V2_MODEL, "utf-8-sig"),
+        ("config.json", V2_MODEL, "utf-16"),
+        ("config.json", {"quantization_config": None, "text_config": V2_MODEL}, "utf-8"),
+        ("quantize_config.json", {"bits": 4, "group_size": 32, "format": "gptq_v2"}, "utf-8-sig"),
+    ],
+)
+def test_the_configuration_is_found_as_it_was_saved(tmp_path, file, content, encoding):
+    layer = Int4()  # If version 2 went unnoticed, every zero would be wrong.
+    save_model(tmp_path, layer.gptq(2), GPTQ if file != "config.json" else None)
+    (tmp_path / file).write_text(json.dumps(content, indent=1), encoding, newline="\r\n")
+    assert_same(ty.load_weight(tmp_path, LAYER).dequantize(), layer.values)
+
+
+def test_modelopt_has_a_file_of_its_own(tmp_path):
+    file = save_model(tmp_path, MODELOPT) / "hf_quant_config.json"
+    content = json.dumps({"producer": {"name": "modelopt"}, "quantization": {"quant_algo": "NVFP4", "group_size": 16}})
+    file.write_text(content)
+    assert ty.load_weight(tmp_path, LAYER).format == "nvfp4"
+    file.write_text(content.replace("NVFP4", "W4A16_AWQ"))
+    with refused('hf_quant_config.json is "W4A16_AWQ", but Tilery implements only'):
+        ty.load_weight(tmp_path, LAYER)
+    save_model(tmp_path, MODELOPT, BLOCKS)
+    with refused('config.json is "fp8", but `quant_method` in'):
+        ty.load_weight(tmp_path, LAYER)
+
+
+def test_config_stands_in_for_that_of_the_folder(tmp_path):
+    layer = Int4()
+    save_model(tmp_path, layer.gptq(2), AWQ)
+    (file := tmp_path / "mine.json").write_text(json.dumps(V2_MODEL))
+    for config in (GPTQ_V2, V2_MODEL, file, str(file), SimpleNamespace(to_dict=lambda: V2_MODEL)):
+        for path in (tmp_path, str(tmp_path / "model.safetensors")):
+            assert_same(ty.load_weight(path, LAYER, config).dequantize(), layer.values)
+
+
+INT4 = Int4()
+FP8 = {"weight": scaled(136, 256, format="e4m3"), "weight_scale_inv": torch.ones(2, 2)}
+
+
+@pytest.mark.parametrize(
+    ("tensors", "config", "message"),
+    [
+        (INT4.gptq(), {"quant_method": "bitsandbytes"}, 'is "bitsandbytes", but Tilery implements only "awq"'),
+        (INT4.gptq(), {"bits": 4}, "`quant_method` is missing"),
+        (INT4.gptq(), {**GPTQ, "bits": 3}, "is 3, but Tilery implements only 4"),
+        (INT4.gptq(), {**GPTQ, "checkpoint_format": "marlin"}, '"marlin"'),
+        (INT4.gptq(), {**GPTQ_V2, "format": "gptq"}, "but `format` in"),
+        (INT4.gptq(), {**GPTQ, "pack_dtype": "int16"}, "`pack_dtype`"),
+        (INT4.gptq(), {**GPTQ, "group_size": "32"}, 'is "32", but must be a positive integer'),
+        (INT4.gptq(), {**GPTQ, "group_size": 64}, "has 4 groups, but a group size of 64 makes 2"),
+        (INT4.gptq(), {**GPTQ, "dynamic": {".*mlp": {"bits": 8}}}, "`bits` in `.*mlp` of `dynamic`"),
+        (INT4.gptq(), {**GPTQ, "dynamic": {"*": {}}}, "pattern '*' is no regular expression"),
+        (INT4.gptq(), AWQ, "must be int32 [K, 2] for AWQ"),
+        (INT4.gptq() | {"qzeros": torch.zeros(4, 4, dtype=torch.int32)}, None, "for GPTQ with `bits` 4"),
+        (INT4.gptq() | {"g_idx": INT4.index.int() + 1}, None, "holds 4, but the groups are 0 to 3"),
+        (INT4.gptq() | {"lora_A.weight": torch.ones(2)}, GPTQ, "lora_A.weight` (float32 [2]), which Tilery does not"),
+        (without(INT4.gptq(), "qzeros"), None, f"`{LAYER}.qzeros` is missing"),
+        (without(INT4.gptq(), "g_idx"), {**GPTQ, "desc_act": True}, "g_idx` is missing"),
+        (Int4(symmetric=True).gptq(2), None, 'Pass `config`, with `checkpoint_format` "gptq_v2"'),
+        (INT4.awq(), {**AWQ, "version": "gemv"}, '"gemv"'),
+        (INT4.awq(), {**AWQ, "zero_point": False}, "`zero_point`"),
+        (Int4(16, 192, 96).awq(), None, "groups of 96 or 128. Pass `config`"),
+        (INT4.packed(), compressed_tensors("pack-quantized", num_bits=8), "`num_bits` in `weights` of `group_0`"),
+        (INT4.packed(), compressed_tensors("pack-quantized", symmetric=True), "also has"),
+        (INT4.packed(), compressed_tensors("marlin-24"), '"marlin-24"'),
+        (INT4.packed(), {**PACKED, "transform_config": {"config_groups": {}}}, "`transform_config`"),
+        (INT4.packed(), {**PACKED, "sparsity_config": {"format": "sparse-24-bitmask"}}, '"sparse-24-bitmask"'),
+        (INT4.packed() | {"weight_zero_point": INT4.zeros.char()}, None, "must be int32 [2, 4]"),
+        (without(INT4.packed(), "weight_zero_point"), PACKED, "weight_zero_point` is missing"),
+        (
+            without(INT4.packed(), "weight_g_idx"),
+            compressed_tensors("pack-quantized", actorder="group"),
+            "weight_g_idx` is missing",
+        ),
+        (MODELOPT | {"pre_quant_scale": torch.ones(64)}, modelopt("NVFP4_AWQ"), "pre_quant_scale` (float32 [64])"),
+        (MODELOPT | {"input_scale": torch.ones(3)}, None, "must have one element"),
+        (MODELOPT, modelopt("NVFP4", group_size=32), "`group_size`"),
+        (MODELOPT, modelopt("MIXED_PRECISION"), "`quantized_layers` has no entry"),
+        (without(MODELOPT, "weight_scale_2"), None, "weight_scale_2` is missing"),
+        (without(DIVIDING, "weight_global_scale"), None, "weight_global_scale` is missing"),
+        (DIVIDING | {"weight_global_scale": torch.zeros(1)}, None, "is 0.0, which gives no finite scale"),
+        (DIVIDING, mixed("re:.*attn", "Embedding"), "none of `config_groups` has"),
+        (DIVIDING, mixed("Linear", "Linear"), "another group has"),
+        (FP8, {**BLOCKS, "fmt": "e5m2"}, '"e5m2"'),
+        (FP8, {**BLOCKS, "weight_block_size": 128}, "must be two positive integers"),
+        (FP8, {**BLOCKS, "weight_block_size": [64, 64]}, "must have the shape [3, 4], for blocks of 64x64"),
+        (FP8 | {"weight_scale_inv": torch.ones(3, 4)}, None, "fits no usual block of a weight [136, 256]. Pass `con"),
+        (FP8 | {"weight": torch.ones(136, 256)}, BLOCKS, "must be float8_e4m3fn [N, K]"),
+        (without(FP8, "weight_scale_inv"), BLOCKS, "weight_scale_inv` is missing"),
+        ({"_blocks": torch.zeros(1, 2, 3, 16, dtype=torch.uint8)}, None, "down_proj_scales` is missing"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_the_cause_is_named(load, tensors, config, message):
+    with refused(message):
+        load(tensors, config)
+
+
+@pytest.mark.parametrize("name", ["model.layers.1.mlp", "layers.1.mlp.down_proj", ""])
+def test_an_unknown_layer_gets_the_nearest_names(tmp_path, name):
+    with refused(f"has no weight of a layer {name!r}. The nearest layers are") as raised:
+        ty.load_weight(save_model(tmp_path, INT4.gptq()), name)
+    assert repr(LAYER) in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("file", "change", "message"),
+    [
+        ("model-00000.safetensors", lambda data: data[:-1], "model-00000.safetensors is truncated"),
+        ("model-00001.safetensors", lambda data: data[:20], "model-00001.safetensors is truncated"),
+        ("model-00002.safetensors", lambda data: b"", "model-00002.safetensors is truncated"),
+        ("model.safetensors.index.json", lambda data: data.replace(b"00001", b"00099"), "00099.safetensors does not"),
+        ("model.safetensors.index.json", lambda data: data.replace(b"00001", b"00002"), "where the index puts it"),
+        ("model.safetensors.index.json", lambda data: b"{}", "has no `weight_map`"),
+        ("config.json", lambda data: data[:-9], "config.json cannot be read as JSON"),
+        ("config.json", lambda data: b"[]", "must hold a JSON object"),
+        ("config.json", lambda data: b'{"quantization_config": "gptq"}', "is 'gptq', but must be an object"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_damaged_file_is_named(tmp_path, file, change, message):
+    path = save_model(tmp_path, INT4.gptq(), GPTQ, sharded=True) / file
+    path.write_bytes(change(path.read_bytes()))
+    with refused(message):
+        ty.load_weight(tmp_path, LAYER)
+
+
+def test_only_the_shards_of_the_layer_are_needed_and_only_during_the_call(tmp_path):
+    save_model(tmp_path, MODELOPT, sharded=True)
+    (tmp_path / "model-00005.safetensors").unlink()
+    w = ty.load_weight(tmp_path, LAYER)
+    for shard in tmp_path.glob("*.safetensors"):
+        shard.write_bytes(bytes(shard.stat().st_size))
+    assert_same(w.dequantize(), NVFP4.dequantize())
+
+
+def test_shards_need_no_index_unless_they_repeat_a_tensor(tmp_path):
+    (save_model(tmp_path, MODELOPT, sharded=True) / "model.safetensors.index.json").unlink()
+    assert_same(ty.load_weight(tmp_path, LAYER).dequantize(), NVFP4.dequantize())
+    save_file({f"{LAYER}.weight": NVFP4.codes}, tmp_path / "old.safetensors")
+    with refused("weight` is in both"):
+        ty.load_weight(tmp_path, LAYER)
+
+
+def test_bad_arguments(tmp_path, monkeypatch):
+    with refused("holds no .safetensors file"):
+        ty.load_weight(tmp_path, LAYER)
+    with refused("absent does not exist"):
+        ty.load_weight(tmp_path / "absent", LAYER)
+    with refused("`path` is None"):
+        ty.load_weight(None, LAYER)
+    with refused("`name` is None"):
+        ty.load_weight(save_model(tmp_path, MODELOPT), None)
+    with refused("`config` is 4"):
+        ty.load_weight(tmp_path, LAYER, 4)
+    monkeypatch.setitem(sys.modules, "safetensors", None)
+    with pytest.raises(ty.Unavailable, match="pip install safetensors"):
+        ty.load_weight(tmp_path, LAYER)
