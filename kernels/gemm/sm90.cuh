@@ -4,13 +4,15 @@
 #include "gemm/sm90_config.h"
 #include "parts/cluster_reducer.cuh"
 #include "parts/copy_loader.cuh"
+#include "parts/decoding_mma.cuh"
 #include "parts/end_scaling.cuh"
 #include "parts/epilogue.cuh"
-#include "parts/operand_tile.cuh"
 #include "parts/promoting_mma.cuh"
+#include "parts/record_loader.cuh"
 #include "parts/reducer.cuh"
 #include "parts/ring.cuh"
 #include "parts/scale_loader.cuh"
+#include "parts/stages.cuh"
 #include "parts/tma_loader.cuh"
 #include "parts/turns.cuh"
 #include "parts/warpgroup_mma.cuh"
@@ -22,10 +24,7 @@ using Sm90Ring = Ring<Sm90Config::max_stages>;
 
 template <Sm90Config C>
 struct Sm90Shared {
-  struct Stage {
-    OperandTile<C.tile_m, C.a_k_major> a;
-    OperandTile<C.tile_n, C.b_k_major> b;
-  };
+  using Stage = Either<C.decodes(), RecordsStage<C>, TilesStage<C>>;
 
   RingBarriers<C.max_stages> ring;
   TurnBarriers turns;
@@ -41,11 +40,10 @@ TILERY_DEVICE Scheduler my_work(const Sm90Params& p) {
 }
 
 /// For one thread, and for one input. A thread takes 150 clocks over a load, so one for both would hold up small tiles.
-template <Sm90Config C>
-TILERY_DEVICE void load_by_tma(const Sm90Params& p, Sm90Shared<C>& shared, u32 which) {
+template <Sm90Config C, class InputLoader>
+TILERY_DEVICE void load_input(const Sm90Params& p, Sm90Shared<C>& shared, u32 which, InputLoader loader) {
   Sm90Ring ring{shared.ring, p.stages, p.schedule.cluster()};
   const InputParams& input = p.inputs[which];
-  TmaLoader<typename Sm90Shared<C>::Stage> loader{input, which == 0, p.schedule.cluster(), ptx::rank_in_cluster()};
 
   bool first = true;
   for (const Work work : my_work(p)) {
@@ -70,6 +68,16 @@ TILERY_DEVICE void load_by_tma(const Sm90Params& p, Sm90Shared<C>& shared, u32 w
     }
   }
   ring.drain();
+}
+
+template <Sm90Config C>
+TILERY_DEVICE void load_by_tma(const Sm90Params& p, Sm90Shared<C>& shared, u32 which) {
+  if constexpr (C.decodes()) {
+    if (which == 0) return load_input(p, shared, 0, RecordLoader<C>{p.inputs[0]});
+  }
+  using Stage = typename Sm90Shared<C>::Stage;
+  load_input(p, shared, which,
+             TmaLoader<Stage>{p.inputs[which], which == 0, p.schedule.cluster(), ptx::rank_in_cluster()});
 }
 
 /// For a whole warpgroup.
@@ -121,10 +129,11 @@ TILERY_DEVICE void load_scales(const Sm90Params& p, Sm90Shared<C>& shared) {
 }
 
 /// How many panels of a finished tile may wait in registers. In ping-pong the other warpgroup's MMAs already hide the
-/// stores. A small tile has few. A warp that promotes has no time to spare between its MMAs.
+/// stores. A small tile has few. A warp that promotes has no time to spare between its MMAs, and one that decodes no
+/// registers.
 TILERY_DEVICE constexpr int held_panels(const Sm90Config& c) {
   const bool small = c.consumers == Consumers::single && c.accumulators() < 64;
-  return c.consumers == Consumers::pingpong || small || c.promotes ? 0 : most_held_panels;
+  return c.consumers == Consumers::pingpong || small || c.promotes || c.decodes() ? 0 : most_held_panels;
 }
 
 /// Whether a tile's first panel leaves during its last MMA, which makes up for holding none. A scale for every
@@ -149,6 +158,36 @@ TILERY_DEVICE u32 multiply(WarpgroupMma<C>& mma, Sm90Shared<C>& shared, Sm90Ring
     mma.wait_previous();
     if (step > 0) ring.release(in_use);  // Not a scope guard: the MMA reads the stage after start() returns.
     in_use = next;
+    epilogue.work_meanwhile(steps_left);
+  } while (++step < steps);
+  return in_use;
+}
+
+/// Leaves the last batch running, and returns its stage.
+template <Sm90Config C, class Epilogue>
+TILERY_DEVICE u32 decode_and_multiply(DecodingMma<C>& mma, Sm90Shared<C>& shared, Sm90Ring& ring, Epilogue& epilogue,
+                                      int steps) {
+  constexpr int batches = DecodingMma<C>::batches;
+  u32 in_use = 0;
+  u32 next = ring.wait_full();
+  mma.fetch(shared.stages[next], 0);
+  int step = 0;
+  TILERY_ROLLED
+  do {
+    const int steps_left = steps - 1 - step;
+    const u32 stage = next;
+#pragma unroll
+    for (int batch = 0; batch < batches; ++batch) {
+      mma.start(shared.stages[stage], batch, step > 0 || batch > 0);
+      if (batch + 1 == batches / 2) mma.fetch(shared.stages[stage], 1);
+      if (batch + 1 == batches && steps_left > 0) {
+        next = ring.wait_full();
+        mma.fetch(shared.stages[next], 0);
+      }
+      mma.wait_previous();
+      if (batch == 0 && step > 0) ring.release(in_use);
+    }
+    in_use = stage;
     epilogue.work_meanwhile(steps_left);
   } while (++step < steps);
   return in_use;
@@ -188,7 +227,7 @@ TILERY_DEVICE void consume(const Sm90Params& p, Sm90Shared<C>& shared, u32 warp)
   using Sums = Sm90Sums<C>;
   constexpr bool cooperative = C.consumers == Consumers::cooperative;
   constexpr bool pingpong = C.consumers == Consumers::pingpong;
-  constexpr bool finish_in_turn = cooperative && !C.promotes;  // Alone, one that promotes would idle the tensor cores.
+  constexpr bool finish_in_turn = cooperative && !C.promotes && !C.decodes();  // Those would idle the tensor cores.
   constexpr bool stores_plain = stores_early(C) || (cooperative && C.promotes && C.scales == Scales::at_end);
   const ClusterLayout& cluster = p.schedule.cluster();
   const u32 warp_in_tile = warp % C.warps_per_tile();
@@ -211,7 +250,8 @@ TILERY_DEVICE void consume(const Sm90Params& p, Sm90Shared<C>& shared, u32 warp)
     ptx::wait_for_earlier_grids();
     epilogue.begin({work.tile.batch, work.tile.m * C.tile_m + warp_row, work.tile.n * C.tile_n});
     turns.wait();
-    Either<C.promotes, PromotingMma<C>, WarpgroupMma<C>> mma{shared.stages, group_row};
+    Either<C.promotes, PromotingMma<C>, Either<C.decodes(), DecodingMma<C>, WarpgroupMma<C>>> mma{shared.stages,
+                                                                                                  group_row};
     const int waiting_step = finish_in_turn && work.last && group == 1 ? work.steps() - p.lead_steps : -1;
     bool plain = false;
     const auto near_end = [&] {
@@ -222,6 +262,8 @@ TILERY_DEVICE void consume(const Sm90Params& p, Sm90Shared<C>& shared, u32 warp)
     u32 in_use = 0;
     if constexpr (C.promotes) {
       multiply_and_promote(mma, shared, ring, epilogue, work, warp_row, near_end);
+    } else if constexpr (C.decodes()) {
+      in_use = decode_and_multiply(mma, shared, ring, epilogue, work.steps());
     } else {
       in_use = multiply(mma, shared, ring, epilogue, turns, work.steps(), waiting_step);
     }
@@ -280,7 +322,7 @@ TILERY_DEVICE void sm90_gemm(const Sm90Params& p) {
       if constexpr (C.scales == Scales::at_end)
         Ring<1>::init<1>(shared.tile_scales, ClusterLayout{}, 0, scale_arrivals, C.warps_per_tile());
       if (p.epilogue.d_lines != Lines::none) ptx::prefetch_tensor_map(p.epilogue.d_tma.map);
-    } else if (by_tma && warp < 2 * warpgroup_warps) {
+    } else if (by_tma && warp < 2 * warpgroup_warps && (!C.decodes() || warp % 2 == 1)) {
       ptx::prefetch_tensor_map(p.inputs[warp % 2].tma.map);
     }
     ptx::publish_mbarriers();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "parts/operands.h"
+#include "parts/weight_form.h"
 #include "tilery/scheduler.h"
 
 namespace tilery {
@@ -49,8 +50,12 @@ struct Sm90Config {
   DType b_input = input;
   Scales scales = Scales::none;
   bool promotes = false;  // Each step's product is added to the sums in fp32, outside the tensor cores.
+  WeightForm weight{};    // Of A, if it is decoded to `input`. Only its global scale then comes at the end.
 
-  [[nodiscard]] TILERY_HOST_DEVICE constexpr int tile_k() const { return panel_row_bytes / size_bytes(input); }
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr bool decodes() const { return weight.present(); }
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr int tile_k() const {
+    return decodes() ? WeightForm::step_k : panel_row_bytes / size_bytes(input);
+  }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int consumer_groups() const {
     return consumers == Consumers::single ? 1 : 2;
   }
@@ -68,6 +73,9 @@ struct Sm90Config {
   }
   /// Unless B is K-major, it comes in panels of 64 columns.
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int stage_bytes() const {
+    if (decodes())
+      return round_up(2 * tile_n * panel_row_bytes + tile_m / WeightForm::rows * weight.record_bytes(),
+                      swizzle_atom_bytes);
     return (tile_m + (b_k_major ? tile_n : round_up(tile_n, panel_rows))) * panel_row_bytes;
   }
 

@@ -45,7 +45,7 @@ struct InputParams {
 
   int k;
   int vector_bytes;          // 4, 8 or 16: what all of `dense_rows` start at a multiple of.
-  StridedMatrix dense_rows;  // Turned so that its rows are dense.
+  StridedMatrix dense_rows;  // Turned so that its rows are dense. If it is decoded, these are rows of records.
 };
 
 /// The scales of A or B.

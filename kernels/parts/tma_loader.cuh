@@ -37,8 +37,18 @@ class TmaLoader {
   }
 
   TILERY_DEVICE void load(Stage& stage, int k, ptx::Mbarrier& landed) const {
-    landed.arrive_and_expect(load_.bytes);
-    u16* const first = (is_a_ ? stage.a.elements[0][0] : stage.b.elements[0][0]) + first_row_ * A::row_elements;
+    landed.arrive_and_expect(Stage::slabs * load_.bytes);
+#pragma unroll
+    for (int slab = 0; slab < Stage::slabs; ++slab)
+      load_tile(stage.tile(is_a_, slab), k + slab * A::row_elements, landed);
+  }
+
+ private:
+  using A = typename Stage::A;
+  using B = typename Stage::B;
+
+  TILERY_DEVICE void load_tile(u16* tile, int k, ptx::Mbarrier& landed) const {
+    u16* const first = tile + first_row_ * A::row_elements;
 #pragma unroll
     for (int panel = 0; panel < larger(A::panels, B::panels); ++panel) {
       if (panel == panels()) break;
@@ -50,10 +60,6 @@ class TmaLoader {
       }
     }
   }
-
- private:
-  using A = decltype(Stage::a);
-  using B = decltype(Stage::b);
 
   [[nodiscard]] TILERY_DEVICE bool k_major() const { return is_a_ ? A::k_major : B::k_major; }
   [[nodiscard]] TILERY_DEVICE int panels() const { return is_a_ ? A::panels : B::panels; }

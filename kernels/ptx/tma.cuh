@@ -29,6 +29,15 @@ TILERY_DEVICE void bulk_prefetch_to_l2(const void* global, u32 bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(global), "r"(bytes));
 }
 
+/// The addresses and the size are multiples of 16 bytes.
+TILERY_DEVICE void bulk_load(void* to, const void* global, u32 bytes, Mbarrier& landed, CachePolicy policy) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::
+          "r"(shared_address(to)),
+      "l"(global), "r"(bytes), "r"(shared_address(&landed)), "l"(static_cast<u64>(policy))
+      : "memory");
+}
+
 TILERY_DEVICE void tma_load(void* to, const TensorMap& map, BoxOrigin at, Mbarrier& landed, CachePolicy policy) {
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "

@@ -106,6 +106,30 @@ TILERY_DEVICE void wgmma(Sum* d, u64 a, u64 b, bool accumulate) {
   static_assert(N < 0, "Add a line for this shape above.");
   // NOLINTEND(bugprone-branch-clone)
 }
+
+#define TILERY_MMA_FROM_REGISTERS(types, n, count, a0, a1, a2, a3, b_at, flag)                                        \
+  asm volatile("{ .reg .pred add; .reg .b64 b; mov.b64 b, %" #b_at "; setp.ne.b32 add, %" #flag ", 0; "               \
+               TILERY_MMA("k16.f32." types, n, TILERY_NAMES_##n, "{%" #a0 ", %" #a1 ", %" #a2 ", %" #a3 "}",          \
+                          ", 1, 1, 0") "}"                                                                            \
+               : TILERY_D##count("+f", 0)                                                                             \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(u32{accumulate}))
+#define TILERY_WGMMA_FROM_REGISTERS(n, ...)                                                                           \
+  if constexpr (N == (n)) {                                                                                           \
+    if constexpr (Type == bf16) TILERY_MMA_FROM_REGISTERS("bf16.bf16", n, __VA_ARGS__);                               \
+    if constexpr (Type == fp16) TILERY_MMA_FROM_REGISTERS("f16.f16", n, __VA_ARGS__);                                 \
+  } else
+
+/// The same for one strip and a K of 16, with b K-major. The MMA reads `a` until a later wait.
+template <int N, DType Type>
+TILERY_DEVICE void wgmma_from_registers(float* d, const u32 (&a)[4], u64 b, bool accumulate) {
+  // NOLINTBEGIN(bugprone-branch-clone): it does not compare the assembly.
+  TILERY_WGMMA_FROM_REGISTERS(16, 8, 8, 9, 10, 11, 12, 13)
+  TILERY_WGMMA_FROM_REGISTERS(32, 16, 16, 17, 18, 19, 20, 21)
+  TILERY_WGMMA_FROM_REGISTERS(64, 32, 32, 33, 34, 35, 36, 37)
+  TILERY_WGMMA_FROM_REGISTERS(128, 64, 64, 65, 66, 67, 68, 69)
+  static_assert(N < 0, "Add a line for this shape above.");
+  // NOLINTEND(bugprone-branch-clone)
+}
 // clang-format on
 
 TILERY_DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
@@ -119,5 +143,6 @@ TILERY_DEVICE void wgmma_wait() {
 /// Emits nothing, but keeps the compiler from moving a use of `value` across this point.
 TILERY_DEVICE void pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
 TILERY_DEVICE void pin(int& value) { asm volatile("" : "+r"(value)::"memory"); }
+TILERY_DEVICE void pin(u32& value) { asm volatile("" : "+r"(value)::"memory"); }
 
 }  // namespace tilery::ptx

@@ -5,8 +5,11 @@
 #include <utility>
 
 #include "core/text.h"
+#include "ops/gemm_footprint.h"
 #include "ops/kernel_params.h"
 #include "ops/repack_launch.h"
+#include "ops/shuffle_launch.h"
+#include "plan/weight_records.h"
 
 namespace tilery {
 namespace {
@@ -16,12 +19,6 @@ std::span<const std::byte> bytes_of(const Params& params) {
   return std::as_bytes(std::span(&params, 1));
 }
 
-const TensorView* scales_of(const std::optional<Scaling>& scaling) { return scaling ? &scaling->scales : nullptr; }
-
-const TensorView* global_scale_of(const std::optional<Scaling>& scaling) {
-  return scaling && scaling->global_scale ? &*scaling->global_scale : nullptr;
-}
-
 }  // namespace
 
 /// The operands as the GEMM kernel sees them, and the copies to make first.
@@ -29,6 +26,7 @@ struct GpuGemm::Staged {
   GemmLayout layout;
   std::array<RepackJob, 2> repacks;
   std::size_t repack_count = 0;
+  std::optional<ShuffleLaunch> shuffle;
   Quad* partial_sums = nullptr;  // After the copies.
 };
 
@@ -60,6 +58,10 @@ const Sm90Launch& GpuGemm::launch_within(Workspace workspace) const {
   if (workspace.bytes >= workspace_bytes()) return loaded_->best;
   const Sm90Launch& least = loaded_->without_partial_sums ? *loaded_->without_partial_sums : loaded_->best;
   if (workspace.bytes >= workspace_bytes(least)) return least;
+  if (least.partial_sum_bytes == 0 && plan().shuffles()) {
+    refuse("gemm: `workspace` holds ", workspace.bytes, " bytes, but shuffling the narrow input for the kernel takes ",
+           copy_bytes_, ". Pass that many.");
+  }
   if (least.partial_sum_bytes == 0) {
     refuse("gemm: `workspace` holds ", workspace.bytes, " bytes, but repacking the inputs for TMA takes ", copy_bytes_,
            ". Pass that many, or start every row of `a` and `b` at a multiple of 16 bytes",
@@ -73,6 +75,11 @@ GpuGemm::Staged GpuGemm::stage(GemmLayout layout, void* workspace) const {
   const Sm90Plan& p = plan();
   Staged staged{.layout = p.swapped ? layout.swapped() : layout};
   auto free_address = round_up<std::uintptr_t>(reinterpret_cast<std::uintptr_t>(workspace), l2_line_bytes);
+  const auto place = [&](PackedCopy copy) {
+    copy.matrix.data = reinterpret_cast<char*>(free_address);
+    free_address = round_up<std::uintptr_t>(free_address + copy.bytes, l2_line_bytes);
+    return copy.matrix;
+  };
   const auto stage_input = [&](bool is_b, MatrixBatch& input, Placement placement) {
     const MatrixBatch original = placement.orient(input);
     if (!p.repacks(placement.alignment_bytes)) {
@@ -82,13 +89,20 @@ GpuGemm::Staged GpuGemm::stage(GemmLayout layout, void* workspace) const {
              ", but the plan was made for a multiple of ", alignment,
              " bytes. Align it, or make the plan with this view.");
     }
-    PackedCopy copy = packed_copy(original, layout.batch);
-    copy.matrix.data = reinterpret_cast<char*>(free_address);
-    free_address = round_up<std::uintptr_t>(free_address + copy.bytes, l2_line_bytes);
-    input = placement.orient(copy.matrix);
-    staged.repacks[staged.repack_count++] = {.from = original, .to = copy.matrix};
+    const MatrixBatch copy = place(packed_copy(original, layout.batch));
+    input = placement.orient(copy);
+    staged.repacks[staged.repack_count++] = {.from = original, .to = copy};
   };
-  stage_input(p.swapped, staged.layout.a, {p.problem.a_k_major, p.problem.a_alignment_bytes});
+  if (p.shuffles()) {
+    MatrixBatch& weight = staged.layout.a;
+    const MatrixBatch records = place(weight_records(weight, staged.layout.a_scales, layout.batch));
+    staged.shuffle = shuffle_launch(weight, staged.layout.a_scales, records, layout.batch);
+    weight.data = records.data;
+    weight.row_stride_bytes = records.row_stride_bytes;
+    weight.batch_stride_bytes = records.batch_stride_bytes;
+  } else {
+    stage_input(p.swapped, staged.layout.a, {p.problem.a_k_major, p.problem.a_alignment_bytes});
+  }
   stage_input(!p.swapped, staged.layout.b, {p.problem.b_k_major, p.problem.b_alignment_bytes});
   staged.partial_sums = reinterpret_cast<Quad*>(free_address);
   return staged;
@@ -105,23 +119,11 @@ void GpuGemm::run(const GemmOperands& operands, Workspace workspace, Stream stre
   if (launch.counters > 0) params.reduction.counters = driver_->counters(stream, launch.counters);
 
   static_assert(arrival_counters <= Driver::counter_count);
-  const std::array inputs{&operands.a,
-                          &operands.b,
-                          operands.c ? &*operands.c : nullptr,
-                          operands.bias ? &*operands.bias : nullptr,
-                          scales_of(operands.a_scaling),
-                          global_scale_of(operands.a_scaling),
-                          scales_of(operands.d_scaling),
-                          scales_of(operands.b_scaling),
-                          global_scale_of(operands.b_scaling)};
-  const std::array written_scales{params.epilogue.writes_scales ? scales_of(operands.d_scaling) : nullptr};
-  const Footprint footprint{.inputs = inputs,
-                            .output = &operands.d,
-                            .workspace = {static_cast<std::byte*>(workspace.data), workspace.bytes},
-                            .constant_input = launch.plan.constant_b ? &operands.b : nullptr,
-                            .counters = std::as_writable_bytes(std::span(params.reduction.counters, launch.counters)),
-                            .more_outputs = written_scales,
-                            .more_constant_inputs = std::span(inputs).last(launch.plan.constant_b ? 2 : 0)};
+  const GemmFootprint touched(operands, params.epilogue.writes_scales);
+  const Footprint footprint =
+      touched.with(workspace, std::span(params.reduction.counters, launch.counters), launch.plan.constant_b);
+  if (const auto& shuffle = staged.shuffle)
+    driver_->launch(loaded_->shuffle_kernel, shuffle->shape, bytes_of(shuffle->params), stream, footprint);
   if (staged.repack_count > 0) {
     const RepackLaunch repack = repack_launch(std::span(staged.repacks).first(staged.repack_count), layout.batch);
     driver_->launch(loaded_->repack_kernel, repack.shape, bytes_of(repack.params), stream, footprint);

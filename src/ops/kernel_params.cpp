@@ -110,6 +110,14 @@ void set_input(InputParams& params, Driver& driver, const GemmLayout& layout, co
   const MatrixBatch oriented = Placement{.k_major = use.k_major}.orient(input);
   params.extent = static_cast<int>(input.rows);
   params.k = static_cast<int>(input.columns);
+  params.head_start_steps = use.constant ? 0 : use.streamed ? plan.head_start_steps() : 1;
+  // A prefetch takes no cache hint. Among lines that go first, what it brings would stay in L2 long after its use.
+  params.evict_first = use.streamed && params.head_start_steps <= 1;
+  params.constant = use.constant;
+  if (is_a && plan.config.decodes()) {
+    params.dense_rows = strided_matrix(input);
+    return;
+  }
   if (plan.config.loader == Loader::cp_async) {
     params.dense_rows = strided_matrix(oriented);
     params.vector_bytes = row_alignment_bytes(oriented);
@@ -122,9 +130,6 @@ void set_input(InputParams& params, Driver& driver, const GemmLayout& layout, co
 
   const bool empty = params.k == 0;
   const TmaAddressing tma = empty ? past_the_end(layout.d.data) : tma_addressing(oriented, layout.batch).value();
-  params.head_start_steps = use.constant ? 0 : use.streamed ? plan.head_start_steps() : 1;
-  // A prefetch takes no cache hint. Among lines that go first, what it brings would stay in L2 long after its use.
-  params.evict_first = use.streamed && params.head_start_steps <= 1;
   // Fetching lines in pairs uses DRAM a little better, but slows a head start, which only a long stream can afford.
   const bool is_long = std::cmp_greater(input.rows * input.columns * size_bytes(input.type), 2 * driver.gpu().l2_bytes);
   const bool in_pairs = params.evict_first || (use.streamed && is_long);
@@ -133,12 +138,16 @@ void set_input(InputParams& params, Driver& driver, const GemmLayout& layout, co
                       (in_pairs ? 2 : 1) * l2_line_bytes);
   });
   set_slices(params.tma, tma);
-  params.constant = use.constant;
 }
 
 ScaleParams scale_params(const GemmLayout& layout, const Sm90Plan& plan, bool is_a) {
   const std::optional<ScaleAccess>& scales = is_a ? layout.a_scales : layout.b_scales;
   if (!scales || layout.a.columns == 0) return {.blocks = {.type = fp32}};
+  const bool constant = plan.constant_b && is_a == plan.swapped;
+  if (plan.config.decodes())
+    return {.blocks = {.type = fp32},
+            .global_scale = static_cast<const float*>(scales->global_scale),
+            .constant = constant};
   const auto steps = ceil_div<std::int64_t>(scales->block.columns, plan.config.tile_k());
   return {
       .blocks = strided_matrix(scales->blocks),
@@ -147,7 +156,7 @@ ScaleParams scale_params(const GemmLayout& layout, const Sm90Plan& plan, bool is
       .block_steps = Divider(static_cast<u32>(steps)),
       .element_bytes = size_bytes(scales->blocks.type),
       .in_fours = scales->block.rows == 1 && row_alignment_bytes(scales->blocks.transposed()) == tma_alignment_bytes,
-      .constant = plan.constant_b && is_a == plan.swapped};
+      .constant = constant};
 }
 
 /// Lets the epilogue store a tile of so many columns by TMA, as far as d allows.
@@ -222,7 +231,9 @@ Sm90Params sm90_params(Driver& driver, const GemmOperands& operands, const GemmL
     params.scales[0] = scale_params(layout, plan, /*is_a=*/true);
     params.scales[1] = scale_params(layout, plan, /*is_a=*/false);
     const bool vary = plan.problem.a_scales != ScaleKind::tensor || plan.problem.b_scales != ScaleKind::tensor;
-    if (layout.a_scales || layout.b_scales) params.end_scales = vary ? EndScales::varying : EndScales::one;
+    const bool any =
+        plan.config.decodes() ? params.scales[0].global_scale != nullptr : layout.a_scales || layout.b_scales;
+    if (any) params.end_scales = vary ? EndScales::varying : EndScales::one;
   }
   set_epilogue(params.epilogue, operands, layout, plan.swapped);
   set_output_map(params.epilogue, driver, layout, plan.config.tile_n);

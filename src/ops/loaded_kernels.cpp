@@ -9,6 +9,7 @@
 #include "core/text.h"
 #include "ops/memo.h"
 #include "ops/tuning.h"
+#include "plan/decoding_kernels.h"
 #include "plan/sm90_kernels.h"
 
 namespace tilery {
@@ -64,6 +65,7 @@ std::shared_ptr<const LoadedPlan> plan_and_load_anew(const std::shared_ptr<Drive
     const int bytes = size_bytes(plan.config.input);
     loaded.repack_kernel = repack_kernels.get(driver, bytes, [&] { return driver->load(repack_source(bytes)); });
   }
+  if (plan.shuffles()) loaded.shuffle_kernel = driver->load(shuffle_source(problem.weight_element));
   return std::make_shared<const LoadedPlan>(std::move(loaded));
 }
 

@@ -18,7 +18,24 @@ TileShape shape_of(const Sm90Tile& tile, bool swapped) {
   return swapped ? TileShape{.m = tile.n, .n = tile.m} : TileShape{.m = tile.m, .n = tile.n};
 }
 
+void check_decoding(const GemmChoices& choices, const GemmProblem& problem) {
+  const auto require = [&](bool holds, const auto&... choice) {
+    if (holds) return;
+    refuse("gemm: ", choice..., " when the ", problem.weight_element, " input `", problem.weight_is_b ? 'b' : 'a',
+           "` is decoded. Leave it unset.");
+  };
+  const ClusterShape cluster = choices.cluster.value_or(ClusterShape{});
+  require(choices.loader != Loader::cp_async, "`loader` must be tma");
+  require(choices.swap_operands != !problem.weight_is_b, "`swap_operands` must be ",
+          problem.weight_is_b ? "true" : "false");
+  require((problem.weight_is_b ? cluster.m : cluster.n) == 1, "`cluster` is ", cluster, ", but must be 1 along ",
+          problem.weight_is_b ? 'M' : 'N');
+  const std::string_view kernel = kernel_name(Consumers::cooperative);
+  require(choices.kernel.value_or(std::string(kernel)) == kernel, "`kernel` must be ", kernel);
+}
+
 void check_types(const GemmChoices& choices, const GemmProblem& problem) {
+  if (problem.weight.present()) check_decoding(choices, problem);
   if (choices.loader == Loader::cp_async && size_bytes(problem.input) == 1)
     refuse("gemm: `loader` is cp_async, which takes only 16-bit inputs, not ", problem.input, ". Leave it unset.");
   if (!is_fp8(problem.output)) return;
@@ -35,7 +52,7 @@ void check_tile(const GemmChoices& choices, const GemmProblem& problem) {
   const GemmChoices any_tile{.kernel = choices.kernel, .swap_operands = choices.swap_operands};
   std::vector<TileShape> shapes;
   for (const bool swapped : {false, true}) {
-    for (const Sm90Tile& tile : sm90_tiles_for(problem.input, problem.output)) {
+    for (const Sm90Tile& tile : sm90_tiles_for(problem.input, problem.output, problem.weight.present())) {
       if (admits(choices, problem, tile, swapped)) return;
       const TileShape shape = shape_of(tile, swapped);
       if (admits(any_tile, problem, tile, swapped) && std::ranges::find(shapes, shape) == shapes.end())
@@ -132,6 +149,7 @@ std::optional<Schedule> chosen_schedule(const GemmChoices& choices) {
 
 bool admits(const GemmChoices& choices, const GemmProblem& problem, const Sm90Tile& tile, bool swapped) {
   if (choices.swap_operands.value_or(swapped) != swapped || (swapped && is_fp8(problem.output))) return false;
+  if (problem.weight.present() && swapped != problem.weight_is_b) return false;
   if (choices.kernel && *choices.kernel != kernel_name(tile.consumers)) return false;
   const TileShape shape = shape_of(tile, swapped);
   return !choices.tile || (choices.tile->m == shape.m && choices.tile->n == shape.n &&

@@ -18,6 +18,8 @@ constexpr double least_step_cycles = 209;  // Waiting for a stage and for the MM
 constexpr double refill_cycles = 1610;     // From releasing a stage until it is full again.
 constexpr double overlap_loss = 0.164;     // Of the shorter of a step's MMAs and its loads.
 constexpr double pass_cycles = 180;        // Starting MMAs that are to be promoted, and hearing that they are done.
+constexpr double decode_cycles = 31;       // For an MMA whose A is decoded.
+constexpr double decode_overlap = 0.35;    // The share of an MMA's time that decoding hides.
 constexpr double cycles_between_tiles = 170;
 constexpr double panel_cycles = 290;           // A warp sends its panels one after the other.
 constexpr double store_bytes_per_cycle = 104;  // With all SMs storing.
@@ -74,6 +76,10 @@ double overlapped(Times... times) {
 }
 
 double tensor_cycles(const Sm90Config& c) {
+  if (c.decodes()) {
+    const int mmas = c.tile_m / c.mma_m * (c.tile_k() / WeightForm::mma_k);
+    return mmas * (decode_cycles + (1 - decode_overlap) * c.tile_n / 2);
+  }
   const double read_bytes = c.tile_m * (1.0 + static_cast<double>(c.tile_n) / c.mma_m) * panel_row_bytes;
   const double busy =
       std::max(c.tile_m * c.tile_n * panel_row_bytes / tensor_bytes_per_cycle, read_bytes / shared_bytes_per_cycle);
@@ -176,6 +182,7 @@ CostModel::CostModel(const Sm90Plan& plan, const GpuDescription& gpu)
     if (in->repacked) repack_us_ += 2 * in->bytes / repack_bytes_per_us;
   }
   if (plan.repacks_any()) repack_us_ += repack_launch_us;
+  if (plan.shuffles()) repack_us_ += repack_launch_us;
 
   const double tiles = static_cast<double>(plan.blocks()) * plan.cluster.m * plan.cluster.n;
   all_tile_bytes_ = tiles * tile_bytes_;
@@ -244,7 +251,7 @@ std::optional<GemmCost> CostModel::estimate(const Sm90Plan& plan, double limit_u
   const SmDemand sm = sm_demand(plan, partition);
   GemmCost cost = uncorrected(plan, partition, sm);
   if (least_correction * cost.total_us() > limit_us) return {};
-  cost.correct(correction(plan_traits(plan, cost, inputs_, sm, sms_), plan.config.input));
+  if (!plan.config.decodes()) cost.correct(correction(plan_traits(plan, cost, inputs_, sm, sms_), plan.config.input));
   return cost;
 }
 

@@ -16,12 +16,17 @@ InputDemand input_demand(const Sm90Plan& plan, bool is_a) {
   const int given_alignment = is_a ? p.a_alignment_bytes : p.b_alignment_bytes;
   const double alignment = given_alignment < tma_alignment_bytes ? l2_line_bytes : given_alignment;
   const auto side = static_cast<int>(std::min<std::int64_t>(is_a ? plan.config.tile_m : plan.config.tile_n, extent));
-  const double rows = k_major ? side : round_up(side, panel);
+  // What a row has of a step, in units of 128 bytes.
+  const double length = !plan.config.decodes() ? 1
+                        : is_a                 ? p.weight.record_bytes() / double{WeightForm::rows * panel_row_bytes}
+                                               : 2;
+  const double rows = (k_major ? side : round_up(side, panel)) * length;
   const double line_bytes = std::max(alignment, static_cast<double>(extent) * size_bytes(p.input));
-  return {.bytes = static_cast<double>(extent) * static_cast<double>(p.batch) * p.k_steps().count * panel_row_bytes,
+  return {.bytes =
+              static_cast<double>(extent) * static_cast<double>(p.batch) * p.k_steps().count * panel_row_bytes * length,
           .step_rows = rows,
-          .step_bytes = static_cast<double>(side * panel_row_bytes),
-          .straddling = (1 - alignment / l2_line_bytes) * side / rows,
+          .step_bytes = side * panel_row_bytes * length,
+          .straddling = (1 - alignment / l2_line_bytes) * side * length / rows,
           .rows_per_line = k_major ? 1 : std::max(1.0, l2_line_bytes / line_bytes),
           .sharers = static_cast<double>(is_a ? plan.cluster.n : plan.cluster.m),
           .readers = static_cast<double>(is_a ? plan.blocks_n : plan.blocks_m),

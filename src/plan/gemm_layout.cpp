@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/text.h"
+#include "plan/weight_records.h"
 
 namespace tilery {
 namespace {
@@ -32,11 +33,16 @@ MatrixBatch matrix_batch(const TensorView& view) {
 
 std::optional<ScaleAccess> scale_access(const std::optional<Scaling>& scaling, bool transpose) {
   if (!scaling) return {};
-  const MatrixBatch blocks = matrix_batch(scaling->scales);
+  const auto grid = [&](const TensorView& view) {
+    return transpose ? matrix_batch(view).transposed() : matrix_batch(view);
+  };
   const BlockShape block = scaling->block;
-  return ScaleAccess{.blocks = transpose ? blocks.transposed() : blocks,
+  return ScaleAccess{.blocks = grid(scaling->scales),
                      .block = transpose ? BlockShape{.rows = block.columns, .columns = block.rows} : block,
-                     .global_scale = scaling->global_scale ? scaling->global_scale->data : nullptr};
+                     .global_scale = scaling->global_scale ? scaling->global_scale->data : nullptr,
+                     .zeros = scaling->zeros ? std::optional(grid(*scaling->zeros)) : std::nullopt,
+                     .interleaved = scaling->layout == ScaleLayout::interleaved,
+                     .packs_rows = scaling->packed_axis == (transpose ? -1 : -2)};
 }
 
 /// Sizes play no part, so that they all share their kernels.
@@ -66,6 +72,16 @@ void absorb_innermost_axis(MatrixBatch& matrix, std::int64_t size) {
   if (matrix.rows == 1) matrix.row_stride_bytes = matrix.batch_stride_bytes[0];
   matrix.rows *= size;
   drop_innermost(matrix.batch_stride_bytes);
+}
+
+/// Does nothing unless just one input is narrow. The scales are that one's.
+void set_weight(GemmProblem& problem, const std::optional<ScaleAccess>& scales) {
+  if (size_bytes(problem.input) == size_bytes(problem.b_input)) return;
+  problem.weight_is_b = size_bytes(problem.b_input) == 1;
+  problem.weight_element = problem.weight_is_b ? problem.b_input : problem.input;
+  problem.weight = weight_form(problem.weight_element, scales);
+  problem.input = problem.b_input = problem.weight_is_b ? problem.input : problem.b_input;
+  problem.a_scales = problem.b_scales = ScaleKind::tensor;
 }
 
 bool valid_tma_stride(std::int64_t bytes) {
@@ -111,15 +127,15 @@ GemmLayout gemm_layout(const GemmOperands& operands) {
 
 int foldable_axes(GemmLayout layout) {
   auto& [batch, a, b, d, c, a_scales, b_scales, d_scales] = layout;
-  if (batch.axes == 0) return 0;
+  if (batch.axes == 0 || layout.decodes_a()) return 0;
   const Placement placement = place_input(a, batch);
   const bool by_tma = placement.alignment_bytes == tma_alignment_bytes;
   int axes = 0;
-  for (; placement.k_major && batch.axes > 0 && b.batch_stride_bytes[0] == 0 &&
-         (by_tma ? valid_tma_stride(a.batch_stride_bytes[0]) : a.batch_stride_bytes[0] != 0) &&
-         a.rows * batch.sizes[0] <= max_extent && continues_rows(a) && continues_rows(d) &&
-         (!c || continues_rows(*c)) && continues_rows(a_scales) && continues_rows(d_scales) &&
-         (!b_scales || b_scales->blocks.batch_stride_bytes[0] == 0);
+  for (;
+       placement.k_major && batch.axes > 0 && b.batch_stride_bytes[0] == 0 &&
+       (by_tma ? valid_tma_stride(a.batch_stride_bytes[0]) : a.batch_stride_bytes[0] != 0) &&
+       a.rows * batch.sizes[0] <= max_extent && continues_rows(a) && continues_rows(d) && (!c || continues_rows(*c)) &&
+       continues_rows(a_scales) && continues_rows(d_scales) && (!b_scales || !b_scales->vary_along(0));
        ++axes) {
     fold_batch_into_m(layout, 1);
   }
@@ -135,6 +151,7 @@ void fold_batch_into_m(GemmLayout& layout, int axes) {
     if (a_scales) absorb_innermost_axis(a_scales->blocks, batch.sizes[0]);
     if (d_scales) absorb_innermost_axis(d_scales->blocks, batch.sizes[0]);
     if (b_scales) drop_innermost(b_scales->blocks.batch_stride_bytes);
+    if (b_scales && b_scales->zeros) drop_innermost(b_scales->zeros->batch_stride_bytes);
     drop_innermost(b.batch_stride_bytes);
     drop_innermost(batch.sizes);
     --batch.axes;
@@ -184,8 +201,12 @@ int row_alignment_bytes(const MatrixBatch& matrix) {
 }
 
 GemmProblem gemm_problem(const GemmLayout& layout, Activation activation, std::optional<Loader> loader) {
+  const bool decodes = layout.decodes_a() || layout.decodes_b();
   const auto place = [&](const MatrixBatch& input) {
     Placement placement = place_input(input, layout.batch);
+    const bool fits_decoding =
+        size_bytes(input.type) > 1 && placement.k_major && placement.alignment_bytes == tma_alignment_bytes;
+    if (decodes && !fits_decoding) return Placement{.alignment_bytes = 0};
     const bool anywhere = input.columns > 0 && reinterpret_cast<std::uintptr_t>(input.data) % tma_alignment_bytes != 0;
     if (anywhere && loader != Loader::cp_async) placement.alignment_bytes = 0;
     if (placement.alignment_bytes == tma_alignment_bytes) {
@@ -199,31 +220,36 @@ GemmProblem gemm_problem(const GemmLayout& layout, Activation activation, std::o
   const Placement a = place(layout.a);
   const Placement b = place(layout.b);
   const auto dense = [&](const MatrixBatch& d) { return row_alignment_bytes(d) == tma_alignment_bytes; };
-  return {.batch = layout.batch.count(),
-          .m = layout.d.rows,
-          .n = layout.d.columns,
-          .k = layout.a.columns,
-          .input = layout.a.type,
-          .output = layout.d.type,
-          .a_k_major = a.k_major,
-          .b_k_major = b.k_major,
-          .activation = activation,
-          .a_alignment_bytes = a.alignment_bytes,
-          .b_alignment_bytes = b.alignment_bytes,
-          .d_lines = dense(layout.d)                ? Lines::rows
-                     : dense(layout.d.transposed()) ? Lines::columns
-                                                    : Lines::none,
-          .b_input = layout.b.type,
-          .a_scales = scale_kind(layout.a_scales),
-          .b_scales = scale_kind(layout.b_scales)};
+  GemmProblem problem{.batch = layout.batch.count(),
+                      .m = layout.d.rows,
+                      .n = layout.d.columns,
+                      .k = layout.a.columns,
+                      .input = layout.a.type,
+                      .output = layout.d.type,
+                      .a_k_major = a.k_major,
+                      .b_k_major = b.k_major,
+                      .activation = activation,
+                      .a_alignment_bytes = a.alignment_bytes,
+                      .b_alignment_bytes = b.alignment_bytes,
+                      .d_lines = dense(layout.d)                ? Lines::rows
+                                 : dense(layout.d.transposed()) ? Lines::columns
+                                                                : Lines::none,
+                      .b_input = layout.b.type,
+                      .a_scales = scale_kind(layout.a_scales),
+                      .b_scales = scale_kind(layout.b_scales)};
+  set_weight(problem, layout.decodes_b() ? layout.b_scales : layout.a_scales);
+  return problem;
 }
 
 GemmProblem problem_without_tiles(const GemmOperands& operands) {
-  return {.k = operands.a.shape[-1],
-          .input = operands.a.dtype,
-          .output = operands.d.dtype,
-          .activation = operands.activation,
-          .b_input = operands.b.dtype};
+  GemmProblem problem{.k = operands.a.shape[-1],
+                      .input = operands.a.dtype,
+                      .output = operands.d.dtype,
+                      .activation = operands.activation,
+                      .b_input = operands.b.dtype};
+  set_weight(problem, operands.b_scaling ? scale_access(operands.b_scaling, /*transpose=*/true)
+                                         : scale_access(operands.a_scaling, /*transpose=*/false));
+  return problem;
 }
 
 PackedCopy packed_copy(const MatrixBatch& matrix, const BatchSizes& batch) {
@@ -253,12 +279,16 @@ PackedCopy packed_copy(const MatrixBatch& matrix, const BatchSizes& batch) {
 }
 
 std::size_t copy_bytes(const Sm90Plan& plan, const GemmLayout& layout) {
-  const auto bytes = [&](const MatrixBatch& input, Placement placement) {
-    return with_slack(plan.repacks(placement.alignment_bytes) ? packed_copy(placement.orient(input), layout.batch).bytes
-                                                              : 0);
+  const auto bytes = [&](const MatrixBatch& input, const std::optional<ScaleAccess>& scales, bool decoded,
+                         Placement placement) -> std::size_t {
+    if (!plan.repacks(placement.alignment_bytes)) return 0;
+    return with_slack(
+        (decoded ? weight_records(input, scales, layout.batch) : packed_copy(placement.orient(input), layout.batch))
+            .bytes);
   };
   const GemmProblem p = plan.swapped ? plan.problem.swapped() : plan.problem;
-  return bytes(layout.a, {p.a_k_major, p.a_alignment_bytes}) + bytes(layout.b, {p.b_k_major, p.b_alignment_bytes});
+  return bytes(layout.a, layout.a_scales, layout.decodes_a(), {p.a_k_major, p.a_alignment_bytes}) +
+         bytes(layout.b, layout.b_scales, layout.decodes_b(), {p.b_k_major, p.b_alignment_bytes});
 }
 
 }  // namespace tilery

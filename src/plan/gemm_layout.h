@@ -44,6 +44,13 @@ struct ScaleAccess {
   MatrixBatch blocks;
   BlockShape block;
   const void* global_scale = nullptr;
+  std::optional<MatrixBatch> zeros;
+  bool interleaved = false;  // The strides of `blocks` then lead from tile to tile.
+  bool packs_rows = false;   // Two rows of 4-bit codes share each byte.
+
+  [[nodiscard]] bool vary_along(int batch_axis) const {
+    return blocks.batch_stride_bytes[batch_axis] != 0 || (zeros && zeros->batch_stride_bytes[batch_axis] != 0);
+  }
 };
 
 struct GemmLayout {
@@ -56,6 +63,9 @@ struct GemmLayout {
   std::optional<ScaleAccess> b_scales;
   std::optional<ScaleAccess> d_scales;  // A layout that has them is never swapped.
 
+  /// Whether that input is narrow, and the other is not.
+  [[nodiscard]] bool decodes_a() const { return size_bytes(a.type) < size_bytes(b.type); }
+  [[nodiscard]] bool decodes_b() const { return size_bytes(b.type) < size_bytes(a.type); }
   /// The same product, as b^T a^T.
   [[nodiscard]] GemmLayout swapped() const;
 };

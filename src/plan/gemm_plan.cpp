@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/text.h"
+#include "plan/decoding_kernels.h"
 #include "plan/sm90_kernels.h"
 
 namespace tilery {
@@ -29,12 +30,14 @@ GemmProblem GemmProblem::swapped() const {
   std::swap(result.a_alignment_bytes, result.b_alignment_bytes);
   std::swap(result.input, result.b_input);
   std::swap(result.a_scales, result.b_scales);
+  result.weight_is_b = weight.present() && !weight_is_b;
   if (d_lines != Lines::none) result.d_lines = d_lines == Lines::rows ? Lines::columns : Lines::rows;
   return result;
 }
 
 Scales GemmProblem::scales() const {
   constexpr std::int64_t most_int8_products = std::numeric_limits<std::int32_t>::max() / (128 * 128);
+  if (weight.present()) return Scales::at_end;
   if (size_bytes(input) > 1 || output == DType::int32) return Scales::none;
   const bool may_overflow = input == DType::int8 && k > most_int8_products;
   if (std::max(a_scales, b_scales) < ScaleKind::blocks && !may_overflow) return Scales::at_end;
@@ -152,6 +155,7 @@ std::string Sm90Plan::describe() const {
 std::vector<KernelSource> Sm90Plan::kernels() const {
   std::vector<KernelSource> sources{sm90_gemm_source(config)};
   if (repacks_any()) sources.push_back(repack_source(size_bytes(config.input)));
+  if (shuffles()) sources.push_back(shuffle_source(problem.weight_element));
   if (sums_separately()) sources.push_back(sum_parts_source(config.output, config.activation));
   return sources;
 }

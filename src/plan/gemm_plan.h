@@ -39,12 +39,18 @@ struct GemmProblem {
   DType b_input = input;
   ScaleKind a_scales = ScaleKind::tensor;
   ScaleKind b_scales = ScaleKind::tensor;
+  // If one input is decoded, both `input` and `b_input` are the type that it becomes.
+  WeightForm weight{};
+  DType weight_element = bf16;  // As it is given.
+  bool weight_is_b = false;
 
   bool operator==(const GemmProblem&) const = default;
 
   /// The same product, as b^T a^T.
   [[nodiscard]] GemmProblem swapped() const;
-  [[nodiscard]] int step_k() const { return panel_row_bytes / size_bytes(input); }
+  [[nodiscard]] int step_k() const {
+    return weight.present() ? WeightForm::step_k : panel_row_bytes / size_bytes(input);
+  }
   /// With K = 0 every tile still takes one step, over zeros.
   [[nodiscard]] KSteps k_steps() const {
     return {.count = larger(1U, ceil_div<u32>(static_cast<u32>(k), step_k())),
@@ -116,8 +122,10 @@ struct Sm90Plan {
     return alignment_bytes < (config.loader == Loader::tma ? 16 : 4);
   }
   [[nodiscard]] bool repacks_any() const {
-    return repacks(problem.a_alignment_bytes) || repacks(problem.b_alignment_bytes);
+    return (!config.decodes() && repacks(problem.a_alignment_bytes)) || repacks(problem.b_alignment_bytes);
   }
+  /// Whether the records of a narrow input are made first. That is a launch of its own.
+  [[nodiscard]] bool shuffles() const { return config.decodes() && repacks(problem.a_alignment_bytes); }
 
   [[nodiscard]] int shared_bytes() const {
     return config.shared_bytes(stages) + (inbox_beside_ring ? config.inbox_bytes(layers()) : 0);

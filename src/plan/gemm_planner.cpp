@@ -48,7 +48,7 @@ class Search {
               .memory_bound = is_memory_bound(problem)} {
     for (int ctas = 1; ctas <= max_cluster_ctas; ++ctas) resident_[ctas] = resident_clusters(gpu, plan_.sm_limit, ctas);
     const bool small_first = plan_.memory_bound && !choices.tile;
-    const std::span<const Sm90Tile> tiles = sm90_tiles_for(problem.input, problem.output);
+    const std::span<const Sm90Tile> tiles = sm90_tiles_for(problem.input, problem.output, problem.weight.present());
     bool found_tile = false;
     for (const bool swapped : {false, true}) {
       if (choices.tile && found_tile) break;  // A tile that is named is swapped only if it has to be.
@@ -74,6 +74,7 @@ class Search {
   [[nodiscard]] bool unasked(const Sm90Tile& tile) const {
     if (choices_.swap_operands) return tile.unasked != Unasked::never;
     const GemmProblem& problem = plan_.problem;
+    if (problem.weight.present()) return tile.n == sm90_tiles_for_decoding.back().n || tile.n < 2 * problem.n;
     if (!plan_.swapped) {
       const bool mostly_padding = tile.m > Sm90Config::mma_m && tile.m >= 2 * problem.m;
       return (tile.unasked == Unasked::as_given || tile.unasked == Unasked::either) && !mostly_padding;
@@ -126,7 +127,8 @@ class Search {
                     .loader = loader,
                     .b_input = problem.b_input,
                     .scales = problem.scales(),
-                    .promotes = problem.needs_promotion(choices_.fast_accumulate)};
+                    .promotes = problem.needs_promotion(choices_.fast_accumulate),
+                    .weight = problem.weight};
     if (const auto& cluster = choices_.cluster) {
       try_cluster(plan_.swapped ? ClusterShape{.m = cluster->n, .n = cluster->m} : *cluster);
       return;
@@ -134,6 +136,7 @@ class Search {
     for (const ClusterShape cluster : automatic_clusters) {
       const bool has_neighbours = (cluster.m == 1 || problem.m > std::int64_t{tile.m} * (cluster.m - 1)) &&
                                   (cluster.n == 1 || problem.n > std::int64_t{tile.n} * (cluster.n - 1));
+      if (problem.weight.present() && cluster.n > 1) continue;  // Records are not multicast.
       if (has_neighbours && cluster.m * cluster.n <= (loader == Loader::tma ? plan_.sm_limit : 1)) try_cluster(cluster);
     }
   }

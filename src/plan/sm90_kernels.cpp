@@ -7,19 +7,33 @@
 
 namespace tilery {
 
+namespace {
+
+const char* name_of(Scales scales) {
+  return std::array{"none", "at_end", "wide_blocks", "every_column"}[static_cast<int>(scales)];
+}
+
+std::string name_of_inputs(const Sm90Config& c) {
+  if (const WeightForm& w = c.weight; w.present())
+    return concat(w.element, w.blocks > 0 ? concat('_', w.scale, '_', w.step_k / w.blocks) : "",
+                  w.zeros ? "_zeros" : "", "_to_", c.input);
+  if (size_bytes(c.input) == 1)
+    return concat(c.input, '_', c.b_input, '_', name_of(c.scales), c.promotes ? "_promoting" : "");
+  return concat(c.input, '_', c.a_k_major ? 'k' : 'm', c.b_k_major ? 'k' : 'n');
+}
+
+}  // namespace
+
 KernelSource sm90_gemm_source(const Sm90Config& c) {
-  constexpr std::array scales_names{"none", "at_end", "wide_blocks", "every_column"};
-  const char* const scales = scales_names[static_cast<int>(c.scales)];
-  const std::string inputs = size_bytes(c.input) == 1
-                                 ? concat(c.input, '_', c.b_input, '_', scales, c.promotes ? "_promoting" : "")
-                                 : concat(c.input, '_', c.a_k_major ? 'k' : 'm', c.b_k_major ? 'k' : 'n');
-  const std::string name = concat("tilery_", kernel_name(c.consumers), '_', c.tile_m, 'x', c.tile_n, '_', inputs, '_',
-                                  c.output, '_', c.activation, c.loader == Loader::tma ? "" : "_cp_async");
+  const std::string name =
+      concat("tilery_", kernel_name(c.consumers), '_', c.tile_m, 'x', c.tile_n, '_', name_of_inputs(c), '_', c.output,
+             '_', c.activation, c.loader == Loader::tma ? "" : "_cp_async");
   const std::string function =
       concat("sm90_gemm<Sm90Config{Consumers{", static_cast<int>(c.consumers), "}, ", c.tile_m, ", ", c.tile_n,
              ", DType::", c.input, ", DType::", c.output, ", ", std::boolalpha, c.a_k_major, ", ", c.b_k_major,
-             ", Activation::", c.activation, ", Loader::", c.loader, ", DType::", c.b_input, ", Scales::", scales, ", ",
-             c.promotes, "}>");
+             ", Activation::", c.activation, ", Loader::", c.loader, ", DType::", c.b_input,
+             ", Scales::", name_of(c.scales), ", ", c.promotes, ", {DType::", c.weight.element,
+             ", DType::", c.weight.scale, ", ", c.weight.blocks, ", ", c.weight.zeros, "}}>");
   KernelSource source = entry_point(name, "gemm/sm90.cuh", "Sm90Params", c.threads(), function);
   if (c.consumer_groups() == 2) source.least_registers = c.traded_registers / 3;
   return source;

@@ -76,7 +76,17 @@ inline constexpr auto sm90_tiles_for_fp8_results = std::to_array<Sm90Tile>({
     {Consumers::pingpong, 64, 128, Unasked::as_given},
 });
 
-constexpr std::span<const Sm90Tile> sm90_tiles_for(DType input, DType output) {
+/// The narrow input is on the side of 64 rows.
+inline constexpr auto sm90_tiles_for_decoding = std::to_array<Sm90Tile>({
+    {Consumers::cooperative, 256, 128, Unasked::either},
+    {Consumers::cooperative, 128, 128, Unasked::either},
+    {Consumers::cooperative, 128, 64, Unasked::either},
+    {Consumers::cooperative, 128, 32, Unasked::either},
+    {Consumers::cooperative, 128, 16, Unasked::either},
+});
+
+constexpr std::span<const Sm90Tile> sm90_tiles_for(DType input, DType output, bool decodes = false) {
+  if (decodes) return sm90_tiles_for_decoding;
   if (is_fp8(output)) return sm90_tiles_for_fp8_results;
   if (size_bytes(input) == 1) return sm90_tiles_for_bytes;
   return sm90_tiles;

@@ -9,6 +9,7 @@ ScaledMatrix::ScaledMatrix(const TensorView& view, const std::optional<Scaling>&
   if (!scaling) return;
   scales_.emplace(*scaling, batch);
   is_transposed_ = scaling->is_transposed;
+  has_fp16_scales_ = scaling->scales.dtype == fp16;
   if (scaling->global_scale) global_scale_ = load(fp32, static_cast<const std::byte*>(scaling->global_scale->data));
   if (scaling->packed_axis == -2) codes_per_byte_down_ = 2;
   if (scaling->packed_axis == -1) codes_per_byte_across_ = 2;
@@ -21,6 +22,19 @@ double ScaledMatrix::code(std::int64_t row, std::int64_t column) const {
   const auto pair =
       std::to_integer<unsigned>(*codes_.address(row / codes_per_byte_down_, column / codes_per_byte_across_));
   return numbers::decode(codes_.dtype, is_high_half ? pair >> 4 : pair) - zero;
+}
+
+ScaledMatrix ScaledMatrix::decoded_to(DType type) const {
+  ScaledMatrix result = *this;
+  result.decoded_to_ = type;
+  return result;
+}
+
+double ScaledMatrix::as_decoded(std::int64_t row, std::int64_t column, DType type) const {
+  if (!scales_) return codes_.at(row, column);
+  double scale = is_transposed_ ? scales_->scale(column, row) : scales_->scale(row, column);
+  if (has_fp16_scales_ && numbers::width_bits(codes_.dtype) == 4) scale = rounded(type, scale);
+  return rounded(type, rounded(fp32, code(row, column) * scale)) * global_scale_;
 }
 
 ScaledMatrix ScaledMatrix::transposed() const {

@@ -16,6 +16,7 @@ class ScaledMatrix {
   ScaledMatrix(const TensorView& view, const std::optional<Scaling>& scaling, std::int64_t batch);
 
   [[nodiscard]] double at(std::int64_t row, std::int64_t column) const {
+    if (decoded_to_) return as_decoded(row, column, *decoded_to_);
     return scales_ ? code(row, column) * scale(row, column) : codes_.at(row, column);
   }
   /// Less its zero.
@@ -26,12 +27,18 @@ class ScaledMatrix {
     return (is_transposed_ ? scales_->scale(column, row) : scales_->scale(row, column)) * global_scale_;
   }
   [[nodiscard]] ScaledMatrix transposed() const;
+  /// With the values that a GPU makes of a narrow input, if the other is of this 16-bit type.
+  [[nodiscard]] ScaledMatrix decoded_to(DType type) const;
   [[nodiscard]] const Matrix& codes() const { return codes_; }
 
  private:
+  [[nodiscard]] double as_decoded(std::int64_t row, std::int64_t column, DType type) const;
+
   Matrix codes_;
   std::optional<BlockScales> scales_;
   bool is_transposed_ = false;
+  bool has_fp16_scales_ = false;
+  std::optional<DType> decoded_to_;
   double global_scale_ = 1;
   int codes_per_byte_down_ = 1;
   int codes_per_byte_across_ = 1;

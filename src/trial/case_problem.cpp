@@ -12,7 +12,8 @@ CaseProblem case_problem(const GemmCase& test, GpuDescription gpu) {
   constexpr std::uintptr_t spacing_bytes = std::uintptr_t{1} << 50;  // More than a valid view can span.
   const auto address = [](int place) { return reinterpret_cast<void*>(place * spacing_bytes); };
   const auto operand = [&](const OperandLayout& layout, int place) {
-    return layout.operand({address(place), address(place + 4), address(place + 8)}, Device::cuda());
+    return layout.operand({address(place), address(place + 4), address(place + 8), address(place + 12)},
+                          Device::cuda());
   };
   const GemmLayouts layouts(test);
   const Operand a = operand(layouts.a, 1);

@@ -27,7 +27,7 @@ std::string_view largest_term(const GemmCost& cost) {
 std::vector<Refusal> tiles_not_considered(const GemmChoices& choices, const GemmProblem& problem) {
   std::vector<Refusal> tiles;
   if (choices.kernel || choices.tile) return tiles;
-  for (const Sm90Tile& tile : sm90_tiles_for(problem.input, problem.output)) {
+  for (const Sm90Tile& tile : sm90_tiles_for(problem.input, problem.output, problem.weight.present())) {
     if (tile.unasked != Unasked::never) continue;
     tiles.push_back(
         {.candidate = concat(kernel_name(tile.consumers), ' ', TileShape{.m = tile.m, .n = tile.n}),
@@ -52,7 +52,8 @@ Explanation explain_gemm(const GemmCase& test, const GpuDescription& gpu) {
   result.workspace_bytes = copy_bytes(plan, given.layout) + with_slack(plan.partial_sum_bytes());
   result.fits_in_memory =
       GemmLayouts(test).bytes() + static_cast<double>(result.workspace_bytes) <= static_cast<double>(gpu.memory_bytes);
-  result.launches = (plan.repacks_any() ? 1 : 0) + std::int64_t{plan.passes()} * (plan.sums_separately() ? 2 : 1);
+  result.launches = (plan.repacks_any() ? 1 : 0) + (plan.shuffles() ? 1 : 0) +
+                    std::int64_t{plan.passes()} * (plan.sums_separately() ? 2 : 1);
   result.bound = largest_term(plan.cost);
 
   std::erase_if(candidates.plans, [&](const Sm90Plan& other) { return other.choices() == plan.choices(); });

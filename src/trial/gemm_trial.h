@@ -33,6 +33,7 @@ struct ScaleStorage {
   Storage storage;
   bool broadcast = false;  // One matrix of scales serves the whole batch.
   bool global_scale = false;
+  bool zeros = false;  // They are stored as the scales are.
 };
 
 struct GemmCase {

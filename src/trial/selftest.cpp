@@ -65,6 +65,7 @@ std::vector<GemmCase> selftest_cases(Device device) {
   CaseList list;
   add_operand_cases(list);
   add_eight_bit_cases(list, runs_kernels);
+  add_mixed_cases(list, runs_kernels);
   if (runs_kernels) {
     add_kernel_cases(list);
     add_schedule_cases(list);
@@ -73,7 +74,10 @@ std::vector<GemmCase> selftest_cases(Device device) {
     add_cpu_formats(list);
   }
   if (stand_in == nullptr || !stand_in->gpu().emulated) add_large_cases(list);
-  if (runs_kernels && (stand_in == nullptr || !stand_in->gpu().emulated)) add_large_eight_bit_cases(list);
+  if (runs_kernels && (stand_in == nullptr || !stand_in->gpu().emulated)) {
+    add_large_eight_bit_cases(list);
+    add_large_mixed_cases(list);
+  }
 
   std::vector<GemmCase> cases = list.take();
   if (!runs_kernels) {

@@ -17,7 +17,7 @@ bool is_packed(const std::optional<Format>& format) { return format && numbers::
 
 /// What made-up values are multiplied by to become codes. Scales undo it, so that results keep their usual size.
 double code_gain(DType element, Fill fill, bool has_scales) {
-  if (fill == Fill::integers) return element == DType::int8 ? 4 : 1;
+  if (fill == Fill::integers) return element == DType::int8 ? 4 : numbers::width_bits(element) == 4 ? 2 : 1;
   if (!has_scales && element != DType::int8) return 1;
   constexpr double most = 128;  // Every type of scale can undo this.
   return std::min(numbers::largest(element) / 4.0, most);
@@ -47,12 +47,14 @@ Operand OperandLayout::operand(const Buffers& buffers, Device device) const {
                    .scales = scales->view(buffers[1], device),
                    .format = *format,
                    .global_scale = global_scale ? std::optional(global_scale->view(buffers[2], device)) : std::nullopt,
+                   .zeros = zeros ? std::optional(zeros->view(buffers[3], device)) : std::nullopt,
                    .columns = columns,
                    .is_transposed = is_weight};
 }
 
 double OperandLayout::bytes() const {
-  return buffer_bytes + (scales ? scales->buffer_bytes : 0) + (global_scale ? global_scale->buffer_bytes : 0);
+  return buffer_bytes + (scales ? scales->buffer_bytes : 0) + (global_scale ? global_scale->buffer_bytes : 0) +
+         (zeros ? zeros->buffer_bytes : 0);
 }
 
 OperandLayout lay_out_operand(std::string_view name, DType dtype, Dims shape, const Storage& storage,
@@ -69,7 +71,10 @@ OperandLayout lay_out_operand(std::string_view name, DType dtype, Dims shape, co
           lay_out(format->scale, grid, scales.storage),
           scales.global_scale ? std::optional(lay_out(fp32, {}, {})) : std::nullopt,
           is_weight,
-          stored[-1]};
+          stored[-1],
+          scales.zeros ? std::optional(
+                             lay_out(format->element == DType::int8 ? DType::int8 : DType::uint8, grid, scales.storage))
+                       : std::nullopt};
 }
 
 TrialOperand::TrialOperand(const OperandLayout& layout, Device device, Driver* driver)
@@ -77,14 +82,16 @@ TrialOperand::TrialOperand(const OperandLayout& layout, Device device, Driver* d
       codes_(layout, device, driver),
       scales_(allocate(layout.scales, device, driver)),
       global_scale_(allocate(layout.global_scale, device, driver)),
-      operand_(layout.operand(
-          {codes_.buffer(), scales_ ? scales_->buffer() : nullptr, global_scale_ ? global_scale_->buffer() : nullptr},
-          device)) {}
+      zeros_(allocate(layout.zeros, device, driver)),
+      operand_(layout.operand({codes_.buffer(), scales_ ? scales_->buffer() : nullptr,
+                               global_scale_ ? global_scale_->buffer() : nullptr, zeros_ ? zeros_->buffer() : nullptr},
+                              device)) {}
 
 Operand TrialOperand::host_operand() const {
-  return layout_.operand({codes_.host_buffer(), scales_ ? scales_->host_buffer() : nullptr,
-                          global_scale_ ? global_scale_->host_buffer() : nullptr},
-                         Device::cpu());
+  return layout_.operand(
+      {codes_.host_buffer(), scales_ ? scales_->host_buffer() : nullptr,
+       global_scale_ ? global_scale_->host_buffer() : nullptr, zeros_ ? zeros_->host_buffer() : nullptr},
+      Device::cpu());
 }
 
 void TrialOperand::make_up(Fill fill, std::uint64_t seed, char letter) {
@@ -94,6 +101,7 @@ void TrialOperand::make_up(Fill fill, std::uint64_t seed, char letter) {
   if (!scales_) return;
   const Values scales(fill, seed, std::toupper(letter));
   scales_->fill([&](std::int64_t index) { return scales.scale_at(index + 1) / gain; });
+  if (zeros_) zeros_->fill([&](std::int64_t index) { return static_cast<double>(random_bits(seed, index) % 16); });
   // Never 1, so that it cannot be left out unseen.
   if (global_scale_) global_scale_->fill([&](std::int64_t) { return fill == Fill::normal ? scales.scale_at(0) : 0.5; });
 }
@@ -107,6 +115,7 @@ void TrialOperand::mirror(const TrialOperand& other) {
   codes_.mirror(other.codes_);
   if (scales_) scales_->mirror(*other.scales_);
   if (global_scale_) global_scale_->mirror(*other.global_scale_);
+  if (zeros_) zeros_->mirror(*other.zeros_);
 }
 
 void TrialOperand::fetch() {

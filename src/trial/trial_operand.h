@@ -13,7 +13,7 @@ namespace tilery {
 
 /// The layout of the elements or codes, as they are multiplied, and of what goes with them.
 struct OperandLayout : Layout {
-  using Buffers = std::array<void*, 3>;  // Of the codes, the scales and the global scale.
+  using Buffers = std::array<void*, 4>;  // Of the codes, the scales, the global scale and the zeros.
 
   [[nodiscard]] Operand operand(const Buffers& buffers, Device device) const;
   [[nodiscard]] double bytes() const;
@@ -23,6 +23,7 @@ struct OperandLayout : Layout {
   std::optional<Layout> global_scale;
   bool is_weight = false;    // The format and the scales are those of the transpose.
   std::int64_t columns = 0;  // Of the matrix that the format describes.
+  std::optional<Layout> zeros;
 };
 
 /// With a format, `dtype` plays no part. Throws InvalidArgument for a format that describes nothing.
@@ -53,6 +54,7 @@ class TrialOperand {
   TrialTensor codes_;
   std::optional<TrialTensor> scales_;
   std::optional<TrialTensor> global_scale_;
+  std::optional<TrialTensor> zeros_;
   Operand operand_;
 };
 

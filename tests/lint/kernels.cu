@@ -16,6 +16,7 @@ __device__ float __fmaf_rn(float a, float b, float c);
 #include "convert/measure.cuh"
 #include "convert/quantize.cuh"
 #include "convert/repack.cuh"
+#include "convert/shuffle.cuh"
 #include "gemm/sm90.cuh"
 #include "gemm/sum_parts.cuh"
 
@@ -36,6 +37,34 @@ template __device__ void sm90_gemm<Sm90Config{Consumers::single, 64, 16, DType::
 template __device__ void sm90_gemm<Sm90Config{Consumers::pingpong, 64, 128, DType::int8, fp16, true, true,
                                               Activation::none, Loader::tma, DType::int8, Scales::at_end, false}>(
     const Sm90Params&);
+template __device__ void sm90_gemm<Sm90Config{Consumers::cooperative,
+                                              256,
+                                              128,
+                                              bf16,
+                                              bf16,
+                                              true,
+                                              true,
+                                              Activation::none,
+                                              Loader::tma,
+                                              bf16,
+                                              Scales::at_end,
+                                              false,
+                                              {DType::e2m1, DType::ue8m0, 4, false}}>(const Sm90Params&);
+template __device__ void sm90_gemm<Sm90Config{Consumers::cooperative,
+                                              128,
+                                              16,
+                                              fp16,
+                                              fp16,
+                                              true,
+                                              true,
+                                              Activation::none,
+                                              Loader::tma,
+                                              fp16,
+                                              Scales::at_end,
+                                              false,
+                                              {DType::int8, fp32, 1, true}}>(const Sm90Params&);
+template __device__ void shuffle<DType::int4>(const ShuffleParams&);
+template __device__ void shuffle<DType::e2m3>(const ShuffleParams&);
 template __device__ void measure<ConvertConfig{Conversion::measure, fp32, DType::uint8, DType::uint8, true}>(
     const ConvertParams&);
 template __device__ void quantize<ConvertConfig{Conversion::quantize, fp16, DType::int4, DType::uint8, false}>(

@@ -1,4 +1,5 @@
-// fp32 arithmetic, rounded to nearest. The approximate instructions give the nearest result, not the hardware's bits.
+// Floating-point arithmetic, rounded to nearest. The approximate instructions give the nearest result, not the
+// hardware's bits.
 #include <cmath>
 #include <tuple>
 
@@ -43,6 +44,17 @@ void emit_on_pairs(Decoder& d, DType type, Function function) {
   d.emit([=](Step& step) { step.assign(to, both, from[0], from[1]); });
 }
 
+/// In fp32 first, which rounds no differently: it has more than twice their bits.
+template <class Function>
+auto on_one_or_pairs(Function function) {
+  return [=](Decoder& d) {
+    d.take("rn");
+    const int pairs = d.take_any({"bf16x2", "f16x2"});
+    if (pairs >= 0) return emit_on_pairs(d, pairs == 0 ? bf16 : fp16, function);
+    emit_arithmetic<2>(d, function);
+  };
+}
+
 void decode_extreme(Decoder& d, bool largest) {
   const bool passes_nan = d.take("NaN");
   const bool of_magnitudes = d.take("xorsign");
@@ -83,8 +95,8 @@ void decode_setp(Decoder& d) {
 
 void add_floating(Opcodes& opcodes) {
   opcodes["add float"] = arithmetic<2>([](float a, float b) { return a + b; }, "rn");
-  opcodes["sub float"] = arithmetic<2>([](float a, float b) { return a - b; }, "rn");
-  opcodes["mul float"] = arithmetic<2>([](float a, float b) { return a * b; }, "rn");
+  opcodes["sub float"] = on_one_or_pairs([](float a, float b) { return a - b; });
+  opcodes["mul float"] = on_one_or_pairs([](float a, float b) { return a * b; });
   opcodes["div float"] = arithmetic<2>([](float a, float b) { return a / b; }, "rn", "approx", "full");
   opcodes["abs float"] = arithmetic<1>([](float a) { return std::abs(a); });
   opcodes["neg float"] = arithmetic<1>([](float a) { return -a; });

@@ -1,4 +1,4 @@
-// cp.async.bulk.tensor, in tiled mode.
+// cp.async.bulk.tensor in tiled mode, and plain bulk loads.
 #include <algorithm>
 #include <cstring>
 #include <utility>
@@ -141,6 +141,35 @@ void decode_load(Decoder& d, std::size_t rank, Space space) {
   });
 }
 
+void decode_bulk_load(Decoder& d) {
+  for (const std::string_view modifier : {"shared::cluster", "global", "mbarrier::complete_tx::bytes"})
+    d.require(modifier);
+  const Address to = d.address(Space::shared_cluster);
+  const Address from = d.address(Space::global);
+  const Slot size = d.source();
+  const Address barrier = d.address(Space::shared_cluster);
+  if (d.take("L2::cache_hint")) d.source(b64);
+  d.emit([=](Step& step) {
+    step.for_each_lane([&](unsigned lane) {
+      const auto bytes = static_cast<std::uint32_t>(step[size][lane]);
+      if (bytes % unit_bytes != 0)
+        step.fail(Fault::misaligned, "its size, ", bytes, ", is not a multiple of 16 bytes.");
+      for (const Address* address : {&to, &from})
+        check_alignment(step.origin, step.pointer(*address, lane), unit_bytes);
+      check_alignment(step.origin, step.pointer(barrier, lane), mbarrier_bytes);
+      const SharedPlace target = locate_shared(step.origin, step.pointer(to, lane), bytes);
+      const SharedPlace signal = locate_shared(step.origin, step.pointer(barrier, lane), mbarrier_bytes);
+      if (signal.cta != target.cta) step.fail(Fault::illegal, "its mbarrier is not in the CTA that it writes to.");
+      step.cost += bytes / unit_bytes;
+      step.start_copy({[=, source = step.pointer(from, lane).address](const AsyncCopy& copy) {
+        const Accessor accessor = completing_on(copy, signal);
+        std::memcpy(access_shared(accessor.writing(), target, bytes), access_global(accessor, source, bytes), bytes);
+        complete_bytes(accessor, signal, bytes);
+      }});
+    });
+  });
+}
+
 /// A store first reads shared memory, and may write global memory much later. Like the H100, it writes the whole of
 /// the 16 bytes in which a row ends.
 void start_store(Step& step, const Box& box, SharedPlace from, unsigned lane) {
@@ -215,6 +244,7 @@ void decode_wait(Decoder& d) {
 }  // namespace
 
 void add_tma(Opcodes& opcodes) {
+  opcodes["cp.async.bulk"] = decode_bulk_load;
   opcodes["cp.async.bulk.tensor"] = decode_copy;
   opcodes["cp.async.bulk.prefetch.tensor"] = decode_prefetch;
   opcodes["cp.async.bulk.commit_group"] = [](Decoder& d) {

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "plan/catalogue.h"
+#include "plan/decoding_kernels.h"
 #include "reference/matrix.h"
 #include "trial/gemm_tensors.h"
 #include "trial/gemm_trial.h"
@@ -50,7 +51,8 @@ TEST(Selftest, EveryCaseIsAcceptedAndFailsKernelsThatDoNothing) {
     EXPECT_NO_THROW(report = run_trial(test, Device::cuda(), false));
     EXPECT_EQ(report.passed, reference::batch_count(GemmLayouts(test).d.shape) * test.m * test.n == 0);
   }
-  EXPECT_LE(driver->kernels.size(), gemm_variants(Coverage::pairwise).size() + 80)
+  EXPECT_LE(driver->kernels.size(),
+            gemm_variants(Coverage::pairwise).size() + decoding_configs(Coverage::pairwise).size() + 110)
       << "Each kernel takes a second to compile.";
 }
 

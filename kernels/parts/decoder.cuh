@@ -1,0 +1,85 @@
+#pragma once
+
+#include "numbers/code_pairs.cuh"
+#include "numbers/packed.cuh"
+#include "parts/weight_form.h"
+#include "ptx/thread.cuh"
+
+namespace tilery {
+
+/// A thread's share of half a record, in registers, and the MMA fragments that it stands for: (code - zero) * scale,
+/// rounded to `Type`.
+template <WeightForm W, DType Type>
+class Decoder {
+ public:
+  static constexpr int fragments = W.step_k / 2 / W.mma_k;
+
+  TILERY_DEVICE void fetch(const char* record, int half) {
+    const u32 thread = ptx::thread_index() % warpgroup_threads;
+#pragma unroll
+    for (int i = 0; i < W.vectors_per_half(); ++i)
+      codes_[i].load_if(true,
+                        record + ((half * W.vectors_per_half() + i) * warpgroup_threads + thread) * W.vector_bytes);
+    if (W.blocks == 1 && half > 0) return;
+    const u32 row_pair = half * W.row_pairs + thread / 4;
+    if constexpr (W.blocks > 0) scales_.load_if(true, record + W.scales_offset_bytes() + row_pair * scales_.bytes);
+    if constexpr (W.zeros) zeros_.load_if(true, record + W.zeros_offset_bytes() + row_pair * zeros_.bytes);
+  }
+
+  /// Pairs 0 and 2 of a fragment lie in the first row, and 1 and 3 in the second.
+  TILERY_DEVICE void decode(u32 (&pairs)[4], int fragment) const {
+    const int block = fragment * W.blocks_per_half() / fragments;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int place = 4 * fragment + i;
+      const int word = place / pairs_per_word;
+      u32 pair = Codes::template values<exact>(codes_[word / 4].words[word % 4], place % pairs_per_word);
+      if constexpr (numbers::is_integer(W.element)) pair = ptx::subtract_pairs<exact>(pair, zero(block, i % 2));
+      pairs[i] = scaled(pair, block, i % 2);
+    }
+  }
+
+ private:
+  using Codes = CodePairs<W.element>;
+
+  static constexpr int pairs_per_word = 16 / W.code_bits();
+  static constexpr DType exact = W.scales_in_pairs(Type) ? Type : fp16;  // Holds every code less its zero.
+
+  [[nodiscard]] TILERY_DEVICE u32 zero(int block, int row) const {
+    if constexpr (!W.zeros) return whole_numbers<exact> | in_both_halves(Codes::usual_zero);
+    return ptx::half_twice(
+        ptx::pick_bytes(zeros_.words[block / 2], whole_numbers<exact>, block % 2 == 0 ? 0x5150 : 0x5352), row);
+  }
+
+  [[nodiscard]] TILERY_DEVICE u32 scaled(u32 pair, int block, int row) const {
+    if constexpr (!W.scales_in_pairs(Type)) {
+      const float scale = W.blocks > 0 ? scales_[2 * block + row] : 1;
+      return ptx::pack<Type>(ptx::widen_fp16(pair) * scale, ptx::widen_fp16(pair >> 16) * scale);
+    } else if constexpr (W.blocks > 0) {
+      return ptx::multiply_pairs<Type>(pair, ptx::half_twice(scales_of_both_rows(block), row));
+    } else {
+      return pair;
+    }
+  }
+
+  [[nodiscard]] TILERY_DEVICE u32 scales_of_both_rows(int block) const {
+    if constexpr (W.scale == Type) {
+      return scales_.words[block];
+    } else if constexpr (W.scale == DType::e4m3 && Type == fp16) {
+      return ptx::widen_fp8<W.scale>(scales_.words[block / 2] >> block % 2 * 16);
+    } else if constexpr (W.scale == DType::ue8m0) {
+      // As an exponent of bf16, the first code would be 0 and not 2^-127, and the last infinity and not NaN.
+      const u32 powers = ptx::pick_bytes(scales_.words[block / 2], 0, block % 2 == 0 ? 0x4140 : 0x4342) << 7;
+      const u32 zero_or_nan = ptx::subtract_pairs<bf16>(powers, powers);
+      return ptx::subtract_pairs<bf16>(ptx::max_magnitudes<bf16>(powers, in_both_halves(0x40)), zero_or_nan);
+    } else {
+      return ptx::pack<Type>(scales_[2 * block], scales_[2 * block + 1]);
+    }
+  }
+
+  Packed<DType::uint8, W.vector_bytes> codes_[W.vectors_per_half()];
+  Packed<W.scale, 2 * W.blocks_per_half()> scales_;
+  Packed<DType::uint8, 2 * W.blocks_per_half()> zeros_;
+};
+
+}  // namespace tilery

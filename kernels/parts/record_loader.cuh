@@ -1,0 +1,47 @@
+#pragma once
+
+#include "gemm/sm90_config.h"
+#include "ptx/tma.cuh"
+
+namespace tilery {
+
+/// Loads the records of a narrow A, from one thread. Past the last row it loads the last records again.
+template <Sm90Config C>
+class RecordLoader {
+ public:
+  TILERY_DEVICE explicit RecordLoader(const InputParams& input)
+      : input_(input), policy_(input.evict_first ? ptx::CachePolicy::evict_first : ptx::CachePolicy::normal) {}
+
+  TILERY_DEVICE void aim(const BatchShape& shape, Tile tile) {
+    const StridedMatrix& records = input_.dense_rows;
+    const char* const matrix = records.data + shape.offset(tile.batch, records.batch_stride_bytes);
+#pragma unroll
+    for (int i = 0; i < count; ++i)
+      rows_[i] =
+          matrix + smaller(tile.m * count + i, (input_.extent - 1) / WeightForm::rows) * records.row_stride_bytes;
+  }
+
+  TILERY_DEVICE void prefetch(int k) const {
+#pragma unroll
+    for (int i = 0; i < count; ++i) ptx::bulk_prefetch_to_l2(address(i, k), bytes);
+  }
+
+  template <class Stage>
+  TILERY_DEVICE void load(Stage& stage, int k, ptx::Mbarrier& landed) const {
+    landed.arrive_and_expect(count * bytes);
+#pragma unroll
+    for (int i = 0; i < count; ++i) ptx::bulk_load(stage.records[i], address(i, k), bytes, landed, policy_);
+  }
+
+ private:
+  static constexpr int count = C.tile_m / WeightForm::rows;
+  static constexpr u32 bytes = C.weight.record_bytes();
+
+  [[nodiscard]] TILERY_DEVICE const char* address(int i, u32 k) const { return rows_[i] + u64{k / C.tile_k()} * bytes; }
+
+  const InputParams& input_;
+  ptx::CachePolicy policy_;
+  const char* rows_[count] = {};
+};
+
+}  // namespace tilery

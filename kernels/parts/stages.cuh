@@ -1,0 +1,34 @@
+// What the ring holds of one K step.
+#pragma once
+
+#include "gemm/sm90_config.h"
+#include "parts/operand_tile.cuh"
+
+namespace tilery {
+
+template <Sm90Config C>
+struct TilesStage {
+  using A = OperandTile<C.tile_m, C.a_k_major>;
+  using B = OperandTile<C.tile_n, C.b_k_major>;
+  static constexpr int slabs = 1;  // Tiles of an input, one after the other along K.
+
+  TILERY_DEVICE u16* tile(bool is_a, int /*slab*/) { return is_a ? a.elements[0][0] : b.elements[0][0]; }
+
+  A a;
+  B b;
+};
+
+/// With a narrow A, which is no tile.
+template <Sm90Config C>
+struct RecordsStage {
+  using B = OperandTile<C.tile_n, true>;
+  using A = B;
+  static constexpr int slabs = 2;
+
+  TILERY_DEVICE u16* tile(bool /*is_a*/, int slab) { return b[slab].elements[0][0]; }
+
+  B b[slabs];
+  char records[C.tile_m / WeightForm::rows][C.weight.record_bytes()];
+};
+
+}  // namespace tilery

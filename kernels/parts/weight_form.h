@@ -1,0 +1,56 @@
+// How a narrow input is laid out for the kernel that decodes it. The layout lives only in memory, and may change.
+#pragma once
+
+#include "base.h"
+
+namespace tilery {
+
+/// The matrix is cut into records of 64 rows by 128 of K, so that one copy brings all that a warpgroup needs of a step.
+///
+///     codes    [half of K][vector][thread]              16 bytes, in the order of the thread's MMA fragments
+///     scales   [half of K][pair of rows][block][row]    one half serves both if there is one block
+///     zeros    likewise                                 a byte each
+///
+/// A thread holds a pair of rows, 8 apart, and four threads share it.
+struct WeightForm {
+  static constexpr int rows = 64;
+  static constexpr int step_k = 128;
+  static constexpr int mma_k = 16;
+  static constexpr int row_pairs = rows / 2;
+  static constexpr int vector_bytes = 16;
+
+  DType element = bf16;  // int4, e2m1, int8, e4m3 or e5m2; bf16 if nothing is decoded. Integers are stored unsigned.
+  DType scale = fp32;
+  int blocks = 0;  // In a step: 1, 2, 4 or 8, or none if there are no scales. A longer block is repeated.
+  bool zeros = false;
+
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr bool present() const { return element != bf16; }
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr int code_bits() const {
+    return element == DType::int4 || element == DType::e2m1 ? 4 : 8;
+  }
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr int vectors_per_half() const { return code_bits() / 4; }
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr int blocks_per_half() const { return larger(blocks / 2, 1); }
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr int scales_offset_bytes() const { return rows * step_k * code_bits() / 8; }
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr int zeros_offset_bytes() const {
+    return scales_offset_bytes() + rows * blocks * size_bytes(scale);
+  }
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr int record_bytes() const {
+    return zeros_offset_bytes() + (zeros ? rows * blocks : 0);
+  }
+
+  /// Whether codes meet their scales as pairs of the MMA's type, and not in fp32. That is exact before the one
+  /// rounding, except that fp16 scales are first rounded to bf16.
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr bool scales_in_pairs(DType mma) const {
+    if (mma == fp16) return blocks == 0 || scale == fp16 || scale == DType::e4m3;
+    return code_bits() == 4 && scale != fp32;
+  }
+
+  bool operator==(const WeightForm&) const = default;
+};
+
+/// e4m3 holds every value of the 6-bit types.
+TILERY_HOST_DEVICE constexpr DType stored_element(DType given) {
+  return given == DType::uint8 ? DType::int8 : given == DType::e2m3 || given == DType::e3m2 ? DType::e4m3 : given;
+}
+
+}  // namespace tilery

@@ -1,0 +1,53 @@
+#include "ops/gemm_footprint.h"
+
+#include "convert/interleaved.h"
+
+namespace tilery {
+namespace {
+
+const TensorView* or_null(const std::optional<TensorView>& view) { return view ? &*view : nullptr; }
+
+/// Each row of tiles is dense.
+TensorView rows_of_tiles(const Scaling& scaling) {
+  TensorView view = scaling.is_transposed ? scaling.scales.transposed() : scaling.scales;
+  view.shape[-2] = ceil_div<std::int64_t>(view.shape[-2], interleaved::tile_rows);
+  view.shape[-1] = ceil_div<std::int64_t>(view.shape[-1], interleaved::tile_columns) * interleaved::tile_elements;
+  view.strides[-1] = 1;
+  return view;
+}
+
+}  // namespace
+
+GemmFootprint::GemmFootprint(const GemmOperands& operands, bool writes_scales)
+    : output_(&operands.d),
+      inputs_{or_null(operands.c), or_null(operands.bias), operands.d_scaling ? &operands.d_scaling->scales : nullptr} {
+  if (writes_scales) written_scales_[0] = inputs_[2];
+  add(inputs_.size() - 2 * operand_parts, operands.a, operands.a_scaling);
+  add(inputs_.size() - operand_parts, operands.b, operands.b_scaling);
+}
+
+void GemmFootprint::add(std::size_t first, const TensorView& codes, const std::optional<Scaling>& scaling) {
+  inputs_[first] = &codes;
+  if (!scaling) return;
+  if (const int axis = scaling->packed_axis; axis != 0) {
+    codes_.emplace(codes).shape[axis] = ceil_div<std::int64_t>(codes.shape[axis], 2);
+    inputs_[first] = &*codes_;
+  }
+  inputs_[first + 1] =
+      scaling->layout == ScaleLayout::rows ? &scaling->scales : &scales_.emplace(rows_of_tiles(*scaling));
+  inputs_[first + 2] = or_null(scaling->global_scale);
+  inputs_[first + 3] = or_null(scaling->zeros);
+}
+
+Footprint GemmFootprint::with(Workspace workspace, std::span<std::uint32_t> counters, bool constant_b) const {
+  const auto of_b = std::span(inputs_).last(operand_parts);
+  return {.inputs = inputs_,
+          .output = output_,
+          .workspace = {static_cast<std::byte*>(workspace.data), workspace.bytes},
+          .constant_input = constant_b ? of_b.front() : nullptr,
+          .counters = std::as_writable_bytes(counters),
+          .more_outputs = written_scales_,
+          .more_constant_inputs = of_b.last(constant_b ? operand_parts - 1 : 0)};
+}
+
+}  // namespace tilery

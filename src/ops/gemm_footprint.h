@@ -1,0 +1,36 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "core/gemm_operands.h"
+#include "runtime/driver.h"
+#include "tilery/gemm.h"
+
+namespace tilery {
+
+/// The tensors that a GEMM's launches may touch, as they lie in memory. It refers to the operands.
+class GemmFootprint {
+ public:
+  GemmFootprint(const GemmOperands& operands, bool writes_scales);
+  GemmFootprint(const GemmFootprint&) = delete;
+  GemmFootprint& operator=(const GemmFootprint&) = delete;
+
+  [[nodiscard]] Footprint with(Workspace workspace, std::span<std::uint32_t> counters, bool constant_b) const;
+
+ private:
+  static constexpr std::size_t operand_parts = 4;
+
+  /// Its codes, scales, global scale and zeros.
+  void add(std::size_t first, const TensorView& codes, const std::optional<Scaling>& scaling);
+
+  const TensorView* output_;
+  std::array<const TensorView*, 1> written_scales_{};
+  std::array<const TensorView*, 2 * operand_parts + 3> inputs_{};  // Those of b come last.
+  std::optional<TensorView> codes_;  // This and the next are for the one input whose view may not be that of its bytes.
+  std::optional<TensorView> scales_;
+};
+
+}  // namespace tilery

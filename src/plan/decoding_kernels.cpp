@@ -1,0 +1,78 @@
+#include "plan/decoding_kernels.h"
+
+#include <tuple>
+
+#include "convert/shuffle_params.h"
+#include "numbers/codes.h"
+#include "plan/entry_point.h"
+#include "plan/pairwise_cover.h"
+
+namespace tilery {
+namespace {
+
+std::vector<WeightForm> weight_forms() {
+  using enum DType;
+  std::vector<WeightForm> forms;
+  for (const DType element : {int4, e2m1, int8, e4m3, e5m2}) {
+    if (numbers::width_bits(element) == 8) forms.push_back({.element = element});
+    for (const DType scale : {fp16, bf16, fp32, ue8m0, e4m3, ue5m3}) {
+      for (const int blocks : {1, 2, 4, 8}) {
+        forms.push_back({.element = element, .scale = scale, .blocks = blocks});
+        if (numbers::is_integer(element))
+          forms.push_back({.element = element, .scale = scale, .blocks = blocks, .zeros = true});
+      }
+    }
+  }
+  return forms;
+}
+
+std::vector<Sm90Config> without_epilogues() {
+  std::vector<Sm90Config> configs;
+  for (const WeightForm& form : weight_forms()) {
+    for (const DType input : {bf16, fp16}) {
+      for (const Sm90Tile& tile : sm90_tiles_for_decoding) {
+        configs.push_back({.consumers = tile.consumers,
+                           .tile_m = tile.m,
+                           .tile_n = tile.n,
+                           .input = input,
+                           .a_k_major = true,
+                           .b_k_major = true,
+                           .scales = Scales::at_end,
+                           .weight = form});
+      }
+    }
+  }
+  return configs;
+}
+
+}  // namespace
+
+std::vector<Sm90Config> decoding_configs(Coverage coverage) {
+  constexpr std::array outputs{bf16, fp16, fp32};
+  constexpr std::size_t epilogues = 4 * outputs.size();
+  std::vector<Sm90Config> kinds = without_epilogues();
+  if (coverage == Coverage::pairwise) {
+    kinds = pairwise_cover(kinds, [](const Sm90Config& c) {
+      const auto number = [](auto... values) { return std::array{static_cast<int>(values)...}; };
+      return number(c.tile_m << 10 | c.tile_n, c.input, c.weight.element, c.weight.scale, c.weight.blocks,
+                    c.weight.zeros);
+    });
+  }
+  std::vector<Sm90Config> configs;
+  for (std::size_t kind = 0; kind < kinds.size(); ++kind) {
+    for (std::size_t epilogue = 0; epilogue < epilogues; ++epilogue) {
+      if (coverage == Coverage::pairwise && epilogue != kind % epilogues) continue;
+      Sm90Config& c = configs.emplace_back(kinds[kind]);
+      c.output = outputs[epilogue % outputs.size()];
+      c.activation = static_cast<Activation>(epilogue / outputs.size());
+    }
+  }
+  return configs;
+}
+
+KernelSource shuffle_source(DType element) {
+  return entry_point(concat("tilery_shuffle_", element), "convert/shuffle.cuh", "ShuffleParams", ShuffleParams::threads,
+                     concat("shuffle<DType::", element, '>'));
+}
+
+}  // namespace tilery
