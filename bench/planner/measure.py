@@ -84,7 +84,7 @@ def time_us(contenders: Sequence[Sequence[Call]], passes: int, turns: int) -> li
 def measure(shape: Shape, most: int | None, record: Callable[[Race], object]) -> tuple[float, float, float]:
     """The times of the pick, the best plan and cuBLAS, from a final among the fastest plans of a heat.
 
-    That of cuBLAS is NaN if it refuses the shape.
+    That of cuBLAS is NaN if it does not take the operands.
     """
     plans = candidates(shape)[:most]
     choices = [dict(plan.choices) for plan in plans]
@@ -96,7 +96,8 @@ def measure(shape: Shape, most: int | None, record: Callable[[Race], object]) ->
     heat = time_us(calls, math.ceil(300 / pass_us), turns=3)
     record(Race(shape, choices, heat))
     final = [0, *sorted(range(1, len(plans)), key=heat.__getitem__)[:FINALISTS]]
-    peers = [peer_contender(sets, name) for name in VARIANTS[shape.variant].peers]
+    variant = VARIANTS[shape.variant]
+    peers = [] if variant.decodes else [peer_contender(sets, name) for name in variant.peers]
     willing = [peer.calls for peer in peers if not refusal_of(peer)]
     times = time_us([*(calls[index] for index in final), *willing], math.ceil(2000 / pass_us), turns=8)
     record(Race(shape, [choices[index] for index in final], times[: len(final)]))

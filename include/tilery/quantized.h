@@ -64,18 +64,37 @@ struct Quantized {
   [[nodiscard]] Quantized transposed() const;
 };
 
-/// A plain or a quantized tensor, as `gemm` takes either.
+/// Quantized matrices in the layout of the kernel that decodes them, as `prepare` returns them. That layout may differ
+/// in every release, so it must not be stored. Change no field but `storage`, and that only to a copy of its bytes.
+struct Prepared {
+  TensorView storage;  // Dense uint8, at a multiple of 16 bytes.
+  Dims stored_shape;   // Of the values.
+  Format format;
+  DType scale_type = fp32;
+  bool has_global_scale = false;
+  bool has_zeros = false;
+  bool has_group_index = false;
+  bool is_transposed = false;
+
+  /// Of the values, after any transposition.
+  [[nodiscard]] Dims shape() const;
+  [[nodiscard]] Prepared transposed() const;
+};
+
+/// A tensor of any kind that `gemm` takes.
 class Operand {
  public:
   Operand(const TensorView& plain) : held_(plain) {}
   Operand(const Quantized& matrices) : held_(matrices) {}
+  Operand(const Prepared& matrices) : held_(matrices) {}
 
   /// Each is null unless the operand is of that kind.
   [[nodiscard]] const TensorView* plain() const { return std::get_if<TensorView>(&held_); }
   [[nodiscard]] const Quantized* quantized() const { return std::get_if<Quantized>(&held_); }
+  [[nodiscard]] const Prepared* prepared() const { return std::get_if<Prepared>(&held_); }
 
  private:
-  std::variant<TensorView, Quantized> held_;
+  std::variant<TensorView, Quantized, Prepared> held_;
 };
 
 }  // namespace tilery

@@ -1,21 +1,16 @@
-// Narrow codes, arranged in words so that few instructions make pairs of bf16 or fp16 of them.
+// From the words of a record to pairs of bf16 or fp16.
 #pragma once
 
-#include "numbers/codes.h"
+#include "numbers/code_words.h"
 #include "ptx/narrow.cuh"
 #include "ptx/pairs.cuh"
 
 namespace tilery {
 
-TILERY_DEVICE constexpr u32 in_both_halves(u32 bits) { return bits * 0x10001; }
-
-/// `arrange` gives the bits that pair number `i` takes in its word, from a code in the low bits of each half. `values`
-/// takes it out again, exactly.
+/// `values` gives those of pair number `i` in a word, exactly.
 template <DType Element>
 struct CodePairs {
   static_assert(is_fp8(Element));
-
-  TILERY_DEVICE static u32 arrange(u32 codes, int i) { return ptx::pick_bytes(codes, 0, 0x4420) << 16 * i; }
 
   template <DType Type>
   TILERY_DEVICE static u32 values(u32 word, int i) {
@@ -33,8 +28,6 @@ template <>
 struct CodePairs<DType::int4> {
   static constexpr u32 usual_zero = numbers::int4_offset;
 
-  TILERY_DEVICE static u32 arrange(u32 codes, int i) { return codes << 4 * i; }
-
   template <DType Type>
   TILERY_DEVICE static u32 values(u32 word, int i) {
     return ptx::mask_and_merge(word >> 4 * i, in_both_halves(0xf), whole_numbers<Type>);
@@ -45,8 +38,6 @@ template <>
 struct CodePairs<DType::int8> {
   static constexpr u32 usual_zero = 128;
 
-  TILERY_DEVICE static u32 arrange(u32 codes, int i) { return CodePairs<DType::e4m3>::arrange(codes, i); }
-
   template <DType Type>
   TILERY_DEVICE static u32 values(u32 word, int i) {
     static_assert(Type == fp16);
@@ -54,20 +45,8 @@ struct CodePairs<DType::int8> {
   }
 };
 
-/// A code's bits become the sign, the lowest two of the exponent and the highest of the fraction. That gives its value,
-/// subnormal or not, times a power of two. Three pairs are a shift away from their places in bf16, and the fourth fills
-/// the gaps.
 template <>
-struct CodePairs<DType::e2m1> {
-  static constexpr u32 sign = 0x80008000;
-  static constexpr u32 exponent = 0x01800180;
-  static constexpr u32 fraction = 0x00400040;
-
-  TILERY_DEVICE static u32 arrange(u32 codes, int i) {
-    const u32 placed = (codes << 12 & sign) | (codes << 6 & (exponent | fraction));
-    return i < 3 ? placed >> 3 * i : (placed & sign) >> 1 | (placed & exponent) << 3 | (placed & fraction) << 7;
-  }
-
+struct CodePairs<DType::e2m1> : E2m1Bits {
   template <DType Type>
   TILERY_DEVICE static u32 values(u32 word, int i) {
     constexpr int up = Type == bf16 ? 0 : 3;  // fp16 has three more bits of fraction.
@@ -76,9 +55,9 @@ struct CodePairs<DType::e2m1> {
       placed = ptx::mask_and_merge(word >> (3 - up), exponent << up, word << 1 & sign);
       placed = ptx::mask_and_merge(word >> (7 - up), fraction << up, placed);
     } else if (Type == bf16) {
-      placed = word << 3 * i & (sign | exponent | fraction);
+      placed = word << 3 * i & (sign | magnitude);
     } else {
-      placed = ptx::mask_and_merge(word << (3 * i + up), (exponent | fraction) << up, word << 3 * i & sign);
+      placed = ptx::mask_and_merge(word << (3 * i + up), magnitude << up, word << 3 * i & sign);
     }
     return ptx::multiply_pairs<Type>(placed, in_both_halves(Type == bf16 ? 0x7e80 : 0x7400));  // 2^126 or 2^14.
   }

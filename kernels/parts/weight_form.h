@@ -48,9 +48,4 @@ struct WeightForm {
   bool operator==(const WeightForm&) const = default;
 };
 
-/// e4m3 holds every value of the 6-bit types.
-TILERY_HOST_DEVICE constexpr DType stored_element(DType given) {
-  return given == DType::uint8 ? DType::int8 : given == DType::e2m3 || given == DType::e3m2 ? DType::e4m3 : given;
-}
-
 }  // namespace tilery

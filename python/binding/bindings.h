@@ -8,6 +8,7 @@ namespace tilery::python {
 void bind_views(nanobind::module_& module);
 void bind_format(nanobind::module_& module);
 void bind_quantized(nanobind::module_& module);
+void bind_prepared(nanobind::module_& module);
 void bind_quantize(nanobind::module_& module);
 void bind_gemm(nanobind::module_& module);
 void bind_emulator(nanobind::module_& module);

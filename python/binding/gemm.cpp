@@ -65,7 +65,7 @@ OperandArrays new_output(const OperandArrays& a, const OperandArrays& b, const W
   const Array& like = a.first();
   const Dims shape = result_shape_of(a.ref(), b.ref());
   if (!wanted.format) {
-    const bool scaled = a.ref().quantized != nullptr || b.ref().quantized != nullptr;
+    const bool scaled = a.ref().format() != nullptr || b.ref().format() != nullptr;
     const DType dtype = wanted.dtype.value_or(default_result_type(a.ref().element(), b.ref().element(), scaled));
     return OperandArrays(like.empty(shape, dtype, result_subject));
   }
@@ -128,6 +128,7 @@ nb::object run_gemm(nb::handle a_object, nb::handle b_object, nb::handle c_objec
 
 Operand to_operand(const OperandArrays& arrays) {
   const OperandRef ref = arrays.ref();
+  if (ref.prepared != nullptr) return *ref.prepared;
   return ref.quantized != nullptr ? Operand(*ref.quantized) : Operand(ref.view);
 }
 

@@ -73,6 +73,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
   bind_views(module);
   bind_format(module);
   bind_quantized(module);
+  bind_prepared(module);
   bind_quantize(module);
   bind_gemm(module);
   bind_emulator(module);

@@ -17,15 +17,6 @@ namespace {
 
 using namespace nb::literals;
 
-const QuantizedObject& to_quantized(nb::handle object, Subject subject) {
-  const QuantizedObject* held = as_quantized(object);
-  if (held == nullptr) {
-    refuse(subject.text(), " is of type ", nb::type_name(object.type()).c_str(),
-           ", but must be a ty.Quantized. Wrap the codes and the scales in one.");
-  }
-  return *held;
-}
-
 /// The parts that the caller has supplied, and that are only read. Each may be None.
 struct Given {
   nb::handle scales;
@@ -87,6 +78,7 @@ nb::object run_quantize(nb::handle x_object, nb::handle format_object, nb::handl
 }
 
 nb::object run_dequantize(nb::handle x_object, nb::handle dtype, nb::handle out) {
+  if (const PreparedObject* weight = as_prepared(x_object)) return run_dequantize(unprepared(*weight), dtype, out);
   to_quantized(x_object, {"dequantize", "x"});
   const OperandArrays x(x_object, {"dequantize", "x"});
   const Quantized& views = *x.ref().quantized;
@@ -151,9 +143,11 @@ void bind_quantize(nb::module_& module) {
              "zeros"_a.none(), "scale_rule"_a.none(), "out"_a.none());
   module.def("dequantize", run_dequantize, "x"_a.none(), "dtype"_a.none(), "out"_a.none());
   module.def("convert_scales", run_convert_scales, "x"_a.none(), "scale_layout"_a.none());
+  constexpr const char* values_doc = "The values, as `ty.dequantize` gives them.";
   nb::borrow<nb::class_<QuantizedObject>>(module.attr("Quantized"))
-      .def("dequantize", run_dequantize, "dtype"_a = nb::none(), nb::kw_only(), "out"_a = nb::none(),
-           "The values, as `ty.dequantize` gives them.");
+      .def("dequantize", run_dequantize, "dtype"_a = nb::none(), nb::kw_only(), "out"_a = nb::none(), values_doc);
+  nb::borrow<nb::class_<PreparedObject>>(module.attr("Prepared"))
+      .def("dequantize", run_dequantize, "dtype"_a = nb::none(), nb::kw_only(), "out"_a = nb::none(), values_doc);
 
   module.def("decode", decode);
   module.def("encode", encode);

@@ -42,7 +42,7 @@ void init_quantized(QuantizedObject* self, nb::handle codes, nb::handle scales, 
     made.columns = (*stated)[-1];
   }
   const OperandArrays arrays(made, operation);
-  const Dims found = check_quantized(operation, "self", *arrays.ref().quantized).view.shape;
+  const Dims found = check_quantized(operation, "", *arrays.ref().quantized).view.shape;
   if (stated && *stated != found) {
     refuse(operation, ": `shape` is ", *stated, ", but `codes` (", arrays.first().view(),
            ") holds values of the shape ", found, ". Reshape the codes, or leave `shape` unset.");
@@ -128,10 +128,17 @@ OperandArrays::Parts::Parts(const Array& codes, const Format& format, Array scal
 }
 
 OperandArrays::OperandArrays(nb::handle object, Subject subject, Uses uses)
-    : OperandArrays(object, as_quantized(object), subject, uses) {}
+    : OperandArrays(object, as_quantized(object), as_prepared(object), subject, uses) {}
 
-OperandArrays::OperandArrays(nb::handle object, const QuantizedObject* held, Subject subject, Uses uses)
-    : given_(object), uses_(uses), first_(held != nullptr ? nb::handle(held->codes) : object, subject, uses.first) {
+OperandArrays::OperandArrays(nb::handle object, const QuantizedObject* held, const PreparedObject* prepared,
+                             Subject subject, Uses uses)
+    : given_(object),
+      uses_(uses),
+      first_(held != nullptr       ? nb::handle(held->codes)
+             : prepared != nullptr ? nb::handle(prepared->storage)
+                                   : object,
+             subject, uses.first) {
+  if (prepared != nullptr) prepared_.emplace(prepared->views).storage = first_.view();
   if (held == nullptr) return;
   parts_.emplace(first_, held->format, Array(held->scales, subject, uses.scales),
                  optional_array(held->global_scale, subject, uses.global_scale), optional_array(held->zeros, subject),
@@ -178,6 +185,17 @@ void OperandArrays::mark_written() const {
 
 const QuantizedObject* as_quantized(nb::handle object) {
   return object.type().is(quantized_type) && nb::inst_ready(object) ? nb::inst_ptr<QuantizedObject>(object) : nullptr;
+}
+
+const QuantizedObject& to_quantized(nb::handle object, Subject subject) {
+  const QuantizedObject* held = as_quantized(object);
+  if (as_prepared(object) != nullptr)
+    refuse(subject.text(), " is prepared, but must be a ty.Quantized. Pass its `unprepare()`.");
+  if (held == nullptr) {
+    refuse(subject.text(), " is of type ", nb::type_name(object.type()).c_str(),
+           ", but must be a ty.Quantized. Wrap the codes and the scales in one.");
+  }
+  return *held;
 }
 
 Array empty_codes(const Array& like, const QuantizedLayout& layout, Subject subject) {

@@ -1,4 +1,4 @@
-// ty.Quantized, and an argument that may be either one of those or a plain array.
+// ty.Quantized, and an argument that may be one of those, a ty.Prepared or a plain array.
 #pragma once
 
 #include <array>
@@ -8,6 +8,7 @@
 #include "array.h"
 #include "format.h"
 #include "ops/operand_ref.h"
+#include "prepared.h"
 #include "tilery/quantize.h"
 
 namespace tilery::python {
@@ -48,8 +49,10 @@ class OperandArrays {
   /// For one that Python does not have yet. Refusals name the part.
   OperandArrays(const QuantizedObject& made, std::string_view operation);
 
-  [[nodiscard]] OperandRef ref() const { return parts_ ? OperandRef(parts_->views) : OperandRef(first_.view()); }
-  /// The plain array, or the codes.
+  [[nodiscard]] OperandRef ref() const {
+    return parts_ ? OperandRef(parts_->views) : prepared_ ? OperandRef(*prepared_) : OperandRef(first_.view());
+  }
+  /// The plain array, the codes, or the storage of a prepared weight.
   [[nodiscard]] const Array& first() const { return first_; }
   /// What was given, or else a new ty.Quantized.
   [[nodiscard]] nb::object object() const;
@@ -77,17 +80,21 @@ class OperandArrays {
     Quantized views;
   };
 
-  OperandArrays(nb::handle object, const QuantizedObject* held, Subject subject, Uses uses);
+  OperandArrays(nb::handle object, const QuantizedObject* held, const PreparedObject* prepared, Subject subject,
+                Uses uses);
   void take_arrangement(const QuantizedObject& held, Subject group_index);
 
   nb::handle given_;
   Uses uses_;
   Array first_;
   std::optional<Parts> parts_;
+  std::optional<Prepared> prepared_;
 };
 
 /// Null for any other object.
 const QuantizedObject* as_quantized(nb::handle object);
+/// Refuses any other.
+const QuantizedObject& to_quantized(nb::handle object, Subject subject);
 
 Array empty_codes(const Array& like, const QuantizedLayout& layout, Subject subject);
 /// The fp32 scales of blocks of 1x128 get the strides that cuBLAS demands of them.

@@ -17,6 +17,7 @@
 #include "quantized.h"
 #include "reference/check.h"
 #include "result_type.h"
+#include "trial/case_problem.h"
 #include "trial/gemm_trial.h"
 #include "trial/needed_kernels.h"
 #include "trial/quantize_trial.h"
@@ -100,7 +101,7 @@ void init_case(GemmCase* self, std::int64_t m, std::int64_t n, std::int64_t k, s
   test.activation = parse_activation(activation);
   test.choices = choices;
   test.seed = seed;
-  new (self) GemmCase(std::move(test));
+  new (self) GemmCase(with_prepared_weight(std::move(test)));
 }
 
 /// The number of wrong elements in a tensor-core product, given host copies.

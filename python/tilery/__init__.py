@@ -1,11 +1,12 @@
 """Tensor-core kernels for NVIDIA GPUs, on PyTorch, NumPy, CuPy and JAX arrays."""
 
 from tilery import _core
-from tilery._core import Format, Quantized
+from tilery._core import Format, Prepared, Quantized
 from tilery._emulate import TensorMap, emulate
 from tilery._errors import Error, InvalidArgument, KernelFault, OutOfMemory, Unavailable
 from tilery._gemm import gemm
 from tilery._load_weight import load_weight
+from tilery._prepare import prepare
 from tilery._quantize import convert_scales, dequantize, quantize
 from tilery._tuning import load_tuning
 
@@ -15,6 +16,7 @@ __all__ = [
     "InvalidArgument",
     "KernelFault",
     "OutOfMemory",
+    "Prepared",
     "Quantized",
     "TensorMap",
     "Unavailable",
@@ -24,6 +26,7 @@ __all__ = [
     "gemm",
     "load_tuning",
     "load_weight",
+    "prepare",
     "quantize",
 ]
 __version__ = _core.version

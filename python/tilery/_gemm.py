@@ -43,12 +43,13 @@ def gemm(
 ) -> Any:
     """Computes `activation(alpha * a @ b + beta * c + bias)`, with the shape rules of `numpy.matmul`.
 
-    Tensors are PyTorch, NumPy, CuPy or JAX arrays with any strides. `a`, `b` and `out` may also be `Quantized`. The
-    result is of the kind of `a`, on its device and current stream. Autograd does not record the call.
+    Tensors are PyTorch, NumPy, CuPy or JAX arrays with any strides. `a`, `b` and `out` may also be `Quantized`, and an
+    input `Prepared`. The result is of the kind of `a`, on its device and current stream. Autograd does not record the
+    call.
 
     Args:
-        a: (..., M, K). bf16, fp16, FP8 or int8; on the CPU also fp32, fp64 or any format.
-        b: (..., K, N). On a GPU it has the type of `a`, though e4m3 and e5m2 mix. Pass `weight.T` for a linear layer.
+        a: (..., M, K). bf16, fp16, FP8, int8 or any format; on the CPU also fp32 or fp64.
+        b: (..., K, N). If both have 16 bits or more, it has the type of `a`. Pass `weight.T` for a linear layer.
         c: Broadcasts to the result. It is not read when `beta` is 0.
         alpha: Scales the product.
         beta: Scales `c`, and is 1 when only `c` is given.

@@ -1,7 +1,7 @@
 from typing import Any
 
 from tilery import _core
-from tilery._core import Format, Quantized
+from tilery._core import Format, Prepared, Quantized
 
 
 def quantize(
@@ -33,7 +33,7 @@ def quantize(
     return _core.quantize(x, format, global_scale, scales, zeros, scale_rule, out)
 
 
-def dequantize(x: Quantized, dtype: Any = None, *, out: Any = None) -> Any:
+def dequantize(x: Quantized | Prepared, dtype: Any = None, *, out: Any = None) -> Any:
     """The values of `x`, as an array of the kind of its codes.
 
     Args:

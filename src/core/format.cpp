@@ -79,4 +79,16 @@ Quantized Quantized::transposed() const {
   return result;
 }
 
+Dims Prepared::shape() const {
+  Dims result = stored_shape;
+  if (result.size() > 1 && is_transposed) std::swap(result[-1], result[-2]);
+  return result;
+}
+
+Prepared Prepared::transposed() const {
+  Prepared result = *this;
+  result.is_transposed = !is_transposed;
+  return result;
+}
+
 }  // namespace tilery

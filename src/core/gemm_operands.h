@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "parts/weight_form.h"
 #include "tilery/quantized.h"
 
 namespace tilery {
@@ -18,6 +19,9 @@ struct Scaling {
   /// If it is interleaved, `scales` keeps its shape, but its last two strides lead from one tile to the next.
   ScaleLayout layout = ScaleLayout::rows;
   bool is_transposed = false;  // The stored columns, to which `group_index` and the tiles refer, are the rows.
+  /// If it is present, the operand is prepared, and its view gives only the type and the shape. `scales` then views the
+  /// records, with one line for each 64 across K, and `group_index` their order of columns.
+  WeightForm records{};
 
   [[nodiscard]] Scaling transposed() const {
     Scaling result = *this;

@@ -16,11 +16,11 @@
 namespace tilery {
 namespace {
 
-/// "a" and "scales" as "a.scales", with no allocation.
+/// "a" and "scales" as "a.scales", with no allocation. If the whole has no name, just "scales".
 class PartName {
  public:
   PartName(std::string_view whole, std::string_view part) {
-    for (const std::string_view piece : {whole, std::string_view("."), part})
+    for (const std::string_view piece : {whole, std::string_view(whole.empty() ? "" : "."), part})
       size_ += piece.copy(text_.data() + size_, text_.size() - size_);
   }
   [[nodiscard]] std::string_view text() const { return {text_.data(), size_}; }
@@ -111,7 +111,7 @@ class Checker {
 
   template <class... Parts>
   [[noreturn]] void refuse_part(std::string_view part, const TensorView& view, const Parts&... parts) const {
-    refuse(operation_, ": `", name_, '.', part, "` (", view, ") ", parts...);
+    refuse(operation_, ": `", PartName(name_, part).text(), "` (", view, ") ", parts...);
   }
 
   void check_part(std::string_view part, const TensorView& view) const {

@@ -76,4 +76,25 @@ void check_gpu_view(const Argument& argument, std::size_t memory_bytes) {
   }
 }
 
+void check_memory(std::string_view operation, std::span<const TensorUse> uses, const GpuDescription* gpu) {
+  for (const TensorUse& use : uses) {
+    if (use.view == nullptr) continue;
+    const Argument argument{operation, use.name, *use.view};
+    if (gpu != nullptr) check_gpu_view(argument, gpu->memory_bytes);
+    if (!use.is_written) continue;
+    check_written(argument);
+    for (const TensorUse& other : uses) {
+      if (&other != &use && other.view != nullptr && overlap(*use.view, *other.view)) {
+        refuse(operation, ": ", argument, " overlaps ", Argument{operation, other.name, *other.view},
+               ". Use separate memory.");
+      }
+    }
+  }
+}
+
+void check_stream(std::string_view operation, Stream stream, bool on_gpu) {
+  if (!on_gpu && stream != nullptr)
+    refuse(operation, ": `stream` applies to GPU kernels, but the tensors are on the CPU. Leave it unset.");
+}
+
 }  // namespace tilery

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <iosfwd>
+#include <span>
 #include <string_view>
 
+#include "core/gpu.h"
 #include "tilery/tensor.h"
 
 namespace tilery {
@@ -26,5 +28,17 @@ void check_written(const Argument& argument);
 
 /// Refuses a view that a kernel cannot read: a misaligned one, or one with more elements than the GPU has room for.
 void check_gpu_view(const Argument& argument, std::size_t memory_bytes);
+
+struct TensorUse {
+  std::string_view name;
+  const TensorView* view;  // Null if it is absent.
+  bool is_written;
+};
+
+/// Makes the two checks above as they apply, and refuses a written view that overlaps another. `gpu` is null for the
+/// CPU.
+void check_memory(std::string_view operation, std::span<const TensorUse> uses, const GpuDescription* gpu);
+
+void check_stream(std::string_view operation, Stream stream, bool on_gpu);
 
 }  // namespace tilery

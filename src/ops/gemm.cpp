@@ -6,6 +6,7 @@
 #include "core/format.h"
 #include "core/text.h"
 #include "ops/gpu_gemm.h"
+#include "ops/prepare.h"
 #include "reference/gemm.h"
 
 namespace tilery {
@@ -21,6 +22,7 @@ void check_as_planned(std::string_view name, const TensorView& given, const Tens
 }
 
 std::string kind_of(OperandRef operand) {
+  if (operand.prepared != nullptr) return concat("prepared ", tilery::kind_of(*operand.prepared));
   const Quantized* matrices = operand.quantized;
   if (matrices == nullptr) return "a plain tensor";
   return concat(
@@ -31,22 +33,38 @@ std::string kind_of(OperandRef operand) {
       matrices->scale_layout != ScaleLayout::rows ? concat(", with ", matrices->scale_layout, " scales") : "");
 }
 
-bool same_kind(const Quantized* first, const Quantized* second) {
-  if (first == nullptr || second == nullptr) return first == second;
+bool same_kind(OperandRef first, OperandRef second) {
+  if (first.prepared != nullptr && second.prepared != nullptr)
+    return tilery::same_kind(*first.prepared, *second.prepared);
+  if (first.quantized == nullptr || second.quantized == nullptr) return first.format() == second.format();
   const auto kind = [](const Quantized& of) {
     return std::tuple(of.format, of.is_transposed, of.columns, of.global_scale.has_value(), of.zeros.has_value(),
                       of.group_index.has_value(), of.scale_layout);
   };
-  return kind(*first) == kind(*second);
+  return kind(*first.quantized) == kind(*second.quantized);
 }
 
 void check_as_planned(const OperandNames& names, OperandRef given, OperandRef planned) {
-  if (!same_kind(given.quantized, planned.quantized)) {
+  if (!same_kind(given, planned)) {
     refuse("gemm: `", names.operand, "` is ", kind_of(given), ", but the plan was made for ", kind_of(planned),
            ". Make another plan, or call `gemm`.");
   }
   check_as_planned(names.operand, given.view, planned.view);
-  if (given.quantized != nullptr) check_as_planned(names.scales, given.quantized->scales, planned.quantized->scales);
+  const Quantized* matrices = given.quantized;
+  if (matrices == nullptr) return;
+  check_as_planned(names.scales, matrices->scales, planned.quantized->scales);
+  if (matrices->zeros) check_as_planned(names.zeros, *matrices->zeros, *planned.quantized->zeros);
+  if (matrices->group_index)
+    check_as_planned(names.group_index, *matrices->group_index, *planned.quantized->group_index);
+}
+
+/// The reference knows nothing of the kernels' layout.
+void gemm_on_cpu(OperandRef a, OperandRef b, OperandRef d, const GemmOptions& options, const GemmOperands& operands) {
+  if (a.prepared == nullptr && b.prepared == nullptr) return reference::gemm(operands);
+  std::optional<UnpreparedCopy> a_copy;
+  std::optional<UnpreparedCopy> b_copy;
+  reference::gemm(validate_gemm(a.prepared != nullptr ? a_copy.emplace(*a.prepared).matrices() : a,
+                                b.prepared != nullptr ? b_copy.emplace(*b.prepared).matrices() : b, d, options));
 }
 
 void gemm_from_pool(OperandRef a, OperandRef b, OperandRef d, const GemmOptions& options, const GemmChoices& choices) {
@@ -65,10 +83,10 @@ void gemm(OperandRef a, OperandRef b, OperandRef d, const GemmOptions& options, 
   std::shared_ptr<Driver> driver = driver_for(operands.a.device);
   if (!driver) {
     validate_gemm_for_cpu(options, choices);
-    reference::gemm(operands);
+    gemm_on_cpu(a, b, d, options, operands);
     return;
   }
-  validate_gemm_for_gpu(a, b, d, options, driver->gpu());
+  validate_gemm_for_gpu(a, b, d, options, operands, driver->gpu());
   const GpuGemm planned(std::move(driver), operands, choices);
   Workspace workspace = options.workspace;
   if (workspace.data == nullptr && planned.workspace_bytes() > 0) {
@@ -110,7 +128,7 @@ GemmPlan plan_gemm(const Operand& a, const Operand& b, const Operand& d, const G
   const GemmOperands operands = validate_gemm(a, b, d, typical);
   GemmPlan::State state{.planned_a = a, .planned_b = b, .planned_d = d, .activation = typical.activation};
   if (std::shared_ptr<Driver> driver = driver_for(operands.a.device)) {
-    validate_gemm_for_gpu(a, b, d, typical, driver->gpu());
+    validate_gemm_for_gpu(a, b, d, typical, operands, driver->gpu());
     const GpuGemm& planned = state.gpu.emplace(driver, operands, choices);
     if (planned.folds()) {
       GemmChoices same_kernels = planned.plan().choices();
@@ -136,11 +154,11 @@ void GemmPlan::State::run(OperandRef a, OperandRef b, OperandRef d, const GemmOp
   }
   const GemmOperands operands = validate_gemm(a, b, d, options);
   if (gpu) {
-    validate_gemm_for_gpu(a, b, d, options, gpu->gpu());
+    validate_gemm_for_gpu(a, b, d, options, operands, gpu->gpu());
     (unfolded && !gpu->suits(operands) ? *unfolded : *gpu).run(operands, options.workspace, options.stream);
   } else {
     validate_gemm_for_cpu(options, {});
-    reference::gemm(operands);
+    gemm_on_cpu(a, b, d, options, operands);
   }
 }
 

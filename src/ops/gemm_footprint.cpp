@@ -22,21 +22,23 @@ GemmFootprint::GemmFootprint(const GemmOperands& operands, bool writes_scales)
     : output_(&operands.d),
       inputs_{or_null(operands.c), or_null(operands.bias), operands.d_scaling ? &operands.d_scaling->scales : nullptr} {
   if (writes_scales) written_scales_[0] = inputs_[2];
-  add(inputs_.size() - 2 * operand_parts, operands.a, operands.a_scaling);
-  add(inputs_.size() - operand_parts, operands.b, operands.b_scaling);
+  add(inputs_.size() - 2 * operand_parts, operands.a, operands.a_scaling, a_);
+  add(inputs_.size() - operand_parts, operands.b, operands.b_scaling, b_);
 }
 
-void GemmFootprint::add(std::size_t first, const TensorView& codes, const std::optional<Scaling>& scaling) {
+void GemmFootprint::add(std::size_t first, const TensorView& codes, const std::optional<Scaling>& scaling,
+                        Stored& stored) {
   inputs_[first] = &codes;
   if (!scaling) return;
   if (const int axis = scaling->packed_axis; axis != 0) {
-    codes_.emplace(codes).shape[axis] = ceil_div<std::int64_t>(codes.shape[axis], 2);
-    inputs_[first] = &*codes_;
+    stored.codes.emplace(codes).shape[axis] = ceil_div<std::int64_t>(codes.shape[axis], 2);
+    inputs_[first] = &*stored.codes;
   }
   inputs_[first + 1] =
-      scaling->layout == ScaleLayout::rows ? &scaling->scales : &scales_.emplace(rows_of_tiles(*scaling));
+      scaling->layout == ScaleLayout::rows ? &scaling->scales : &stored.scales.emplace(rows_of_tiles(*scaling));
   inputs_[first + 2] = or_null(scaling->global_scale);
   inputs_[first + 3] = or_null(scaling->zeros);
+  inputs_[first + 4] = or_null(scaling->group_index);
 }
 
 Footprint GemmFootprint::with(Workspace workspace, std::span<std::uint32_t> counters, bool constant_b) const {

@@ -21,16 +21,22 @@ class GemmFootprint {
   [[nodiscard]] Footprint with(Workspace workspace, std::span<std::uint32_t> counters, bool constant_b) const;
 
  private:
-  static constexpr std::size_t operand_parts = 4;
+  static constexpr std::size_t operand_parts = 5;
 
-  /// Its codes, scales, global scale and zeros.
-  void add(std::size_t first, const TensorView& codes, const std::optional<Scaling>& scaling);
+  /// For an input whose views are not those of its bytes.
+  struct Stored {
+    std::optional<TensorView> codes;
+    std::optional<TensorView> scales;
+  };
+
+  /// Its codes, scales, global scale, zeros and group index.
+  void add(std::size_t first, const TensorView& codes, const std::optional<Scaling>& scaling, Stored& stored);
 
   const TensorView* output_;
   std::array<const TensorView*, 1> written_scales_{};
   std::array<const TensorView*, 2 * operand_parts + 3> inputs_{};  // Those of b come last.
-  std::optional<TensorView> codes_;  // This and the next are for the one input whose view may not be that of its bytes.
-  std::optional<TensorView> scales_;
+  Stored a_;
+  Stored b_;
 };
 
 }  // namespace tilery

@@ -9,6 +9,7 @@
 #include "numbers/codes.h"
 #include "ops/check_quantized.h"
 #include "ops/overlap.h"
+#include "ops/prepared_layout.h"
 #include "plan/gemm_layout.h"
 
 namespace tilery {
@@ -22,6 +23,8 @@ class Checked {
   Checked(std::string_view name, OperandRef given) : name_(name), given_(given) {
     if (given.quantized != nullptr) {
       quantized_ = check_quantized("gemm", name, *given.quantized);
+    } else if (given.prepared != nullptr) {
+      quantized_ = check_prepared("gemm", name, *given.prepared);
     } else {
       check_view(argument());
     }
@@ -247,6 +250,7 @@ GemmOperands validate_gemm(OperandRef a_given, OperandRef b_given, OperandRef d_
   const Checked a_checked("a", a_given);
   const Checked b_checked("b", b_given);
   check_factors(a_checked, b_checked);
+  if (d_given.prepared != nullptr) refuse("gemm: `out` is prepared, but only an input can be. Pass a Quantized.");
   const Checked d_checked("out", d_given);
   const TensorView& a = a_checked.view();
   const TensorView& b = b_checked.view();

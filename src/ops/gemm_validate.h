@@ -21,7 +21,7 @@ Dims result_shape_of(OperandRef a, OperandRef b);
 
 /// Refuses a valid call that needs what only the CPU reference has.
 void validate_gemm_for_gpu(OperandRef a, OperandRef b, OperandRef d, const GemmOptions& options,
-                           const GpuDescription& gpu);
+                           const GemmOperands& operands, const GpuDescription& gpu);
 
 /// Refuses the arguments that only a GPU could honour.
 void validate_gemm_for_cpu(const GemmOptions& options, const GemmChoices& choices);

@@ -4,85 +4,80 @@
 #include <limits>
 #include <utility>
 
+#include "core/decoded_input.h"
 #include "core/format.h"
 #include "core/text.h"
-#include "numbers/codes.h"
 #include "ops/gemm_validate.h"
 #include "ops/overlap.h"
-#include "parts/operands.h"
-#include "parts/weight_form.h"
+#include "ops/prepared_layout.h"
+#include "plan/weight_records.h"
 
 namespace tilery {
 namespace {
 
-void check_blocks(const OperandNames& names, const Quantized& matrices, bool k_is_last, int multiple,
-                  std::string_view way_out) {
-  const BlockShape block = matrices.format.block;
-  const int along_k = k_is_last != matrices.is_transposed ? block.columns : block.rows;
-  if (along_k == whole_axis || along_k % multiple == 0) return;
-  const bool across_k = along_k == 1 && (block.rows != 1 || block.columns != 1);
-  refuse("gemm: `", names.operand, "` has the format ", matrices.format, ", and so a scale for every ", along_k,
-         " of K, but on a GPU that must be a multiple of ", multiple, " or all of K. ",
-         !across_k   ? "Quantize it to such blocks"
-         : k_is_last ? "Quantize it along K"
+/// For either input, where one is decoded.
+void check_decodable(std::string_view name, OperandRef given, const Scaling& scaling, bool is_a, bool is_decoded) {
+  const Format& format = *given.format();
+  const int along_k = is_a ? scaling.block.columns : scaling.block.rows;
+  const bool k_is_stored_last = is_a != scaling.is_transposed;
+  if (!decodes_blocks_of(along_k)) {
+    const bool across_k = along_k == 1 && format.block != BlockShape{1, 1};
+    refuse("gemm: `", name, "` has the format ", format, ", and so a scale for every ", along_k,
+           " of K, but on a GPU that must be a multiple of ", WeightForm::mma_k, " or all of K. ",
+           !across_k ? "Quantize it to such blocks"
+           : is_a    ? "Quantize it along K"
                      : "Quantize the weight as [N, K] and pass its transpose",
-         way_out);
-}
-
-/// If it is not `decoded`, the tensor cores take its codes as they are.
-void check_gpu_format(const OperandNames& names, const Quantized& matrices, bool k_is_last, bool decoded) {
-  if (matrices.group_index)
-    refuse("gemm: `", names.operand,
-           "` has a `group_index`, which no GPU kernel reads. Dequantize it, or use the CPU.");
-  if (matrices.scale_layout != ScaleLayout::rows && !(decoded && k_is_last != matrices.is_transposed)) {
-    refuse("gemm: `", names.operand, "` has ", matrices.scale_layout, " scales, but on a GPU they must be in rows",
-           decoded ? " unless K is its last stored axis" : " unless the other input has 16 bits",
-           ". Call `convert_scales`, or use the CPU.");
+           ", dequantize it, or use the CPU.");
   }
-  if (decoded) return check_blocks(names, matrices, k_is_last, WeightForm::mma_k, ", dequantize it, or use the CPU.");
-
-  const auto require = [&](bool holds, std::string_view rule) {
-    if (holds) return;
-    refuse("gemm: `", names.operand, "` has the format ", matrices.format, ", but on a GPU ", rule,
-           " unless the other input is bf16 or fp16. Dequantize one, quantize to a format such as fp8_1x128, or use "
-           "the CPU.");
+  const auto require = [&](bool holds, const auto&... parts) {
+    if (!holds) refuse("gemm: `", name, "` ", parts...);
   };
-  const auto [element, scale, block] = matrices.format;
-  require(is_fp8(element) || element == DType::int8, "its elements must be e4m3, e5m2 or int8");
-  require(scale == fp32 || scale == bf16 || scale == fp16 || scale == DType::ue8m0,
-          "its scales must be fp32, bf16, fp16 or ue8m0");
-  require(!matrices.zeros, "it may have no `zeros`");
-  check_blocks(names, matrices, k_is_last, panel_row_bytes, ", dequantize either input, or use the CPU.");
+  if (given.prepared != nullptr) {
+    require(is_decoded,
+            "is prepared, and so is the other input, but a GPU takes only one such. Leave the activations unprepared.");
+    require(k_is_stored_last == prepares_along_columns(format), "was prepared for a K of ",
+            given.prepared->shape()[is_a ? -2 : -1],
+            ", its other axis. Store the weight as [N, K] before you prepare it, ", "or pass it unprepared.");
+  }
+  require(scaling.layout == ScaleLayout::rows || k_is_stored_last, "has ", scaling.layout,
+          " scales, but on a GPU they must be in rows unless K is its last stored axis. Call `convert_scales`, or use "
+          "the CPU.");
+  if (!scaling.group_index) return;
+  require(
+      k_is_stored_last,
+      "has a `group_index`, but on a GPU that must be for K, as its last stored axis. Dequantize it, or use the CPU.");
+  require(is_decoded,
+          "has a `group_index`, but on a GPU only the weight may, and that is the other input. Dequantize it, or use "
+          "the CPU.");
+  require(scaling.group_index->shape[-1] <= max_k_with_group_index,
+          "has a `group_index`, so on a GPU K may be at most ", max_k_with_group_index, ". Split the problem.");
 }
 
-void check_gpu_inputs(OperandRef a, OperandRef b, OperandRef d) {
-  const DType of_a = a.element();
-  const DType of_b = b.element();
+void check_gpu_inputs(OperandRef a, OperandRef b, const GemmOperands& operands) {
   for (const auto& [name, operand] : {std::pair("a", a), std::pair("b", b)}) {
     if (size_bytes(operand.element()) <= 2) continue;
     refuse("gemm: ", gemm_argument(name, operand.view), " is on ", a.view.device,
            ", where inputs must be bf16 or fp16, or have 8 bits or fewer. Convert them, or use the CPU.");
   }
-  const bool decodes = size_bytes(of_a) != size_bytes(of_b);
-  if (a.quantized != nullptr) check_gpu_format(a_names, *a.quantized, /*k_is_last=*/true, decodes);
-  if (b.quantized != nullptr) check_gpu_format(b_names, *b.quantized, /*k_is_last=*/b.view.rank() == 1, decodes);
-  if (decodes && is_fp8(d.element())) {
-    refuse("gemm: `a` has ", of_a, " elements and `b` has ", of_b,
-           ", for which a GPU has no FP8 result. Ask for a wider one, and quantize that.");
-  }
-  if (!decodes && of_a != of_b && !(is_fp8(of_a) && is_fp8(of_b))) {
-    refuse("gemm: `a` has ", of_a, " elements and `b` has ", of_b,
-           ", but on a GPU both must be FP8, or both int8, or one bf16 or fp16. Quantize or dequantize one of "
-           "them, or use the CPU.");
+  const Decoded decoded = decoded_input(operands);
+  if (decoded == Decoded::neither) return;
+  if (operands.a_scaling) check_decodable("a", a, *operands.a_scaling, /*is_a=*/true, decoded == Decoded::a);
+  if (operands.b_scaling) check_decodable("b", b, *operands.b_scaling, /*is_a=*/false, decoded == Decoded::b);
+  if (is_fp8(operands.d.dtype)) {
+    const auto words = [](OperandRef of) {
+      return of.format() != nullptr ? concat(*of.format()) : concat(of.element());
+    };
+    refuse("gemm: `a` is ", words(a), " and `b` is ", words(b), ", so `", decoded == Decoded::a ? 'a' : 'b',
+           "` is decoded, and then a GPU has no FP8 result. Ask for a wider one, and quantize that.");
   }
 }
 
 }  // namespace
 
 void validate_gemm_for_gpu(OperandRef a, OperandRef b, OperandRef d, const GemmOptions& options,
-                           const GpuDescription& gpu) {
+                           const GemmOperands& operands, const GpuDescription& gpu) {
   const Device device = a.view.device;
-  check_gpu_inputs(a, b, d);
+  check_gpu_inputs(a, b, operands);
   for (const auto& [name, value] : {std::pair("alpha", options.alpha), std::pair("beta", options.beta.value_or(0))}) {
     if (std::isnormal(value) && !std::isnormal(static_cast<float>(value))) {
       refuse("gemm: `", name, "` is ", value, ", but a GPU applies it in fp32, which holds from ",

@@ -6,10 +6,9 @@
 
 #include "core/text.h"
 #include "ops/gemm_footprint.h"
+#include "ops/kernel_inputs.h"
 #include "ops/kernel_params.h"
 #include "ops/repack_launch.h"
-#include "ops/shuffle_launch.h"
-#include "plan/weight_records.h"
 
 namespace tilery {
 namespace {
@@ -26,7 +25,6 @@ struct GpuGemm::Staged {
   GemmLayout layout;
   std::array<RepackJob, 2> repacks;
   std::size_t repack_count = 0;
-  std::optional<ShuffleLaunch> shuffle;
   Quad* partial_sums = nullptr;  // After the copies.
 };
 
@@ -38,16 +36,18 @@ GpuGemm::GpuGemm(std::shared_ptr<Driver> driver, const GemmOperands& operands, c
     loaded_ = std::make_shared<LoadedPlan>(LoadedPlan{.best = {.plan = plan_sm90(problem, choices, gpu())}});
     return;
   }
-  GemmLayout layout = gemm_layout(operands);
+  KernelInputs inputs(operands, nullptr);
+  GemmLayout& layout = inputs.layout;
   if (may_fold) folded_axes_ = foldable_axes(layout);
   fold_batch_into_m(layout, folded_axes_);
-  loaded_ = plan_and_load(driver_, gemm_problem(layout, operands.activation, choices.loader), choices);
-  copy_bytes_ = copy_bytes(plan(), layout);
+  loaded_ =
+      plan_and_load(driver_, gemm_problem(layout, operands.activation, choices.loader, inputs.preparation), choices);
+  copy_bytes_ = inputs.bytes + copy_bytes(plan(), layout);
   if (loaded_->best.counters > 0) driver_->reserve_counters();
 }
 
 bool GpuGemm::suits(const GemmOperands& operands) const {
-  return !folds() || foldable_axes(gemm_layout(operands)) >= folded_axes_;
+  return !folds() || foldable_axes(KernelInputs(operands, nullptr).layout) >= folded_axes_;
 }
 
 std::size_t GpuGemm::workspace_bytes(const Sm90Launch& launch) const {
@@ -58,9 +58,9 @@ const Sm90Launch& GpuGemm::launch_within(Workspace workspace) const {
   if (workspace.bytes >= workspace_bytes()) return loaded_->best;
   const Sm90Launch& least = loaded_->without_partial_sums ? *loaded_->without_partial_sums : loaded_->best;
   if (workspace.bytes >= workspace_bytes(least)) return least;
-  if (least.partial_sum_bytes == 0 && plan().shuffles()) {
-    refuse("gemm: `workspace` holds ", workspace.bytes, " bytes, but shuffling the narrow input for the kernel takes ",
-           copy_bytes_, ". Pass that many.");
+  if (least.partial_sum_bytes == 0 && plan().problem.preparation.launches() > 0) {
+    refuse("gemm: `workspace` holds ", workspace.bytes, " bytes, but the copies that the kernel reads take ",
+           copy_bytes_, ". Pass that many", plan().problem.preparation.shuffles ? ", or `prepare` the weight." : ".");
   }
   if (least.partial_sum_bytes == 0) {
     refuse("gemm: `workspace` holds ", workspace.bytes, " bytes, but repacking the inputs for TMA takes ", copy_bytes_,
@@ -93,16 +93,7 @@ GpuGemm::Staged GpuGemm::stage(GemmLayout layout, void* workspace) const {
     input = placement.orient(copy);
     staged.repacks[staged.repack_count++] = {.from = original, .to = copy};
   };
-  if (p.shuffles()) {
-    MatrixBatch& weight = staged.layout.a;
-    const MatrixBatch records = place(weight_records(weight, staged.layout.a_scales, layout.batch));
-    staged.shuffle = shuffle_launch(weight, staged.layout.a_scales, records, layout.batch);
-    weight.data = records.data;
-    weight.row_stride_bytes = records.row_stride_bytes;
-    weight.batch_stride_bytes = records.batch_stride_bytes;
-  } else {
-    stage_input(p.swapped, staged.layout.a, {p.problem.a_k_major, p.problem.a_alignment_bytes});
-  }
+  if (!p.config.decodes()) stage_input(p.swapped, staged.layout.a, {p.problem.a_k_major, p.problem.a_alignment_bytes});
   stage_input(!p.swapped, staged.layout.b, {p.problem.b_k_major, p.problem.b_alignment_bytes});
   staged.partial_sums = reinterpret_cast<Quad*>(free_address);
   return staged;
@@ -111,9 +102,10 @@ GpuGemm::Staged GpuGemm::stage(GemmLayout layout, void* workspace) const {
 void GpuGemm::run(const GemmOperands& operands, Workspace workspace, Stream stream) const {
   if (operands.d.empty()) return;
   const Sm90Launch& launch = launch_within(workspace);
-  GemmLayout layout = gemm_layout(operands);
+  KernelInputs inputs(operands, workspace.data);
+  GemmLayout& layout = inputs.layout;
   fold_batch_into_m(layout, folded_axes_);
-  const Staged staged = stage(layout, workspace.data);
+  const Staged staged = stage(layout, static_cast<char*>(workspace.data) + inputs.bytes);
   Sm90Params params = sm90_params(*driver_, operands, staged.layout, launch.plan);
   params.reduction.slots = staged.partial_sums;
   if (launch.counters > 0) params.reduction.counters = driver_->counters(stream, launch.counters);
@@ -122,8 +114,10 @@ void GpuGemm::run(const GemmOperands& operands, Workspace workspace, Stream stre
   const GemmFootprint touched(operands, params.epilogue.writes_scales);
   const Footprint footprint =
       touched.with(workspace, std::span(params.reduction.counters, launch.counters), launch.plan.constant_b);
-  if (const auto& shuffle = staged.shuffle)
-    driver_->launch(loaded_->shuffle_kernel, shuffle->shape, bytes_of(shuffle->params), stream, footprint);
+  for (std::size_t i = 0; i < inputs.launches.size(); ++i) {
+    const RecordLaunch& step = inputs.launches[i];
+    driver_->launch(loaded_->preparing_kernels[i], step.shape, bytes_of(step.params), stream, footprint);
+  }
   if (staged.repack_count > 0) {
     const RepackLaunch repack = repack_launch(std::span(staged.repacks).first(staged.repack_count), layout.batch);
     driver_->launch(loaded_->repack_kernel, repack.shape, bytes_of(repack.params), stream, footprint);

@@ -36,7 +36,7 @@ class GpuGemm {
 
   std::shared_ptr<Driver> driver_;
   int folded_axes_ = 0;
-  std::size_t copy_bytes_ = 0;  // Enough at any alignment.
+  std::size_t copy_bytes_ = 0;  // Of prepared and of repacked inputs. Enough at any alignment.
   std::shared_ptr<const LoadedPlan> loaded_;
 };
 

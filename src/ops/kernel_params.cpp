@@ -71,7 +71,7 @@ InputUse use_of(const Sm90Plan& plan, bool is_a) {
   const Sm90Config& c = plan.config;
   const bool is_callers_b = is_a == plan.swapped;
   // A copy of b is written by the launch just before.
-  const bool copied = plan.repacks(is_a ? plan.problem.a_alignment_bytes : plan.problem.b_alignment_bytes);
+  const bool copied = plan.copies(is_a);
   return {.k_major = is_a ? c.a_k_major : c.b_k_major,
           .tile_extent = is_a ? c.tile_m : c.tile_n,
           .sharers = is_a ? plan.cluster.n : plan.cluster.m,
@@ -115,7 +115,7 @@ void set_input(InputParams& params, Driver& driver, const GemmLayout& layout, co
   params.evict_first = use.streamed && params.head_start_steps <= 1;
   params.constant = use.constant;
   if (is_a && plan.config.decodes()) {
-    params.dense_rows = strided_matrix(input);
+    params.dense_rows = strided_matrix(layout.a_scales->blocks);
     return;
   }
   if (plan.config.loader == Loader::cp_async) {
@@ -231,8 +231,8 @@ Sm90Params sm90_params(Driver& driver, const GemmOperands& operands, const GemmL
     params.scales[0] = scale_params(layout, plan, /*is_a=*/true);
     params.scales[1] = scale_params(layout, plan, /*is_a=*/false);
     const bool vary = plan.problem.a_scales != ScaleKind::tensor || plan.problem.b_scales != ScaleKind::tensor;
-    const bool any =
-        plan.config.decodes() ? params.scales[0].global_scale != nullptr : layout.a_scales || layout.b_scales;
+    const bool any_global = params.scales[0].global_scale != nullptr || params.scales[1].global_scale != nullptr;
+    const bool any = plan.config.decodes() ? any_global : layout.a_scales || layout.b_scales;
     if (any) params.end_scales = vary ? EndScales::varying : EndScales::one;
   }
   set_epilogue(params.epilogue, operands, layout, plan.swapped);

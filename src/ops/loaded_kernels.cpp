@@ -65,7 +65,8 @@ std::shared_ptr<const LoadedPlan> plan_and_load_anew(const std::shared_ptr<Drive
     const int bytes = size_bytes(plan.config.input);
     loaded.repack_kernel = repack_kernels.get(driver, bytes, [&] { return driver->load(repack_source(bytes)); });
   }
-  if (plan.shuffles()) loaded.shuffle_kernel = driver->load(shuffle_source(problem.weight_element));
+  for (const RecordKernel kernel : preparing_kernels(problem))
+    loaded.preparing_kernels.push_back(driver->load(record_source(kernel)));
   return std::make_shared<const LoadedPlan>(std::move(loaded));
 }
 

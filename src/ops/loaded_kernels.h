@@ -29,7 +29,7 @@ struct LoadedPlan {
   Sm90Launch best;
   std::optional<Sm90Launch> without_partial_sums;  // For a run that brings no room for them.
   Kernel repack_kernel;
-  Kernel shuffle_kernel;
+  std::vector<Kernel> preparing_kernels;
 };
 
 std::shared_ptr<const LoadedPlan> plan_and_load(const std::shared_ptr<Driver>& driver, const GemmProblem& problem,

@@ -12,13 +12,21 @@ namespace tilery {
 struct OperandRef {
   OperandRef(const TensorView& plain) : view(plain) {}
   OperandRef(const Quantized& matrices) : view(matrices.codes), quantized(&matrices) {}
+  OperandRef(const Prepared& matrices) : view(matrices.storage), prepared(&matrices) {}
   OperandRef(const Operand& operand)
-      : OperandRef(operand.plain() != nullptr ? OperandRef(*operand.plain()) : OperandRef(*operand.quantized())) {}
+      : OperandRef(operand.plain() != nullptr       ? OperandRef(*operand.plain())
+                   : operand.quantized() != nullptr ? OperandRef(*operand.quantized())
+                                                    : OperandRef(*operand.prepared())) {}
 
-  [[nodiscard]] DType element() const { return quantized != nullptr ? quantized->format.element : view.dtype; }
+  /// Null if it is plain.
+  [[nodiscard]] const Format* format() const {
+    return quantized != nullptr ? &quantized->format : prepared != nullptr ? &prepared->format : nullptr;
+  }
+  [[nodiscard]] DType element() const { return format() != nullptr ? format()->element : view.dtype; }
 
-  const TensorView& view;  // The codes as they are stored, if it is quantized.
+  const TensorView& view;  // The codes as they are stored if it is quantized, and the storage if it is prepared.
   const Quantized* quantized = nullptr;
+  const Prepared* prepared = nullptr;
 };
 
 struct OperandNames {

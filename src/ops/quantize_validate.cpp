@@ -3,46 +3,21 @@
 #include <algorithm>
 #include <functional>
 #include <numeric>
-#include <span>
 
 #include "core/format.h"
 #include "core/text.h"
 #include "ops/check_quantized.h"
 #include "ops/check_view.h"
-#include "ops/overlap.h"
 #include "plan/gemm_layout.h"
 
 namespace tilery {
 namespace {
 
-struct Use {
-  std::string_view name;
-  const TensorView* view;  // Null if it is absent.
-  bool is_written;
-};
-
 double count(const Dims& shape) { return std::accumulate(shape.begin(), shape.end(), 1.0, std::multiplies()); }
-
-void check_memory(std::string_view operation, std::span<const Use> uses, const GpuDescription* gpu) {
-  for (const Use& use : uses) {
-    if (use.view == nullptr) continue;
-    const Argument argument{operation, use.name, *use.view};
-    if (gpu != nullptr) check_gpu_view(argument, gpu->memory_bytes);
-    if (!use.is_written) continue;
-    check_written(argument);
-    for (const Use& other : uses) {
-      if (&other != &use && other.view != nullptr && overlap(*use.view, *other.view)) {
-        refuse(operation, ": ", argument, " overlaps ", Argument{operation, other.name, *other.view},
-               ". Use separate memory.");
-      }
-    }
-  }
-}
 
 void check_call(const Argument& values, Stream stream, const GpuDescription* gpu) {
   const auto& [operation, name, view] = values;
-  if (gpu == nullptr && stream != nullptr)
-    refuse(operation, ": `stream` applies to GPU kernels, but the tensors are on the CPU. Leave it unset.");
+  check_stream(operation, stream, gpu != nullptr);
   double matrices = 1;
   for (int axis = 0; axis < view.rank() - 2; ++axis)
     matrices *= static_cast<double>(std::max<std::int64_t>(view.shape[axis], 1));
@@ -144,11 +119,11 @@ QuantizeOperands validate_quantize(const TensorView& x, const Quantized& out, co
   if (options.given_global_scale && !out.global_scale)
     refuse("quantize: `given_global_scale` is set, but `out` has no global scale. Pass one, or leave it unset.");
   if (!options.given_scales) set_recipes(operands, out, options);
-  const Use uses[] = {{"x", &x, false},
-                      {"out.codes", &out.codes, true},
-                      {"out.scales", &out.scales, operands.recipe.has_value()},
-                      {"out.zeros", if_present(out.zeros), false},
-                      {"out.global_scale", if_present(out.global_scale), operands.global_recipe.has_value()}};
+  const TensorUse uses[] = {{"x", &x, false},
+                            {"out.codes", &out.codes, true},
+                            {"out.scales", &out.scales, operands.recipe.has_value()},
+                            {"out.zeros", if_present(out.zeros), false},
+                            {"out.global_scale", if_present(out.global_scale), operands.global_recipe.has_value()}};
   check_memory("quantize", uses, gpu);
   return operands;
 }
@@ -158,12 +133,12 @@ QuantizeOperands validate_dequantize(const Quantized& x, const TensorView& out, 
   const Argument values{"dequantize", "out", out};
   check_values(values, stream, gpu);
   const QuantizeOperands operands = match(values, "x", x);
-  const Use uses[] = {{"out", &out, true},
-                      {"x.codes", &x.codes, false},
-                      {"x.scales", &x.scales, false},
-                      {"x.zeros", if_present(x.zeros), false},
-                      {"x.global_scale", if_present(x.global_scale), false},
-                      {"x.group_index", if_present(x.group_index), false}};
+  const TensorUse uses[] = {{"out", &out, true},
+                            {"x.codes", &x.codes, false},
+                            {"x.scales", &x.scales, false},
+                            {"x.zeros", if_present(x.zeros), false},
+                            {"x.global_scale", if_present(x.global_scale), false},
+                            {"x.group_index", if_present(x.group_index), false}};
   check_memory("dequantize", uses, gpu);
   return operands;
 }
@@ -186,12 +161,12 @@ ConvertScalesOperands validate_convert_scales(const Quantized& x, const Quantize
   if (count(out.scales.shape) < count(to.scales.shape))
     refuse(operation, ": ", written, " is to be written, so it cannot broadcast. Give it the shape ", to.scales.shape,
            '.');
-  const Use uses[] = {{"out.scales", &out.scales, true},
-                      {"x.codes", &x.codes, false},
-                      {"x.scales", &x.scales, false},
-                      {"x.zeros", if_present(x.zeros), false},
-                      {"x.global_scale", if_present(x.global_scale), false},
-                      {"x.group_index", if_present(x.group_index), false}};
+  const TensorUse uses[] = {{"out.scales", &out.scales, true},
+                            {"x.codes", &x.codes, false},
+                            {"x.scales", &x.scales, false},
+                            {"x.zeros", if_present(x.zeros), false},
+                            {"x.global_scale", if_present(x.global_scale), false},
+                            {"x.group_index", if_present(x.group_index), false}};
   check_memory(operation, uses, gpu);
   return {from, to};
 }

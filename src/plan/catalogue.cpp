@@ -3,7 +3,6 @@
 #include <iterator>
 #include <tuple>
 
-#include "core/format.h"
 #include "plan/convert_kernels.h"
 #include "plan/decoding_kernels.h"
 #include "plan/pairwise_cover.h"
@@ -154,7 +153,7 @@ std::vector<KernelSource> catalogue(Coverage coverage) {
   }
   for (const Sm90Config& config : sm90_configs(coverage)) sources.push_back(sm90_gemm_source(config));
   for (const Sm90Config& config : decoding_configs(coverage)) sources.push_back(sm90_gemm_source(config));
-  for (const DType element : element_types) sources.push_back(shuffle_source(element));
+  for (const RecordKernel kernel : all_record_kernels()) sources.push_back(record_source(kernel));
   for (const ConvertConfig& config : convert_configs(coverage)) sources.push_back(convert_source(config));
   return sources;
 }

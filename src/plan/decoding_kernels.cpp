@@ -2,7 +2,7 @@
 
 #include <tuple>
 
-#include "convert/shuffle_params.h"
+#include "core/format.h"
 #include "numbers/codes.h"
 #include "plan/entry_point.h"
 #include "plan/pairwise_cover.h"
@@ -70,9 +70,30 @@ std::vector<Sm90Config> decoding_configs(Coverage coverage) {
   return configs;
 }
 
-KernelSource shuffle_source(DType element) {
-  return entry_point(concat("tilery_shuffle_", element), "convert/shuffle.cuh", "ShuffleParams", ShuffleParams::threads,
-                     concat("shuffle<DType::", element, '>'));
+KernelSource record_source(RecordKernel kernel) {
+  const char* const job = std::array{"sort", "shuffle", "restore", "gather"}[static_cast<int>(kernel.job)];
+  const bool is_typed = kernel.job != RecordJob::sort && size_bytes(kernel.given) == 1;
+  return entry_point(concat("tilery_", job, is_typed ? concat('_', kernel.given) : ""), "convert/records.cuh",
+                     "RecordParams", RecordParams::threads,
+                     concat("record_job<RecordJob::", job, ", DType::", is_typed ? kernel.given : bf16, '>'));
+}
+
+std::vector<RecordKernel> all_record_kernels() {
+  std::vector<RecordKernel> kernels{{RecordJob::sort, bf16}, {RecordJob::gather, bf16}};
+  for (const DType element : element_types) {
+    for (const RecordJob job : {RecordJob::shuffle, RecordJob::restore, RecordJob::gather})
+      kernels.push_back({job, element});
+  }
+  return kernels;
+}
+
+std::vector<RecordKernel> preparing_kernels(const GemmProblem& problem) {
+  const auto& [sorts, shuffles, gathers] = problem.preparation;
+  std::vector<RecordKernel> kernels;
+  if (sorts) kernels.push_back({RecordJob::sort, problem.weight_element});
+  if (shuffles) kernels.push_back({RecordJob::shuffle, problem.weight_element});
+  if (gathers) kernels.push_back({RecordJob::gather, *gathers});
+  return kernels;
 }
 
 }  // namespace tilery

@@ -1,9 +1,11 @@
-// The kernels for a narrow input beside one of 16 bits.
+// The kernels that decode a narrow input, and those that prepare for them.
 #pragma once
 
 #include <vector>
 
+#include "convert/record_params.h"
 #include "plan/catalogue.h"
+#include "plan/gemm_plan.h"
 #include "plan/sm90_kernels.h"
 
 namespace tilery {
@@ -11,7 +13,14 @@ namespace tilery {
 /// In the cover, the output types and the activations merely take turns: the other kernels share that epilogue.
 std::vector<Sm90Config> decoding_configs(Coverage coverage);
 
-/// For codes of this type, as users have them.
-KernelSource shuffle_source(DType element);
+struct RecordKernel {
+  RecordJob job;
+  DType given;  // The type of the elements.
+};
+
+KernelSource record_source(RecordKernel kernel);
+std::vector<RecordKernel> all_record_kernels();
+/// Those of `problem.preparation`.
+std::vector<RecordKernel> preparing_kernels(const GemmProblem& problem);
 
 }  // namespace tilery

@@ -182,7 +182,7 @@ CostModel::CostModel(const Sm90Plan& plan, const GpuDescription& gpu)
     if (in->repacked) repack_us_ += 2 * in->bytes / repack_bytes_per_us;
   }
   if (plan.repacks_any()) repack_us_ += repack_launch_us;
-  if (plan.shuffles()) repack_us_ += repack_launch_us;
+  repack_us_ += problem.preparation.launches() * repack_launch_us;
 
   const double tiles = static_cast<double>(plan.blocks()) * plan.cluster.m * plan.cluster.n;
   all_tile_bytes_ = tiles * tile_bytes_;

@@ -31,7 +31,7 @@ InputDemand input_demand(const Sm90Plan& plan, bool is_a) {
           .sharers = static_cast<double>(is_a ? plan.cluster.n : plan.cluster.m),
           .readers = static_cast<double>(is_a ? plan.blocks_n : plan.blocks_m),
           .splits_sectors = alignment < sector_bytes,
-          .repacked = plan.repacks(given_alignment)};
+          .repacked = plan.copies(is_a)};
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <numeric>
 #include <utility>
 
+#include "core/decoded_input.h"
 #include "core/text.h"
 #include "plan/weight_records.h"
 
@@ -13,37 +14,6 @@ namespace tilery {
 namespace {
 
 constexpr std::int64_t max_tma_stride_bytes = std::int64_t{1} << 40;
-
-MatrixBatch matrix_batch(const TensorView& view) {
-  // The stride of an axis with one element or none is arbitrary, and may even overflow.
-  const auto stride_bytes = [&](int axis) {
-    return view.shape[axis] > 1 && !view.empty() ? view.strides[axis] * size_bytes(view.dtype) : 0;
-  };
-  MatrixBatch matrix{.data = static_cast<char*>(view.data),
-                     .type = view.dtype,
-                     .rows = view.shape[-2],
-                     .columns = view.shape[-1],
-                     .row_stride_bytes = stride_bytes(-2),
-                     .column_stride_bytes = stride_bytes(-1)};
-  for (int axis = view.rank() - 3, kept = 0; axis >= 0; --axis) {
-    if (view.shape[axis] > 1) matrix.batch_stride_bytes[kept++] = stride_bytes(axis);
-  }
-  return matrix;
-}
-
-std::optional<ScaleAccess> scale_access(const std::optional<Scaling>& scaling, bool transpose) {
-  if (!scaling) return {};
-  const auto grid = [&](const TensorView& view) {
-    return transpose ? matrix_batch(view).transposed() : matrix_batch(view);
-  };
-  const BlockShape block = scaling->block;
-  return ScaleAccess{.blocks = grid(scaling->scales),
-                     .block = transpose ? BlockShape{.rows = block.columns, .columns = block.rows} : block,
-                     .global_scale = scaling->global_scale ? scaling->global_scale->data : nullptr,
-                     .zeros = scaling->zeros ? std::optional(grid(*scaling->zeros)) : std::nullopt,
-                     .interleaved = scaling->layout == ScaleLayout::interleaved,
-                     .packs_rows = scaling->packed_axis == (transpose ? -1 : -2)};
-}
 
 /// Sizes play no part, so that they all share their kernels.
 ScaleKind scale_kind(const std::optional<ScaleAccess>& scales) {
@@ -74,13 +44,12 @@ void absorb_innermost_axis(MatrixBatch& matrix, std::int64_t size) {
   drop_innermost(matrix.batch_stride_bytes);
 }
 
-/// Does nothing unless just one input is narrow. The scales are that one's.
-void set_weight(GemmProblem& problem, const std::optional<ScaleAccess>& scales) {
-  if (size_bytes(problem.input) == size_bytes(problem.b_input)) return;
-  problem.weight_is_b = size_bytes(problem.b_input) == 1;
-  problem.weight_element = problem.weight_is_b ? problem.b_input : problem.input;
-  problem.weight = weight_form(problem.weight_element, scales);
-  problem.input = problem.b_input = problem.weight_is_b ? problem.input : problem.b_input;
+void set_weight(GemmProblem& problem, const GemmLayout& layout, bool is_b) {
+  const DType other = is_b ? layout.a.type : layout.b.type;
+  problem.weight_is_b = is_b;
+  problem.weight_element = is_b ? layout.b.type : layout.a.type;
+  problem.weight = weight_form(problem.weight_element, is_b ? layout.b_scales : layout.a_scales);
+  problem.input = problem.b_input = size_bytes(other) > 1 ? other : bf16;
   problem.a_scales = problem.b_scales = ScaleKind::tensor;
 }
 
@@ -111,17 +80,55 @@ GemmLayout GemmLayout::swapped() const {
           .b_scales = a_scales};
 }
 
-GemmLayout gemm_layout(const GemmOperands& operands) {
-  GemmLayout layout{.a = matrix_batch(operands.a),
-                    .b = matrix_batch(operands.b).transposed(),
-                    .d = matrix_batch(operands.d),
-                    .a_scales = scale_access(operands.a_scaling, /*transpose=*/false),
-                    .b_scales = scale_access(operands.b_scaling, /*transpose=*/true),
-                    .d_scales = scale_access(operands.d_scaling, /*transpose=*/false)};
-  if (operands.c) layout.c = matrix_batch(*operands.c);
-  for (int axis = operands.d.rank() - 3; axis >= 0; --axis) {
-    if (operands.d.shape[axis] > 1) layout.batch.sizes[layout.batch.axes++] = operands.d.shape[axis];
+BatchSizes batch_sizes(const TensorView& view) {
+  BatchSizes batch;
+  for (int axis = view.rank() - 3; axis >= 0; --axis) {
+    if (view.shape[axis] > 1) batch.sizes[batch.axes++] = view.shape[axis];
   }
+  return batch;
+}
+
+MatrixBatch matrix_batch(const TensorView& view) {
+  // The stride of an axis with one element or none is arbitrary, and may even overflow.
+  const auto stride_bytes = [&](int axis) {
+    return view.shape[axis] > 1 && !view.empty() ? view.strides[axis] * size_bytes(view.dtype) : 0;
+  };
+  MatrixBatch matrix{.data = static_cast<char*>(view.data),
+                     .type = view.dtype,
+                     .rows = view.shape[-2],
+                     .columns = view.shape[-1],
+                     .row_stride_bytes = stride_bytes(-2),
+                     .column_stride_bytes = stride_bytes(-1)};
+  for (int axis = view.rank() - 3, kept = 0; axis >= 0; --axis) {
+    if (view.shape[axis] > 1) matrix.batch_stride_bytes[kept++] = stride_bytes(axis);
+  }
+  return matrix;
+}
+
+ScaleAccess scale_access(const Scaling& scaling, bool transpose) {
+  const auto grid = [&](const TensorView& view) {
+    return transpose ? matrix_batch(view).transposed() : matrix_batch(view);
+  };
+  const BlockShape block = scaling.block;
+  return {.blocks = grid(scaling.scales),
+          .block = transpose ? BlockShape{.rows = block.columns, .columns = block.rows} : block,
+          .global_scale = scaling.global_scale ? scaling.global_scale->data : nullptr,
+          .zeros = scaling.zeros ? std::optional(grid(*scaling.zeros)) : std::nullopt,
+          .interleaved = scaling.layout == ScaleLayout::interleaved,
+          .packs_rows = scaling.packed_axis == (transpose ? -1 : -2),
+          .group_index = scaling.group_index ? std::optional(matrix_batch(*scaling.group_index)) : std::nullopt,
+          .records = scaling.records};
+}
+
+GemmLayout gemm_layout(const GemmOperands& operands) {
+  GemmLayout layout{.batch = batch_sizes(operands.d),
+                    .a = matrix_batch(operands.a),
+                    .b = matrix_batch(operands.b).transposed(),
+                    .d = matrix_batch(operands.d)};
+  if (operands.c) layout.c = matrix_batch(*operands.c);
+  if (operands.a_scaling) layout.a_scales = scale_access(*operands.a_scaling, /*transpose=*/false);
+  if (operands.b_scaling) layout.b_scales = scale_access(*operands.b_scaling, /*transpose=*/true);
+  if (operands.d_scaling) layout.d_scales = scale_access(*operands.d_scaling, /*transpose=*/false);
   return layout;
 }
 
@@ -151,7 +158,6 @@ void fold_batch_into_m(GemmLayout& layout, int axes) {
     if (a_scales) absorb_innermost_axis(a_scales->blocks, batch.sizes[0]);
     if (d_scales) absorb_innermost_axis(d_scales->blocks, batch.sizes[0]);
     if (b_scales) drop_innermost(b_scales->blocks.batch_stride_bytes);
-    if (b_scales && b_scales->zeros) drop_innermost(b_scales->zeros->batch_stride_bytes);
     drop_innermost(b.batch_stride_bytes);
     drop_innermost(batch.sizes);
     --batch.axes;
@@ -200,12 +206,13 @@ int row_alignment_bytes(const MatrixBatch& matrix) {
   return lowest_bit >= 4 ? lowest_bit : 0;
 }
 
-GemmProblem gemm_problem(const GemmLayout& layout, Activation activation, std::optional<Loader> loader) {
+GemmProblem gemm_problem(const GemmLayout& layout, Activation activation, std::optional<Loader> loader,
+                         const Preparation& preparation) {
   const bool decodes = layout.decodes_a() || layout.decodes_b();
   const auto place = [&](const MatrixBatch& input) {
+    if (decodes && size_bytes(input.type) == 1) return Placement{.alignment_bytes = l2_line_bytes};
     Placement placement = place_input(input, layout.batch);
-    const bool fits_decoding =
-        size_bytes(input.type) > 1 && placement.k_major && placement.alignment_bytes == tma_alignment_bytes;
+    const bool fits_decoding = placement.k_major && placement.alignment_bytes == tma_alignment_bytes;
     if (decodes && !fits_decoding) return Placement{.alignment_bytes = 0};
     const bool anywhere = input.columns > 0 && reinterpret_cast<std::uintptr_t>(input.data) % tma_alignment_bytes != 0;
     if (anywhere && loader != Loader::cp_async) placement.alignment_bytes = 0;
@@ -236,8 +243,9 @@ GemmProblem gemm_problem(const GemmLayout& layout, Activation activation, std::o
                                                                 : Lines::none,
                       .b_input = layout.b.type,
                       .a_scales = scale_kind(layout.a_scales),
-                      .b_scales = scale_kind(layout.b_scales)};
-  set_weight(problem, layout.decodes_b() ? layout.b_scales : layout.a_scales);
+                      .b_scales = scale_kind(layout.b_scales),
+                      .preparation = preparation};
+  if (decodes) set_weight(problem, layout, layout.decodes_b());
   return problem;
 }
 
@@ -247,8 +255,8 @@ GemmProblem problem_without_tiles(const GemmOperands& operands) {
                       .output = operands.d.dtype,
                       .activation = operands.activation,
                       .b_input = operands.b.dtype};
-  set_weight(problem, operands.b_scaling ? scale_access(operands.b_scaling, /*transpose=*/true)
-                                         : scale_access(operands.a_scaling, /*transpose=*/false));
+  if (const Decoded decoded = decoded_input(operands); decoded != Decoded::neither)
+    set_weight(problem, gemm_layout(operands), decoded == Decoded::b);
   return problem;
 }
 
@@ -279,16 +287,12 @@ PackedCopy packed_copy(const MatrixBatch& matrix, const BatchSizes& batch) {
 }
 
 std::size_t copy_bytes(const Sm90Plan& plan, const GemmLayout& layout) {
-  const auto bytes = [&](const MatrixBatch& input, const std::optional<ScaleAccess>& scales, bool decoded,
-                         Placement placement) -> std::size_t {
+  const auto bytes = [&](const MatrixBatch& input, Placement placement) -> std::size_t {
     if (!plan.repacks(placement.alignment_bytes)) return 0;
-    return with_slack(
-        (decoded ? weight_records(input, scales, layout.batch) : packed_copy(placement.orient(input), layout.batch))
-            .bytes);
+    return with_slack(packed_copy(placement.orient(input), layout.batch).bytes);
   };
   const GemmProblem p = plan.swapped ? plan.problem.swapped() : plan.problem;
-  return bytes(layout.a, layout.a_scales, layout.decodes_a(), {p.a_k_major, p.a_alignment_bytes}) +
-         bytes(layout.b, layout.b_scales, layout.decodes_b(), {p.b_k_major, p.b_alignment_bytes});
+  return bytes(layout.a, {p.a_k_major, p.a_alignment_bytes}) + bytes(layout.b, {p.b_k_major, p.b_alignment_bytes});
 }
 
 }  // namespace tilery

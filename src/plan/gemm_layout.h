@@ -47,9 +47,12 @@ struct ScaleAccess {
   std::optional<MatrixBatch> zeros;
   bool interleaved = false;  // The strides of `blocks` then lead from tile to tile.
   bool packs_rows = false;   // Two rows of 4-bit codes share each byte.
+  std::optional<MatrixBatch> group_index;
+  WeightForm records{};  // As in Scaling.
 
   [[nodiscard]] bool vary_along(int batch_axis) const {
-    return blocks.batch_stride_bytes[batch_axis] != 0 || (zeros && zeros->batch_stride_bytes[batch_axis] != 0);
+    const auto varies = [&](const MatrixBatch& part) { return part.batch_stride_bytes[batch_axis] != 0; };
+    return varies(blocks) || (zeros && varies(*zeros)) || (group_index && varies(*group_index));
   }
 };
 
@@ -63,12 +66,17 @@ struct GemmLayout {
   std::optional<ScaleAccess> b_scales;
   std::optional<ScaleAccess> d_scales;  // A layout that has them is never swapped.
 
-  /// Whether that input is narrow, and the other is not.
+  /// Whether that input is narrow, and the other is not. A GEMM kernel takes it only as records.
   [[nodiscard]] bool decodes_a() const { return size_bytes(a.type) < size_bytes(b.type); }
   [[nodiscard]] bool decodes_b() const { return size_bytes(b.type) < size_bytes(a.type); }
   /// The same product, as b^T a^T.
   [[nodiscard]] GemmLayout swapped() const;
 };
+
+/// These take views of rank 2 or more.
+BatchSizes batch_sizes(const TensorView& view);
+MatrixBatch matrix_batch(const TensorView& view);
+ScaleAccess scale_access(const Scaling& scaling, bool transpose);
 
 GemmLayout gemm_layout(const GemmOperands& operands);
 
@@ -106,7 +114,8 @@ int row_alignment_bytes(const MatrixBatch& matrix);
 
 /// What the planner needs to know of a layout, after `fold_batch_into_m`. Unless `loader` asks for cp.async, an input
 /// that starts off a 16-byte boundary is repacked, since a plan for such a one must run at any address.
-GemmProblem gemm_problem(const GemmLayout& layout, Activation activation, std::optional<Loader> loader);
+GemmProblem gemm_problem(const GemmLayout& layout, Activation activation, std::optional<Loader> loader,
+                         const Preparation& preparation);
 
 /// For a result with no elements.
 GemmProblem problem_without_tiles(const GemmOperands& operands);
@@ -122,7 +131,7 @@ PackedCopy packed_copy(const MatrixBatch& matrix, const BatchSizes& batch);
 /// What a piece of the workspace takes, with the slack to start it on a line of L2.
 constexpr std::size_t with_slack(std::size_t bytes) { return bytes > 0 ? bytes + l2_line_bytes : 0; }
 
-/// What the plan's copies take of the workspace. The layout is folded, but not swapped.
+/// What the plan's repacked copies take of the workspace. The layout is folded, but not swapped.
 std::size_t copy_bytes(const Sm90Plan& plan, const GemmLayout& layout);
 
 }  // namespace tilery

@@ -149,13 +149,16 @@ std::string Sm90Plan::describe() const {
   if (config.loader == Loader::cp_async) text += ", cp_async loader";
   if (repacks(given.a_alignment_bytes)) text += ", a repacked";
   if (repacks(given.b_alignment_bytes)) text += ", b repacked";
+  const auto& [sorts, shuffles, gathers] = problem.preparation;
+  if (shuffles) text += concat(", ", swapped ? 'b' : 'a', " shuffled");
+  if (gathers) text += concat(", ", swapped ? 'a' : 'b', size_bytes(*gathers) == 1 ? " widened" : " reordered");
   return text;
 }
 
 std::vector<KernelSource> Sm90Plan::kernels() const {
   std::vector<KernelSource> sources{sm90_gemm_source(config)};
   if (repacks_any()) sources.push_back(repack_source(size_bytes(config.input)));
-  if (shuffles()) sources.push_back(shuffle_source(problem.weight_element));
+  for (const RecordKernel kernel : preparing_kernels(problem)) sources.push_back(record_source(kernel));
   if (sums_separately()) sources.push_back(sum_parts_source(config.output, config.activation));
   return sources;
 }

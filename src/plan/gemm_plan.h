@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,6 +22,16 @@ enum class ScaleKind : unsigned char {
   rows,        // Only across K.
   blocks,      // Along K, in blocks of a multiple of 128 rows.
   row_blocks,  // Along K, in thinner blocks.
+};
+
+/// The launches before a GEMM that decodes, in their order.
+struct Preparation {
+  bool sorts = false;              // The weight has a group index, and is not prepared.
+  bool shuffles = false;           // It is not prepared.
+  std::optional<DType> gathers{};  // The type of the other input, if that is narrow or must change its order.
+
+  [[nodiscard]] int launches() const { return (sorts ? 1 : 0) + (shuffles ? 1 : 0) + (gathers ? 1 : 0); }
+  bool operator==(const Preparation&) const = default;
 };
 
 struct GemmProblem {
@@ -43,6 +54,7 @@ struct GemmProblem {
   WeightForm weight{};
   DType weight_element = bf16;  // As it is given.
   bool weight_is_b = false;
+  Preparation preparation{};
 
   bool operator==(const GemmProblem&) const = default;
 
@@ -122,10 +134,13 @@ struct Sm90Plan {
     return alignment_bytes < (config.loader == Loader::tma ? 16 : 4);
   }
   [[nodiscard]] bool repacks_any() const {
-    return (!config.decodes() && repacks(problem.a_alignment_bytes)) || repacks(problem.b_alignment_bytes);
+    return repacks(problem.a_alignment_bytes) || repacks(problem.b_alignment_bytes);
   }
-  /// Whether the records of a narrow input are made first. That is a launch of its own.
-  [[nodiscard]] bool shuffles() const { return config.decodes() && repacks(problem.a_alignment_bytes); }
+  /// Whether the kernel reads that input from a copy, which an earlier launch of the same run makes.
+  [[nodiscard]] bool copies(bool is_a) const {
+    return is_a ? repacks(problem.a_alignment_bytes) || problem.preparation.shuffles
+                : repacks(problem.b_alignment_bytes) || problem.preparation.gathers;
+  }
 
   [[nodiscard]] int shared_bytes() const {
     return config.shared_bytes(stages) + (inbox_beside_ring ? config.inbox_bytes(layers()) : 0);

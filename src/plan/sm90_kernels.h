@@ -80,8 +80,11 @@ inline constexpr auto sm90_tiles_for_fp8_results = std::to_array<Sm90Tile>({
 inline constexpr auto sm90_tiles_for_decoding = std::to_array<Sm90Tile>({
     {Consumers::cooperative, 256, 128, Unasked::either},
     {Consumers::cooperative, 128, 128, Unasked::either},
+    {Consumers::cooperative, 256, 64, Unasked::either},
     {Consumers::cooperative, 128, 64, Unasked::either},
+    {Consumers::cooperative, 256, 32, Unasked::either},
     {Consumers::cooperative, 128, 32, Unasked::either},
+    {Consumers::cooperative, 256, 16, Unasked::either},
     {Consumers::cooperative, 128, 16, Unasked::either},
 });
 

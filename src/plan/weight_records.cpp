@@ -3,27 +3,32 @@
 #include <algorithm>
 #include <numeric>
 
+#include "numbers/code_words.h"
+
 namespace tilery {
+
+WeightForm weight_form(DType element, DType scale, int block_k, bool has_zeros) {
+  return {.element = stored_element(element),
+          .scale = scale == DType::ue4m3 ? DType::e4m3 : scale,
+          .blocks = block_k == whole_axis ? 1 : WeightForm::step_k / std::gcd(block_k, WeightForm::step_k),
+          .zeros = has_zeros || element == DType::uint8};
+}
 
 WeightForm weight_form(DType element, const std::optional<ScaleAccess>& scales) {
   if (!scales) return {.element = element};
-  const int block_k = scales->block.columns == whole_axis ? WeightForm::step_k : scales->block.columns;
-  return {.element = stored_element(element),
-          .scale = scales->blocks.type == DType::ue4m3 ? DType::e4m3 : scales->blocks.type,
-          .blocks = WeightForm::step_k / std::gcd(block_k, WeightForm::step_k),
-          .zeros = scales->zeros || element == DType::uint8};
+  if (scales->records.present()) return scales->records;
+  // The host does not know how many columns a group index gives each block.
+  const int block_k = scales->group_index ? WeightForm::mma_k : scales->block.columns;
+  return weight_form(element, scales->blocks.type, block_k, scales->zeros.has_value());
 }
 
-PackedCopy weight_records(const MatrixBatch& codes, const std::optional<ScaleAccess>& scales, const BatchSizes& batch) {
-  const auto steps = std::max<std::int64_t>(ceil_div<std::int64_t>(codes.columns, WeightForm::step_k), 1);
-  MatrixBatch records{.type = DType::uint8,
-                      .rows = ceil_div<std::int64_t>(codes.rows, WeightForm::rows),
-                      .columns = steps * weight_form(codes.type, scales).record_bytes(),
-                      .batch_stride_bytes = codes.batch_stride_bytes};
-  for (int axis = 0; scales && axis < batch.axes; ++axis) {
-    if (scales->vary_along(axis)) records.batch_stride_bytes[axis] = 1;
-  }
-  return packed_copy(records, batch);
+MatrixBatch record_matrix(const WeightForm& form, std::int64_t rows, std::int64_t length) {
+  const auto count = [](std::int64_t size, std::int64_t side) {
+    return std::max<std::int64_t>(ceil_div(size, side), 1);
+  };
+  return {.type = DType::uint8,
+          .rows = count(rows, WeightForm::rows),
+          .columns = count(length, WeightForm::step_k) * form.record_bytes()};
 }
 
 }  // namespace tilery

@@ -5,10 +5,17 @@
 
 namespace tilery {
 
-/// For codes with the blocks that a GPU takes.
+/// Whether a kernel can decode blocks that have this side along K.
+constexpr bool decodes_blocks_of(int side) { return side == whole_axis || side % WeightForm::mma_k == 0; }
+
+/// Sorting the columns takes time with the square of K.
+inline constexpr std::int64_t max_k_with_group_index = 1 << 20;
+
+WeightForm weight_form(DType element, DType scale, int block_k, bool has_zeros);
+/// That of the records which the input is, or which a call makes of it.
 WeightForm weight_form(DType element, const std::optional<ScaleAccess>& scales);
 
-/// A row of it holds the records of 64 rows. It is broadcast where the codes, the scales and the zeros all are.
-PackedCopy weight_records(const MatrixBatch& codes, const std::optional<ScaleAccess>& scales, const BatchSizes& batch);
+/// A row of it holds the records of 64 rows, and there is always one record at least. It has no data or strides yet.
+MatrixBatch record_matrix(const WeightForm& form, std::int64_t rows, std::int64_t length);
 
 }  // namespace tilery

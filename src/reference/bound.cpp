@@ -7,6 +7,8 @@
 #include "base.h"
 #include "core/parallel.h"
 
+#include "core/decoded_input.h"
+
 namespace tilery::reference {
 namespace {
 
@@ -33,13 +35,13 @@ constexpr double steepest_activation = 1.13;  // gelu, at the square root of 2.
 }  // namespace
 
 ErrorBound::ErrorBound(const GemmOperands& operands, Arithmetic arithmetic) : alpha_(std::abs(operands.alpha)) {
-  const Model& model = arithmetic == Arithmetic::float64                                        ? float64
-                       : size_bytes(operands.a.dtype) == 1 && size_bytes(operands.b.dtype) == 1 ? eight_bit
-                                                                                                : tensor_core;
+  const bool decodes = arithmetic != Arithmetic::float64 && decoded_input(operands) != Decoded::neither;
+  const Model& model = arithmetic == Arithmetic::float64               ? float64
+                       : size_bytes(operands.a.dtype) == 1 && !decodes ? eight_bit
+                                                                       : tensor_core;
   const bool smooth = operands.activation == Activation::gelu || operands.activation == Activation::silu;
   const auto steps = static_cast<double>(ceil_div<std::int64_t>(operands.a.shape[-1], model.products_per_step));
   const double scaled_steps = alpha_ * steps;
-  const bool decodes = size_bytes(operands.a.dtype) != size_bytes(operands.b.dtype);
   per_peak_ = scaled_steps * (model.step_error + (decodes ? model.rounding : 0));  // Each part meets the global scale.
   per_term_ = epilogue_roundings * model.rounding;
   activation_ = smooth ? model.activation_error : 0;

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <mutex>
 
+#include "core/decoded_input.h"
 #include "reference/blocks.h"
 #include "reference/bound.h"
 #include "reference/epilogue.h"
@@ -55,7 +56,7 @@ Expectation expect_scale(DType element, std::span<const Expectation> block) {
 }
 
 bool uses_fp8_tensor_cores(const GemmOperands& operands, Arithmetic arithmetic) {
-  return arithmetic != Arithmetic::float64 && is_fp8(operands.a.dtype) && is_fp8(operands.b.dtype);
+  return arithmetic != Arithmetic::float64 && is_fp8(operands.a.dtype) && decoded_input(operands) == Decoded::neither;
 }
 
 bool has_scales_along_k(const GemmOperands& operands) {
@@ -67,7 +68,7 @@ class Checker {
  public:
   Checker(const GemmOperands& operands, CheckMode mode, Arithmetic arithmetic)
       : operands_(operands),
-        on_gpu_(arithmetic != Arithmetic::float64),
+        decoded_(arithmetic != Arithmetic::float64 ? decoded_input(operands) : Decoded::neither),
         bounded_(mode == CheckMode::bounded && operands.d.dtype != DType::int32),
         loses_fp8_bits_(bounded_ && uses_fp8_tensor_cores(operands, arithmetic)),
         promoted_(arithmetic != Arithmetic::fast_accumulate || has_scales_along_k(operands)),
@@ -130,10 +131,13 @@ class Checker {
   [[nodiscard]] ScaledMatrix result(std::int64_t batch) const { return {operands_.d, operands_.d_scaling, batch}; }
 
   [[nodiscard]] ScaledMatrix input(const TensorView& view, const std::optional<Scaling>& scaling, std::int64_t batch,
-                                   DType other) const {
+                                   Decoded which) const {
     const ScaledMatrix matrix(view, scaling, batch);
-    return on_gpu_ && size_bytes(view.dtype) < size_bytes(other) ? matrix.decoded_to(other) : matrix;
+    if (decoded_ == Decoded::neither || size_bytes(view.dtype) > 1) return matrix;
+    return matrix.rounded_to(has_fp16_input() ? fp16 : bf16, /*in_registers=*/which == decoded_);
   }
+
+  [[nodiscard]] bool has_fp16_input() const { return operands_.a.dtype == fp16 || operands_.b.dtype == fp16; }
 
   /// Rounding keeps order, so rounding both ends allows for the output's rounding and for nothing more.
   [[nodiscard]] Expectation as_stored(const Expectation& exact, double scale) const {
@@ -143,8 +147,8 @@ class Checker {
 
   /// Before the output is rounded.
   [[nodiscard]] std::vector<Expectation> expect(std::int64_t batch, Indices rows, Indices columns) const {
-    const ScaledMatrix a = input(operands_.a, operands_.a_scaling, batch, operands_.b.dtype);
-    const ScaledMatrix b = input(operands_.b, operands_.b_scaling, batch, operands_.a.dtype);
+    const ScaledMatrix a = input(operands_.a, operands_.a_scaling, batch, Decoded::a);
+    const ScaledMatrix b = input(operands_.b, operands_.b_scaling, batch, Decoded::b);
     const std::int64_t k = operands_.a.shape[-1];
     BlockProduct product(a, b, k, rows, columns);
     std::vector<Excursion> excursions(rows.size() * columns.size());
@@ -171,7 +175,7 @@ class Checker {
 
   void follow(const BlockProduct& product, std::vector<Excursion>& excursions) const {
     // A tensor core aligns a subnormal as if it were the smallest normal number.
-    const double floor = operands_.a.dtype == fp16 || operands_.b.dtype == fp16 ? 0x1p-14 : 0x1p-126;
+    const double floor = has_fp16_input() ? 0x1p-14 : 0x1p-126;
     const std::vector<double> a_norms = product.a_panel().norms();
     const std::vector<double> b_norms = product.b_panel().norms();
     for (std::size_t i = 0; i < a_norms.size(); ++i) {
@@ -202,7 +206,7 @@ class Checker {
   }
 
   const GemmOperands& operands_;
-  bool on_gpu_;
+  Decoded decoded_;
   bool bounded_;
   bool loses_fp8_bits_;
   bool promoted_;

@@ -24,16 +24,17 @@ double ScaledMatrix::code(std::int64_t row, std::int64_t column) const {
   return numbers::decode(codes_.dtype, is_high_half ? pair >> 4 : pair) - zero;
 }
 
-ScaledMatrix ScaledMatrix::decoded_to(DType type) const {
+ScaledMatrix ScaledMatrix::rounded_to(DType type, bool in_registers) const {
   ScaledMatrix result = *this;
   result.decoded_to_ = type;
+  result.rounds_scales_ = in_registers && has_fp16_scales_ && numbers::width_bits(codes_.dtype) == 4;
   return result;
 }
 
 double ScaledMatrix::as_decoded(std::int64_t row, std::int64_t column, DType type) const {
   if (!scales_) return codes_.at(row, column);
   double scale = is_transposed_ ? scales_->scale(column, row) : scales_->scale(row, column);
-  if (has_fp16_scales_ && numbers::width_bits(codes_.dtype) == 4) scale = rounded(type, scale);
+  if (rounds_scales_) scale = rounded(type, scale);
   return rounded(type, rounded(fp32, code(row, column) * scale)) * global_scale_;
 }
 

@@ -27,8 +27,8 @@ class ScaledMatrix {
     return (is_transposed_ ? scales_->scale(column, row) : scales_->scale(row, column)) * global_scale_;
   }
   [[nodiscard]] ScaledMatrix transposed() const;
-  /// With the values that a GPU makes of a narrow input, if the other is of this 16-bit type.
-  [[nodiscard]] ScaledMatrix decoded_to(DType type) const;
+  /// With the 16-bit values that a GPU makes of a narrow input, by decoding it in registers or by widening it.
+  [[nodiscard]] ScaledMatrix rounded_to(DType type, bool in_registers) const;
   [[nodiscard]] const Matrix& codes() const { return codes_; }
 
  private:
@@ -38,6 +38,7 @@ class ScaledMatrix {
   std::optional<BlockScales> scales_;
   bool is_transposed_ = false;
   bool has_fp16_scales_ = false;
+  bool rounds_scales_ = false;
   std::optional<DType> decoded_to_;
   double global_scale_ = 1;
   int codes_per_byte_down_ = 1;

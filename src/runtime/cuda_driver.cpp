@@ -145,6 +145,11 @@ class CudaDriver final : public Driver {
     cuda().synchronize_stream(nullptr);  // cuMemcpy may return before a copy to the device has arrived.
   }
 
+  void synchronize(Stream stream) override {
+    const ContextScope scope(context_);
+    cuda().synchronize_stream(stream);
+  }
+
   void reserve_counters() override { counters_.reserve(); }
 
   std::uint32_t* counters(Stream stream, int count) override { return counters_.take(stream, count); }

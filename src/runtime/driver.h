@@ -79,6 +79,8 @@ class Driver {
   /// Between any two of host and device, in the order of the default stream. Done on return, when a fault in an
   /// earlier kernel is also thrown.
   virtual void copy(void* to, const void* from, std::size_t bytes) = 0;
+  /// Waits for the stream's work. A Driver whose launches end before they return has nothing to do.
+  virtual void synchronize(Stream /*stream*/) {}
 
   /// Makes sure that `counters` has spare blocks to give. It is legal during capture, and nearly free if there are
   /// some.

@@ -54,7 +54,7 @@ void add_schedule_cases(CaseList& list);
 /// FP8 and int8 inputs, and FP8 results. Those that differ only in their choices are added if `runs_kernels`.
 void add_eight_bit_cases(CaseList& list, bool runs_kernels);
 void add_large_eight_bit_cases(CaseList& list);
-/// A narrow input beside one of 16 bits.
+/// An input that is decoded, beside one of 16 bits or another narrow one.
 void add_mixed_cases(CaseList& list, bool runs_kernels);
 void add_large_mixed_cases(CaseList& list);
 

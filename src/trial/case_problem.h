@@ -9,9 +9,13 @@ namespace tilery {
 struct CaseProblem {
   GemmLayout layout;  // At made-up addresses.
   GemmProblem problem;
+  std::size_t preparation_bytes = 0;  // Of the workspace.
 };
 
 /// Refuses what a call would, except tensors that are too large for this GPU's memory.
 CaseProblem case_problem(const GemmCase& test, GpuDescription gpu);
+
+/// The case as an engine would run it: with the input that a GPU decodes prepared, if that is quantized.
+GemmCase with_prepared_weight(GemmCase test);
 
 }  // namespace tilery

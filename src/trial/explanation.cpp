@@ -49,10 +49,11 @@ Explanation explain_gemm(const GemmCase& test, const GpuDescription& gpu) {
   const Sm90Plan& plan = result.plan;
   result.ctas = std::int64_t{plan.partition().workers} * plan.cluster_ctas();
   result.waves = static_cast<double>(plan.blocks()) / plan.most_workers;
-  result.workspace_bytes = copy_bytes(plan, given.layout) + with_slack(plan.partial_sum_bytes());
+  result.workspace_bytes =
+      given.preparation_bytes + copy_bytes(plan, given.layout) + with_slack(plan.partial_sum_bytes());
   result.fits_in_memory =
       GemmLayouts(test).bytes() + static_cast<double>(result.workspace_bytes) <= static_cast<double>(gpu.memory_bytes);
-  result.launches = (plan.repacks_any() ? 1 : 0) + (plan.shuffles() ? 1 : 0) +
+  result.launches = (plan.repacks_any() ? 1 : 0) + plan.problem.preparation.launches() +
                     std::int64_t{plan.passes()} * (plan.sums_separately() ? 2 : 1);
   result.bound = largest_term(plan.cost);
 

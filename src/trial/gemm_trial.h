@@ -28,12 +28,20 @@ enum class Entry : unsigned char {
   plan,  // `plan_gemm` and `run`, with a misaligned workspace full of NaN.
 };
 
+enum class GroupIndex : unsigned char {
+  none,
+  permuted,  // As act-order makes it.
+  uneven,    // Any block for any column, and some that do not exist.
+};
+
 /// How the scales of a quantized operand are given. Those of b are stored as for the N x K weight.
 struct ScaleStorage {
   Storage storage;
   bool broadcast = false;  // One matrix of scales serves the whole batch.
   bool global_scale = false;
   bool zeros = false;  // They are stored as the scales are.
+  GroupIndex group_index = GroupIndex::none;
+  bool prepared = false;  // Before the call, and only where kernels run.
 };
 
 struct GemmCase {

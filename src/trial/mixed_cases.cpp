@@ -1,4 +1,4 @@
-// A narrow input beside one of 16 bits.
+// GEMMs in which one input is decoded.
 #include <array>
 
 #include "core/format.h"
@@ -44,6 +44,7 @@ void add_variants(CaseList& list) {
     test.beta = 0.7;
     test.bias = true;
     test.b_scales.global_scale = w.blocks > 0;
+    test.b_scales.prepared = true;
     test.choices.cluster = {1, 2};
     list.add_normal(name + "_epilogue", test);
   }
@@ -71,6 +72,8 @@ void add_operands(CaseList& list) {
     test.b_scales.zeros = true;
     change(test);
     list.add(concat("mixed/operands/", name), test);
+    test.b_scales.prepared = true;
+    list.add(concat("mixed/operands/", name, "_prepared"), test);
   };
   add("k_0", [](GemmCase& test) { test.k = 0; });
   add("one_of_each", [](GemmCase& test) { test.m = test.n = test.k = 1; });
@@ -85,6 +88,49 @@ void add_operands(CaseList& list) {
   add("crossed_batches", [](GemmCase& test) { test.a_batch = {2, 1}, test.b_batch = {2}; });
   add("shared_scales", [](GemmCase& test) { test.b_batch = {2}, test.b_scales.broadcast = true; });
   add("by_plan", [](GemmCase& test) { test.entry = Entry::plan; });
+  add("constant_b", [](GemmCase& test) { test.choices.constant_b = test.b_scales.global_scale = true; });
+  add("act_order", [](GemmCase& test) { test.b_scales.group_index = GroupIndex::permuted; });
+  add("act_order_in_batches", [](GemmCase& test) {
+    test.a_batch = {2, 1}, test.b_batch = {2};
+    test.b_scales.group_index = GroupIndex::permuted;
+    test.entry = Entry::plan;
+  });
+  add("act_order_by_fp8", [](GemmCase& test) {
+    test.a_format = formats::fp8_1x128;
+    test.b_scales.group_index = GroupIndex::permuted;
+  });
+  add("by_plain_fp8", [](GemmCase& test) { test.a_type = e4m3, test.a_batch = {2}; });
+  add("by_int4_with_zeros", [](GemmCase& test) { test.a_format = formats::int4, test.a_scales.zeros = true; });
+
+  GemmCase uneven = on_narrow_tile(linear({int4, fp16, {1, 64}}, 5, 70, 301));
+  uneven.b_scales.group_index = GroupIndex::uneven;
+  list.add_both("mixed/operands/uneven_groups", uneven);
+}
+
+/// Both inputs are block-scaled.
+void add_pairs(CaseList& list) {
+  const auto add = [&](const Format& of_a, const Format& of_b) {
+    GemmCase test = on_narrow_tile(linear(of_b, 9, 70, 203));
+    test.a_format = of_a;
+    test.a_scales.global_scale = of_a.scale == ue4m3;
+    test.alpha = 0.5;
+    test.beta = 2;
+    const auto word = [](const Format& of) { return concat(of.element, '_', of.scale, '_', of.block.columns); };
+    list.add_both(concat("mixed/pair/", word(of_a), "_by_", word(of_b)), test);
+  };
+  for (const DType scale : {ue8m0, ue4m3, ue5m3}) {
+    for (const int block : {16, 32}) add({e2m1, scale, {1, block}}, {e2m1, scale, {1, block}});
+  }
+  for (const DType other : {e4m3, e5m2, e2m3, e3m2}) {
+    const Format mx{other, ue8m0, {1, 32}};
+    for (const DType of_b : {e4m3, e5m2, e2m3, e3m2, e2m1}) add(mx, {of_b, ue8m0, {1, 32}});
+    GemmCase on_the_left = linear(mx, 70, 9, 203);
+    on_the_left.a_format = formats::mxfp4;
+    on_the_left.choices.tile = TileShape{.m = 128, .n = 16};
+    list.add_both(concat("mixed/pair/mxfp4_by_", other), on_the_left);
+  }
+  add(formats::fp8_row, formats::int4);
+  add(formats::int8_row, formats::int4);
 }
 
 void add_schedules(CaseList& list) {
@@ -112,6 +158,7 @@ void add_schedules(CaseList& list) {
 void add_mixed_cases(CaseList& list, bool runs_kernels) {
   add_formats(list);
   add_operands(list);
+  add_pairs(list);
   if (!runs_kernels) return;
   add_variants(list);
   add_schedules(list);
@@ -124,6 +171,13 @@ void add_large_mixed_cases(CaseList& list) {
   list.add_both("large/mixed/int4_k_7392", linear(in_64s, 1, 8192, 7392));
   list.add_both("large/mixed/mxfp4_k_2880", linear(formats::mxfp4, 64, 5760, 2880));
   list.add_both("large/mixed/nvfp4_2048x4096x4096", linear(formats::nvfp4, 2048, 4096, 4096));
+  GemmCase act_order = linear(in_64s, 40, 4096, 10944);
+  act_order.b_scales = {.zeros = true, .group_index = GroupIndex::permuted, .prepared = true};
+  list.add_both("large/mixed/act_order", act_order);
+  GemmCase both = linear(formats::nvfp4, 1000, 4096, 4096);
+  both.a_format = formats::nvfp4;
+  both.a_scales.global_scale = both.b_scales.prepared = true;
+  list.add_both("large/mixed/nvfp4_by_nvfp4", both);
 }
 
 }  // namespace tilery

@@ -5,6 +5,7 @@
 
 #include "ops/tuning.h"
 #include "plan/convert_kernels.h"
+#include "plan/decoding_kernels.h"
 #include "plan/gemm_planner.h"
 #include "trial/case_problem.h"
 
@@ -17,6 +18,9 @@ void add_kernel(const KernelSource& source, std::vector<KernelSource>& sources) 
 
 void add_kernels(const Sm90Plan& plan, std::vector<KernelSource>& sources) {
   for (const KernelSource& source : plan.kernels()) add_kernel(source, sources);
+  if (!plan.config.decodes()) return;
+  for (const RecordJob job : {RecordJob::shuffle, RecordJob::restore})
+    add_kernel(record_source({job, plan.problem.weight_element}), sources);
 }
 
 }  // namespace

@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <cctype>
 #include <utility>
+#include <vector>
 
 #include "base.h"
 #include "core/format.h"
 #include "core/text.h"
 #include "numbers/codes.h"
 #include "ops/check_quantized.h"
+#include "ops/prepare.h"
 
 namespace tilery {
 namespace {
@@ -33,6 +35,22 @@ Contents packed(const OperandLayout& layout, Contents values) {
   };
 }
 
+Contents blocks_of_columns(const OperandLayout& layout, std::uint64_t seed) {
+  const int side = layout.format->block.columns;
+  std::vector<std::int64_t> blocks(layout.columns);
+  for (std::int64_t column = 0; column < layout.columns; ++column) {
+    const auto random = static_cast<std::int64_t>(random_bits(seed, column) >> 1);
+    if (layout.has_uneven_blocks) {
+      blocks[column] = random % (block_count(layout.columns, side) + 2) - 1;
+      if (blocks[column] == 1) blocks[column] = 0;  // So that one is empty.
+    } else {
+      blocks[column] = column / side;
+      std::swap(blocks[column], blocks[random % (column + 1)]);
+    }
+  }
+  return [blocks](std::int64_t column) { return static_cast<double>(blocks[column]); };
+}
+
 std::optional<TrialTensor> allocate(const std::optional<Layout>& layout, Device device, Driver* driver) {
   if (!layout) return std::nullopt;
   return std::optional<TrialTensor>(std::in_place, *layout, device, driver);
@@ -49,7 +67,14 @@ Operand OperandLayout::operand(const Buffers& buffers, Device device) const {
                    .global_scale = global_scale ? std::optional(global_scale->view(buffers[2], device)) : std::nullopt,
                    .zeros = zeros ? std::optional(zeros->view(buffers[3], device)) : std::nullopt,
                    .columns = columns,
-                   .is_transposed = is_weight};
+                   .is_transposed = is_weight,
+                   .group_index = group_index ? std::optional(group_index->view(buffers[4], device)) : std::nullopt};
+}
+
+Prepared prepared_at(const Quantized& weight, void* storage) {
+  Prepared result = describe_prepared(weight);
+  result.storage = {storage, DType::uint8, {static_cast<std::int64_t>(prepared_bytes(weight))}, weight.codes.device};
+  return result;
 }
 
 double OperandLayout::bytes() const {
@@ -66,15 +91,19 @@ OperandLayout lay_out_operand(std::string_view name, DType dtype, Dims shape, co
   Dims grid = block_grid(stored, format->block);
   if (scales.broadcast) grid = {grid[-2], grid[-1]};
   if (is_packed(format)) shape[is_weight ? -2 : -1] = ceil_div<std::int64_t>(stored[-1], 2);
-  return {lay_out(is_packed(format) ? DType::uint8 : format->element, shape, storage),
-          format,
-          lay_out(format->scale, grid, scales.storage),
-          scales.global_scale ? std::optional(lay_out(fp32, {}, {})) : std::nullopt,
-          is_weight,
-          stored[-1],
-          scales.zeros ? std::optional(
-                             lay_out(format->element == DType::int8 ? DType::int8 : DType::uint8, grid, scales.storage))
-                       : std::nullopt};
+  return {
+      lay_out(is_packed(format) ? DType::uint8 : format->element, shape, storage),
+      format,
+      lay_out(format->scale, grid, scales.storage),
+      scales.global_scale ? std::optional(lay_out(fp32, {}, {})) : std::nullopt,
+      is_weight,
+      stored[-1],
+      scales.zeros
+          ? std::optional(lay_out(format->element == DType::int8 ? DType::int8 : DType::uint8, grid, scales.storage))
+          : std::nullopt,
+      scales.group_index != GroupIndex::none ? std::optional(lay_out(DType::int32, {stored[-1]}, {})) : std::nullopt,
+      scales.group_index == GroupIndex::uneven,
+      scales.prepared};
 }
 
 TrialOperand::TrialOperand(const OperandLayout& layout, Device device, Driver* driver)
@@ -83,15 +112,25 @@ TrialOperand::TrialOperand(const OperandLayout& layout, Device device, Driver* d
       scales_(allocate(layout.scales, device, driver)),
       global_scale_(allocate(layout.global_scale, device, driver)),
       zeros_(allocate(layout.zeros, device, driver)),
-      operand_(layout.operand({codes_.buffer(), scales_ ? scales_->buffer() : nullptr,
-                               global_scale_ ? global_scale_->buffer() : nullptr, zeros_ ? zeros_->buffer() : nullptr},
-                              device)) {}
+      group_index_(allocate(layout.group_index, device, driver)),
+      given_(layout.operand(buffers(&TrialTensor::buffer), device)),
+      operand_(given_) {
+  if (!layout.is_prepared || driver == nullptr) return;
+  const Quantized& weight = *given_.quantized();
+  operand_ = prepared_at(weight, storage_.emplace(*driver, prepared_bytes(weight)).data());
+}
+
+OperandLayout::Buffers TrialOperand::buffers(void* (TrialTensor::*buffer)() const) const {
+  const auto of = [&](const std::optional<TrialTensor>& tensor) { return tensor ? (*tensor.*buffer)() : nullptr; };
+  return {(codes_.*buffer)(), of(scales_), of(global_scale_), of(zeros_), of(group_index_)};
+}
 
 Operand TrialOperand::host_operand() const {
-  return layout_.operand(
-      {codes_.host_buffer(), scales_ ? scales_->host_buffer() : nullptr,
-       global_scale_ ? global_scale_->host_buffer() : nullptr, zeros_ ? zeros_->host_buffer() : nullptr},
-      Device::cpu());
+  return layout_.operand(buffers(&TrialTensor::host_buffer), Device::cpu());
+}
+
+void TrialOperand::prepare_if_asked() {
+  if (storage_) prepare(*given_.quantized(), operand_.prepared()->storage);
 }
 
 void TrialOperand::make_up(Fill fill, std::uint64_t seed, char letter) {
@@ -104,6 +143,8 @@ void TrialOperand::make_up(Fill fill, std::uint64_t seed, char letter) {
   if (zeros_) zeros_->fill([&](std::int64_t index) { return static_cast<double>(random_bits(seed, index) % 16); });
   // Never 1, so that it cannot be left out unseen.
   if (global_scale_) global_scale_->fill([&](std::int64_t) { return fill == Fill::normal ? scales.scale_at(0) : 0.5; });
+  if (group_index_) group_index_->fill(blocks_of_columns(layout_, seed));
+  prepare_if_asked();
 }
 
 void TrialOperand::fill(const Contents& elements, const Contents& scales) {
@@ -116,6 +157,8 @@ void TrialOperand::mirror(const TrialOperand& other) {
   if (scales_) scales_->mirror(*other.scales_);
   if (global_scale_) global_scale_->mirror(*other.global_scale_);
   if (zeros_) zeros_->mirror(*other.zeros_);
+  if (group_index_) group_index_->mirror(*other.group_index_);
+  prepare_if_asked();
 }
 
 void TrialOperand::fetch() {

@@ -13,7 +13,7 @@ namespace tilery {
 
 /// The layout of the elements or codes, as they are multiplied, and of what goes with them.
 struct OperandLayout : Layout {
-  using Buffers = std::array<void*, 4>;  // Of the codes, the scales, the global scale and the zeros.
+  using Buffers = std::array<void*, 5>;  // Of the codes, the scales, the global scale, the zeros and the group index.
 
   [[nodiscard]] Operand operand(const Buffers& buffers, Device device) const;
   [[nodiscard]] double bytes() const;
@@ -24,7 +24,13 @@ struct OperandLayout : Layout {
   bool is_weight = false;    // The format and the scales are those of the transpose.
   std::int64_t columns = 0;  // Of the matrix that the format describes.
   std::optional<Layout> zeros;
+  std::optional<Layout> group_index;
+  bool has_uneven_blocks = false;
+  bool is_prepared = false;
 };
+
+/// What `prepare` would return for storage at this address.
+Prepared prepared_at(const Quantized& weight, void* storage);
 
 /// With a format, `dtype` plays no part. Throws InvalidArgument for a format that describes nothing.
 OperandLayout lay_out_operand(std::string_view name, DType dtype, Dims shape, const Storage& storage,
@@ -50,11 +56,17 @@ class TrialOperand {
   std::int64_t take_stray_writes();
 
  private:
+  [[nodiscard]] OperandLayout::Buffers buffers(void* (TrialTensor::*buffer)() const) const;
+  void prepare_if_asked();
+
   OperandLayout layout_;
   TrialTensor codes_;
   std::optional<TrialTensor> scales_;
   std::optional<TrialTensor> global_scale_;
   std::optional<TrialTensor> zeros_;
+  std::optional<TrialTensor> group_index_;
+  Operand given_;
+  std::optional<DeviceBuffer> storage_;
   Operand operand_;
 };
 

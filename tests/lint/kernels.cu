@@ -15,8 +15,8 @@ __device__ float __fmaf_rn(float a, float b, float c);
 #include "convert/dequantize.cuh"
 #include "convert/measure.cuh"
 #include "convert/quantize.cuh"
+#include "convert/records.cuh"
 #include "convert/repack.cuh"
-#include "convert/shuffle.cuh"
 #include "gemm/sm90.cuh"
 #include "gemm/sum_parts.cuh"
 
@@ -63,8 +63,9 @@ template __device__ void sm90_gemm<Sm90Config{Consumers::cooperative,
                                               Scales::at_end,
                                               false,
                                               {DType::int8, fp32, 1, true}}>(const Sm90Params&);
-template __device__ void shuffle<DType::int4>(const ShuffleParams&);
-template __device__ void shuffle<DType::e2m3>(const ShuffleParams&);
+template __device__ void record_job<RecordJob::shuffle, DType::int4>(const RecordParams&);
+template __device__ void record_job<RecordJob::gather, DType::e2m3>(const RecordParams&);
+template __device__ void record_job<RecordJob::gather, bf16>(const RecordParams&);
 template __device__ void measure<ConvertConfig{Conversion::measure, fp32, DType::uint8, DType::uint8, true}>(
     const ConvertParams&);
 template __device__ void quantize<ConvertConfig{Conversion::quantize, fp16, DType::int4, DType::uint8, false}>(

@@ -38,8 +38,35 @@ def scaled(*shape, format, device="cpu"):
     return ty.Quantized(integers(*shape, device=device).to(TYPES[format.element]), scales, format)
 
 
+def every_code(*shape, format, device="cpu", zeros=False):
+    """Like `scaled`, but 4-bit elements take all their codes, and any type of scale is varied."""
+    format = as_format(format)
+    if format.element in TYPES:
+        return scaled(*shape, format=format, device=device)
+    codes = torch.randint(256, (*shape[:-1], -(-shape[-1] // 2)), dtype=torch.uint8, device=device)
+    exponents = torch.randint(-2, 3, grid(shape, format), device=device)
+    if format.scale == "ue4m3":
+        scales = ((exponents + 7) * 8 + 4 * torch.randint_like(exponents, 2)).byte()  # Some are 1.5 times a power.
+    else:
+        scales = (exponents + 127).byte() if format.scale == "ue8m0" else exponents.exp2().to(TYPES[format.scale])
+    return ty.Quantized(
+        codes,
+        scales,
+        format,
+        global_scale=torch.tensor(0.25, device=device) if format.scale == "ue4m3" else None,
+        zeros=torch.randint_like(exponents, 16).byte() if zeros else None,
+        shape=shape,
+    )
+
+
+def act_order(q):
+    """With its columns dealt to the blocks at random."""
+    index = (torch.randperm(q.shape[-1], device=q.codes.device) // q.format.block[1]).int()
+    return ty.Quantized(q.codes, q.scales, q.format, zeros=q.zeros, group_index=index, shape=q.shape)
+
+
 def decode(name, codes):
-    if codes.dtype != torch.uint8:
+    if codes.dtype != torch.uint8 or name == "uint8":
         return codes.double()
     if name in TYPES:
         return codes.view(TYPES[name]).double()
@@ -68,11 +95,16 @@ def block_amax(x, format):
     return padded.unflatten(-1, (-1, columns)).amax(-1).unflatten(-2, (-1, rows)).amax(-2)
 
 
+def of_each_element(per_block, q):
+    per_block = per_block.reshape(1, 1) if per_block.ndim < 2 else per_block
+    return spread(per_block, q.shape, q.format) if q.group_index is None else per_block[..., q.group_index]
+
+
 def factors(q):
     """What multiplies each code of a Quantized that is not transposed."""
-    scales = decode(q.format.scale, q.scales)
-    scales = scales.reshape(1, 1) if scales.ndim < 2 else scales
-    return spread(scales, q.shape, q.format) * (1 if q.global_scale is None else q.global_scale.double())
+    return of_each_element(decode(q.format.scale, q.scales), q) * (
+        1 if q.global_scale is None else q.global_scale.double()
+    )
 
 
 def values(operand):
@@ -84,7 +116,8 @@ def values(operand):
     codes = operand.codes
     if operand.format.element in ("e2m1", "int4"):
         codes = torch.stack([codes & 15, codes >> 4], -1).flatten(-2)[..., : operand.shape[-1]]
-    return decode(operand.format.element, codes) * factors(operand)
+    zeros = 0 if operand.zeros is None else of_each_element(decode(operand.format.element, operand.zeros), operand)
+    return (decode(operand.format.element, codes) - zeros) * factors(operand)
 
 
 def assert_same_bits(got, expected):

@@ -11,6 +11,7 @@ from safetensors.torch import load_file
 
 import tilery as ty
 from checkpoints import LAYER, compressed_tensors, save_model
+from scaled import assert_same_bits
 from support import assert_same
 
 if not os.environ.get("TILERY_VECTORS"):
@@ -74,6 +75,26 @@ def test_the_cpu_multiplies_it(case):
     assert_values(case, ty.gemm(torch.eye(w.shape[-1], dtype=torch.float64), w.mT).mT)
     x = torch.randn(7, w.shape[-1], dtype=torch.float64)
     torch.testing.assert_close(ty.gemm(x, w.mT), x @ w.dequantize("fp64").mT)
+
+
+@CASES
+@pytest.mark.parametrize("prepare", [lambda w: w, ty.prepare], ids=["given", "prepared"])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=["bf16", "fp16"])
+def test_it_is_multiplied_by_16_bit_activations(device, case, dtype, prepare):
+    """Each value may be rounded twice to the activations' type, and the expected ones once to bf16."""
+    w = load_bare(case).to(device)
+    expected = torch.from_numpy(np.load(VECTORS / f"{case}.w.npy")).double().to(device)
+    x = torch.randn(7, w.shape[-1], device=device).to(dtype)
+    error = ty.gemm(x, prepare(w).mT, out_dtype="fp32") - x.double() @ expected.mT
+    rounding = torch.finfo(dtype).eps + (2**-8 if case.startswith("ct_") else 0)
+    assert (error.abs() <= 3 * rounding * (x.double().square() @ expected.square().mT).sqrt()).all()
+
+
+@CASES
+def test_it_is_prepared_with_no_loss(device, case):
+    w = load_bare(case).to(device)
+    assert_same_bits(ty.prepare(w).unprepare(), w)
+    assert_same(ty.prepare(w).dequantize(), w.dequantize())
 
 
 @CASES

@@ -65,7 +65,8 @@ def measure(shape: Shape, choices: Mapping[str, Any], variant: str = PLAIN) -> R
     try:
         sets = make_sets(shape, variant)
         kernel = _core.describe_gemm(*sets[0], _core.GemmChoices(**choices))
-        peers = {peer: peer_contender(sets, peer) for peer in VARIANTS[variant].peers}
+        peer_sets = make_sets(shape) if VARIANTS[variant].decodes else sets
+        peers = {peer: peer_contender(peer_sets, peer) for peer in VARIANTS[variant].peers}
         refusals = {name: reason for name, peer in peers.items() if (reason := refusal_of(peer))}
         willing = {name: peer for name, peer in peers.items() if name not in refusals}
         times = race({OURS: our_contender(sets, choices), **willing})

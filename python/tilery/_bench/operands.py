@@ -4,12 +4,13 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tilery import OutOfMemory, Quantized
+from tilery import OutOfMemory, Prepared, Quantized, prepare, quantize
 from tilery._bench.race import set_count
 from tilery._bench.shapes import Shape
 from tilery._bench.variants import PLAIN, VARIANTS
 
 _PLAIN_TYPES = {"bf16": torch.bfloat16, "int8": torch.int8, "int32": torch.int32}
+_FOUR_BIT_FORMATS = ("int4", "nvfp4", "mxfp4")
 _BLOCK = 128
 
 
@@ -37,18 +38,26 @@ def random_matrix(rows: int, columns: int, name: str, device: str = "cuda") -> A
     values = torch.randn(rows, columns, dtype=torch.bfloat16, device=device)
     if dtype is not None:
         return values
+    if name in _FOUR_BIT_FORMATS:
+        return quantize(values, name)
     return Quantized(values.to(torch.float8_e4m3fn), _scales(rows, columns, name, device), name)
 
 
 def set_bytes(m: int, n: int, k: int, variant: str) -> int:
     """Without the scales."""
-    a, b, d = (int(_PLAIN_TYPES.get(name, torch.float8_e4m3fn).itemsize) for name in VARIANTS[variant].types)
-    return a * m * k + b * n * k + d * m * n
+    a, b, d = (
+        4 if name in _FOUR_BIT_FORMATS else 8 * int(_PLAIN_TYPES.get(name, torch.float8_e4m3fn).itemsize)
+        for name in VARIANTS[variant].types
+    )
+    return (a * m * k + b * n * k + d * m * n) // 8
 
 
 def make_set(m: int, n: int, k: int, variant: str, device: str = "cuda") -> Operands:
     a, b, d = VARIANTS[variant].types
-    return Operands(random_matrix(m, k, a, device), random_matrix(n, k, b, device).T, random_matrix(m, n, d, device))
+    activations, weight = random_matrix(m, k, a, device), random_matrix(n, k, b, device).T
+    return Operands(
+        activations, prepare(weight) if VARIANTS[variant].decodes else weight, random_matrix(m, n, d, device)
+    )
 
 
 def make_sets(shape: Shape, variant: str = PLAIN) -> list[Operands]:
@@ -59,7 +68,4 @@ def make_sets(shape: Shape, variant: str = PLAIN) -> list[Operands]:
 
 
 def to_cpu(operand: Any) -> Any:
-    if not isinstance(operand, Quantized):
-        return operand.cpu()
-    stored = Quantized(operand.codes.cpu(), operand.scales.cpu(), operand.format)
-    return stored.T if operand.is_transposed else stored
+    return (operand.unprepare() if isinstance(operand, Prepared) else operand).to("cpu")

@@ -6,17 +6,29 @@ from typing import NamedTuple
 class Variant(NamedTuple):
     types: tuple[str, str, str]  # Of A, the weight and the result, as `--a`, `--b` and `--out` spell them.
     peers: tuple[str, ...]
+    decodes: bool = False  # The weight is prepared, and the peers multiply bf16 operands of their own.
 
 
 PLAIN = "bf16"
+CUBLAS = ("cublas", "cublaslt")
 VARIANTS = {
-    PLAIN: Variant(("bf16", "bf16", "bf16"), ("cublas", "cublaslt")),
+    PLAIN: Variant(("bf16", "bf16", "bf16"), CUBLAS),
     "tensor": Variant(("fp8", "fp8", "bf16"), ("scaled_mm",)),
     "row": Variant(("fp8_row", "fp8_row", "bf16"), ("scaled_mm",)),
     "block128": Variant(("fp8_1x128", "fp8_128x128", "bf16"), ("scaled_mm",)),
     "block1x128": Variant(("fp8_1x128", "fp8_1x128", "bf16"), ("scaled_mm",)),
     "int8": Variant(("int8", "int8", "int32"), ("int_mm",)),
+    "int4": Variant(("bf16", "int4", "bf16"), CUBLAS, decodes=True),
+    "nvfp4": Variant(("bf16", "nvfp4", "bf16"), CUBLAS, decodes=True),
+    "mxfp4": Variant(("bf16", "mxfp4", "bf16"), CUBLAS, decodes=True),
+    "int4_fp8": Variant(("fp8_row", "int4", "bf16"), CUBLAS, decodes=True),
+    "w4a4": Variant(("nvfp4", "nvfp4", "bf16"), CUBLAS, decodes=True),
 }
 
 # Each suite is a file of shapes, and runs in these variants unless others are named.
-SUITE_VARIANTS = {"gemm": [PLAIN], "fp8": ["tensor", "row", "block128"], "int8": ["int8"]}
+SUITE_VARIANTS = {
+    "gemm": [PLAIN],
+    "fp8": ["tensor", "row", "block128"],
+    "int8": ["int8"],
+    "weight4": ["int4", "nvfp4", "mxfp4", "int4_fp8", "w4a4"],
+}

@@ -71,8 +71,8 @@ def _print_tables(variant: str, results: list[Result]) -> None:
         classes.add_row(group, str(summary.rows), *ratios, worst.shape.name)
 
     console = output.console()
-    (a, b, d), peers = VARIANTS[variant]
-    peer = "both cuBLAS and cuBLASLt" if variant == PLAIN else _PEER_NAMES[peers[0]]
+    (a, b, d), peers, decodes = VARIANTS[variant]
+    peer = _PEER_NAMES.get(peers[0], "both cuBLAS and cuBLASLt") + (" in bf16" if decodes else "")
     if variant != PLAIN:
         console.print(f"\nvariant {variant}: {a} x {b} -> {d}")
     console.print(rows, classes, f"A ratio above 1 is faster than {peer}.")
@@ -101,7 +101,9 @@ def _bench_quantize(formats: list[str], csv: Path | None) -> None:
 def bench(
     suite: Annotated[
         str,
-        typer.Argument(metavar="SUITE", help="gemm, fp8, int8, quantize, or a CSV file with the columns m, n and k."),
+        typer.Argument(
+            metavar="SUITE", help=f"{', '.join(SUITE_VARIANTS)}, quantize, or a CSV file with the columns m, n and k."
+        ),
     ],
     group: Annotated[str | None, typer.Option("--class", metavar="NAME", help="Run only this class.")] = None,
     variant: Annotated[

@@ -5,7 +5,7 @@ import sys
 from importlib import import_module
 from typing import Any
 
-from tilery._core import Quantized
+from tilery._core import Prepared, Quantized
 from tilery._frameworks.base import DTYPE_NAMES, Framework, refusal
 
 # The module, its array type, and our adapter for it.
@@ -25,8 +25,8 @@ def framework_of(array: object, subject: str) -> Framework:
             framework: Framework = import_module(f"{__name__}.{adapter}").framework
             framework.check_type(type(array), subject)
             return framework
-    if isinstance(array, Quantized):
-        raise refusal(subject, "is a Quantized, but must be a plain array", "Pass its `dequantize()`")
+    if isinstance(array, (Quantized, Prepared)):
+        raise refusal(subject, f"is a {type(array).__name__}, but must be a plain array", "Pass its `dequantize()`")
     fault = f"is of type {type(array).__name__}, but must be a PyTorch, NumPy, CuPy or JAX array"
     if is_real_number(array):
         raise refusal(subject, fault, "Put it into one of fp32, on the device of the other arrays")

@@ -89,6 +89,22 @@ TEST(AsyncCopies, ArriveAtAnMbarrierOnceTheyHaveLanded) {
   expect_fault(too_far, Fault::race, testing::HasSubstr("cp.async"));
 }
 
+TEST(BulkLoads, LandBeforeTheirMbarrierCompletes) {
+  const auto load = [](int bytes, const std::string& then) {
+    return concat("@!%first bra meet; mbarrier.init.shared.b64 [bar], 1; fence.proxy.async;",
+                  "mbarrier.arrive.expect_tx.shared.b64 _, [bar], ", bytes,
+                  "; cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%s], [%data + 16], ", bytes,
+                  ", [bar]; meet: bar.sync 0;", then, "ld.shared.u32 %r0, [%own];");
+  };
+  const std::string wait = "wait: mbarrier.try_wait.parity.shared.b64 %p1, [bar], 0; @!%p1 bra wait;";
+  expect_results({{load(128, wait), [](u32 t) { return t + 4; }}});
+
+  SmallKernel too_soon{.body = load(128, "") + wait, .data = counting(1024)};
+  expect_fault(too_soon, Fault::race, testing::HasSubstr("cp.async.bulk"));
+  SmallKernel ragged{.body = load(120, wait), .data = counting(1024)};
+  expect_fault(ragged, Fault::misaligned, testing::HasSubstr("not a multiple of 16"));
+}
+
 unsigned words_in_box(const PtxTensorMap& map) {
   unsigned bytes = map.element_bytes;
   for (const std::int64_t side : map.box) bytes *= side;

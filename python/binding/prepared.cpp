@@ -1,0 +1,146 @@
+#include "prepared.h"
+
+#include <nanobind/stl/string.h>
+
+#include <array>
+#include <cstdint>
+#include <utility>
+
+#include "bindings.h"
+#include "core/format.h"
+#include "ops/check_quantized.h"
+#include "ops/prepare.h"
+#include "quantized.h"
+#include "queue.h"
+
+namespace tilery::python {
+namespace {
+
+using namespace nb::literals;
+
+PyObject* prepared_type = nullptr;  // Set when the module is imported. The class has no subclasses.
+
+PreparedObject::Like like(const TensorView& view) { return {view.shape, view.dtype}; }
+
+PreparedObject prepare_anew(nb::handle object) {
+  constexpr Subject subject{"prepare", "weight"};
+  const QuantizedObject& held = to_quantized(object, subject);
+  const OperandArrays arrays(object, subject);
+  const Quantized& given = *arrays.ref().quantized;
+  const auto bytes = static_cast<std::int64_t>(prepared_bytes(given));
+  const Array storage = arrays.first().empty({bytes}, DType::uint8, {"prepare", "result"});
+  PreparedObject result{.storage = storage.object(),
+                        .input_scale = held.input_scale,
+                        .scale_layout = held.scale_layout,
+                        .codes = like(given.codes),
+                        .scales = like(given.scales)};
+  if (given.global_scale) result.global_scale = like(*given.global_scale);
+  if (given.zeros) result.zeros = like(*given.zeros);
+  if (given.group_index) result.group_index = like(*given.group_index);
+
+  Queue queue(arrays.first());
+  arrays.for_each([&](const Array& array) { queue.admit(array); });
+  queue.run(storage.view(), [&] { result.views = prepare(given, storage.view(), {.stream = queue.stream()}); });
+  return result;
+}
+
+nb::object run_prepare(nb::handle object) {
+  return as_prepared(object) != nullptr ? nb::borrow(object) : nb::cast(prepare_anew(object));
+}
+
+PreparedObject transposed(PreparedObject self, const char* name, int most_axes) {
+  if (self.views.stored_shape.size() > most_axes)
+    refuse("Prepared: `", name, "` is for one matrix, but the shape is ", self.views.shape(),
+           ". Use `mT` for a batch.");
+  self.views = self.views.transposed();
+  return self;
+}
+
+PreparedObject moved(PreparedObject self, nb::handle device) {
+  const nb::object move = nb::module_::import_("tilery._frameworks").attr("move");
+  self.storage = move(self.storage, device);
+  if (!self.input_scale.is_none()) self.input_scale = move(self.input_scale, device);
+  return self;
+}
+
+// As for a Quantized, an array may refer back to it.
+int traverse(PyObject* object, visitproc visit, void* arg) {
+  Py_VISIT(Py_TYPE(object));
+  if (!nb::inst_ready(object)) return 0;
+  const auto* self = nb::inst_ptr<PreparedObject>(object);
+  Py_VISIT(self->storage.ptr());
+  Py_VISIT(self->input_scale.ptr());
+  return 0;
+}
+
+}  // namespace
+
+const PreparedObject* as_prepared(nb::handle object) {
+  return object.type().is(prepared_type) && nb::inst_ready(object) ? nb::inst_ptr<PreparedObject>(object) : nullptr;
+}
+
+nb::object unprepared(const PreparedObject& weight) {
+  constexpr std::string_view operation = "unprepare";
+  const Array storage(weight.storage, {operation, "weight"});
+  Prepared from = weight.views;
+  from.storage = storage.view();
+  const auto allocate = [&](const std::optional<PreparedObject::Like>& like) {
+    return like ? storage.empty(like->shape, storage.holder_of(like->dtype), {operation, "result"}).object()
+                : nb::none();
+  };
+  const QuantizedObject result{.codes = allocate(weight.codes),
+                               .scales = allocate(weight.scales),
+                               .format = from.format,
+                               .global_scale = allocate(weight.global_scale),
+                               .zeros = allocate(weight.zeros),
+                               .columns = from.stored_shape[-1],
+                               .is_transposed = from.is_transposed,
+                               .group_index = allocate(weight.group_index),
+                               .scale_layout = weight.scale_layout,
+                               .input_scale = weight.input_scale};
+  const OperandArrays arrays(result, operation);
+  const Quantized& to = *arrays.ref().quantized;
+  Quantized in_rows = to;
+  std::optional<Array> scales_in_rows;
+  if (to.scale_layout != ScaleLayout::rows) {
+    const Dims grid = block_grid(from.stored_shape, from.format.block);
+    in_rows.scales = scales_in_rows.emplace(storage.empty(grid, to.scales.dtype, {operation, "result"})).view();
+    in_rows.scale_layout = ScaleLayout::rows;
+  }
+  const Queue queue(storage);
+  queue.run(to.codes.empty() ? to.scales : to.codes, [&] {
+    unprepare(from, in_rows, {.stream = queue.stream()});
+    if (scales_in_rows) convert_scales(in_rows, to, {.stream = queue.stream()});
+  });
+  return nb::cast(result);
+}
+
+void bind_prepared(nb::module_& module) {
+  static std::array<PyType_Slot, 2> slots{{{Py_tp_traverse, reinterpret_cast<void*>(traverse)}, {0, nullptr}}};
+  auto type =
+      nb::class_<PreparedObject>(module, "Prepared", nb::is_final(), nb::type_slots(slots.data()),
+                                 "What `prepare` returns: quantized matrices in the layout of the kernel.")
+          .def_ro("input_scale", &PreparedObject::input_scale)
+          .def_prop_ro("format", [](const PreparedObject& self) { return self.views.format; })
+          .def_prop_ro("shape", [](const PreparedObject& self) { return to_tuple(self.views.shape()); })
+          .def_prop_ro("is_transposed", [](const PreparedObject& self) { return self.views.is_transposed; })
+          .def_prop_ro("nbytes", [](const PreparedObject& self) { return self.views.storage.shape[0]; })
+          .def_prop_ro("T", [](const PreparedObject& self) { return transposed(self, "T", 2); })
+          .def_prop_ro("mT", [](const PreparedObject& self) { return transposed(self, "mT", max_rank); })
+          .def("to", moved, "device"_a.none(), "The same matrices on `device`, if they are PyTorch's.")
+          .def("unprepare", unprepared, "A new `Quantized`, with the codes, the scales and all else that was prepared.")
+          .def("__repr__",
+               [](const PreparedObject& self) {
+                 return concat("<Prepared ", self.views.format, ' ', self.views.shape(),
+                               self.views.is_transposed ? ", transposed>" : ">");
+               })
+          // The layout may change with any release, so a pickle holds a Quantized.
+          .def("__getstate__", unprepared)
+          .def("__setstate__",
+               [](PreparedObject* self, nb::handle state) { new (self) PreparedObject(prepare_anew(state)); });
+  type.attr("__module__") = "tilery";
+  prepared_type = type.ptr();
+  module.def("prepare", run_prepare, "weight"_a.none());
+}
+
+}  // namespace tilery::python

@@ -1,0 +1,39 @@
+#include "core/decoded_input.h"
+
+#include <tuple>
+
+#include "numbers/codes.h"
+#include "parts/operands.h"
+
+namespace tilery {
+namespace {
+
+bool suits_8_bit_kernels(const std::optional<Scaling>& scaling, int BlockShape::* along_k) {
+  if (!scaling) return true;
+  const int side = scaling->block.*along_k;
+  const DType type = scaling->scales.dtype;
+  return (side == whole_axis || side % panel_row_bytes == 0) && (type <= fp32 || type == DType::ue8m0) &&
+         !scaling->zeros && !scaling->group_index && scaling->layout == ScaleLayout::rows &&
+         !scaling->records.present();
+}
+
+/// The greater is more likely the weight.
+auto claim(const TensorView& codes, const std::optional<Scaling>& scaling) {
+  return std::tuple(scaling && scaling->records.present(), scaling && scaling->group_index,
+                    -numbers::width_bits(codes.dtype));
+}
+
+}  // namespace
+
+Decoded decoded_input(const GemmOperands& operands) {
+  const DType a = operands.a.dtype;
+  const DType b = operands.b.dtype;
+  if (size_bytes(a) > 1 && size_bytes(b) > 1) return Decoded::neither;
+  if (((is_fp8(a) && is_fp8(b)) || (a == DType::int8 && b == DType::int8)) &&
+      suits_8_bit_kernels(operands.a_scaling, &BlockShape::columns) &&
+      suits_8_bit_kernels(operands.b_scaling, &BlockShape::rows))
+    return Decoded::neither;
+  return claim(operands.a, operands.a_scaling) > claim(operands.b, operands.b_scaling) ? Decoded::a : Decoded::b;
+}
+
+}  // namespace tilery
