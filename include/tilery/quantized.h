@@ -65,7 +65,8 @@ struct Quantized {
 };
 
 /// Quantized matrices in the layout of the kernel that decodes them, as `prepare` returns them. That layout may differ
-/// in every release, so it must not be stored. Change no field but `storage`, and that only to a copy of its bytes.
+/// in every release, so it must not be stored. Change no field but `storage`, and that only to a finished copy of its
+/// bytes: `gemm` reads it as early as a `constant_b`.
 struct Prepared {
   TensorView storage;  // Dense uint8, at a multiple of 16 bytes.
   Dims stored_shape;   // Of the values.

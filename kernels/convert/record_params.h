@@ -12,6 +12,7 @@ enum class RecordJob : unsigned char {
   shuffle,  // From given matrices to records.
   restore,  // And back.
   gather,   // From the other input to dense values of 16 bits, in the order of the records.
+  settle,   // Nothing. No later kernel starts before it has waited for the earlier ones, so any may read their results.
 };
 
 /// A position is a place along the K of the records. Without an order, it is the column.

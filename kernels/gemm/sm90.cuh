@@ -1,4 +1,4 @@
-// GEMM on Hopper. Each persistent CTA has a warpgroup that loads tiles, and one or two that multiply.
+// GEMM on Hopper. Each persistent CTA has a warpgroup that loads tiles, and one to four that multiply.
 #pragma once
 
 #include "gemm/sm90_config.h"
@@ -30,7 +30,7 @@ struct Sm90Shared {
   TurnBarriers turns;
   ClusterReducer<C.warps_per_tile()> layers;
   RingBarriers<1> tile_scales;  // For scales that are applied at the end. Others come with their stage.
-  alignas(C.barrier_bytes) ScaleSlot<C> scales[larger(C.scale_slots(), 1)];
+  alignas(C.barrier_bytes()) ScaleSlot<C> scales[larger(C.scale_slots(), 1)];
   Staging staging[C.consumer_groups() * warpgroup_warps];
   Stage stages[C.max_stages];  // The launch provides only as many as it uses.
 };
@@ -331,7 +331,7 @@ TILERY_DEVICE void sm90_gemm(const Sm90Params& p) {
   ptx::cluster_arrive_relaxed();
   ptx::cluster_wait();
 
-  constexpr bool trade_registers = C.consumer_groups() == 2;
+  constexpr bool trade_registers = C.consumer_groups() > 1;
   if (warp < warpgroup_warps) {
     if constexpr (trade_registers) ptx::shrink_registers<C.loader_registers()>();
     if constexpr (!by_tma) {

@@ -10,7 +10,7 @@ namespace tilery {
 /// How the warpgroups that multiply divide the work.
 enum class Consumers : unsigned char {
   single,       // One warpgroup.
-  cooperative,  // Two, each with half the rows of every tile.
+  cooperative,  // Two or more, each with a share of the rows of every tile.
   pingpong,     // Two that take whole tiles in turn: one multiplies while the other runs its epilogue.
 };
 
@@ -29,12 +29,9 @@ struct Sm90Config {
   static constexpr int cut_multiple_steps = 1;  // Each step has its own copy of the scales, so a cut may split a block.
   static constexpr int panel_rows = 64;         // Of a 16-bit input that is not K-major, and also its columns.
   static constexpr int wide_block = 128;
-  static constexpr int barrier_bytes = 512;
   static constexpr int most_shared_bytes = 227 << 10;
   static constexpr int mma_m = 64;
   static constexpr int max_stages = 16;
-  static constexpr int traded_registers =
-      504;  // Of one loading thread and two consumers. One has enough without trading.
   static constexpr int warp_rows = mma_m / warpgroup_warps;
   static constexpr int staging_bytes_per_warp = 2 * warp_rows * panel_row_bytes;
 
@@ -56,12 +53,15 @@ struct Sm90Config {
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int tile_k() const {
     return decodes() ? WeightForm::step_k : panel_row_bytes / size_bytes(input);
   }
+  /// Beside a narrow B, decoding sets the pace, and two warps are too few to keep a scheduler busy with it.
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int consumer_groups() const {
+    if (decodes() && tile_n <= mma_m) return tile_m / mma_m;
     return consumers == Consumers::single ? 1 : 2;
   }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int groups_per_tile() const {
-    return consumers == Consumers::cooperative ? 2 : 1;
+    return consumers == Consumers::cooperative ? consumer_groups() : 1;
   }
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr int barrier_bytes() const { return consumer_groups() > 2 ? 1024 : 512; }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int rows_per_group() const { return tile_m / groups_per_tile(); }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int accumulators() const {
     return rows_per_group() * tile_n / warpgroup_threads;
@@ -98,14 +98,17 @@ struct Sm90Config {
   }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int most_stages() const {
     if (!scales_each_step()) return max_stages;
-    return smaller((most_shared_bytes - barrier_bytes - staging_bytes()) / (stage_bytes() + slot_bytes()),
+    return smaller((most_shared_bytes - barrier_bytes() - staging_bytes()) / (stage_bytes() + slot_bytes()),
                    int{max_stages});
   }
+  /// What each thread starts with, if the loaders then give some to the consumers. A single one has enough as it is.
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr int registers() const { return (64 << 10) / threads() / 8 * 8; }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int loader_registers() const {
+    if (consumer_groups() > 2) return 32;
     return scales_each_step() && has_short_steps() ? 72 : 40;
   }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int consumer_registers() const {
-    return (traded_registers - loader_registers()) / 2;
+    return registers() + (registers() - loader_registers()) / consumer_groups();
   }
 
   /// For the sums that a CTA receives from the other layers of its cluster.
@@ -115,7 +118,7 @@ struct Sm90Config {
 
   /// The barriers and the scales take whole swizzle atoms, since what follows them is aligned to one.
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int shared_bytes(int stages) const {
-    return round_up(barrier_bytes + scale_slots() * slot_bytes(), swizzle_atom_bytes) + staging_bytes() +
+    return round_up(barrier_bytes() + scale_slots() * slot_bytes(), swizzle_atom_bytes) + staging_bytes() +
            stages * stage_bytes();
   }
 

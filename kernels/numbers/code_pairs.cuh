@@ -19,6 +19,9 @@ struct CodePairs {
   }
 };
 
+/// Its bits in bf16.
+TILERY_DEVICE constexpr u32 power_of_two(int exponent) { return (127 + exponent) << 7; }
+
 /// The number whose last place is 1. With a code in its low bits, it is greater by the code's value.
 template <DType Type>
 inline constexpr u32 whole_numbers = Type == bf16 ? 0x43004300 : 0x64006400;
@@ -27,6 +30,10 @@ inline constexpr u32 whole_numbers = Type == bf16 ? 0x43004300 : 0x64006400;
 template <>
 struct CodePairs<DType::int4> {
   static constexpr u32 usual_zero = numbers::int4_offset;
+  static constexpr int tiny_exponent = -133;
+
+  /// As bf16 these bits are the codes times 2 to the `tiny_exponent`, and 16 times that for an odd `i`.
+  TILERY_DEVICE static u32 tiny_values(u32 word, int i) { return word >> i / 2 * 8 & in_both_halves(0xf << i % 2 * 4); }
 
   template <DType Type>
   TILERY_DEVICE static u32 values(u32 word, int i) {
@@ -47,19 +54,24 @@ struct CodePairs<DType::int8> {
 
 template <>
 struct CodePairs<DType::e2m1> : E2m1Bits {
+  static constexpr int tiny_exponent = -126;
+
+  /// As bf16 these bits are the values times 2 to the `tiny_exponent`. As fp16, it is -14.
+  template <DType Type = bf16>
+  TILERY_DEVICE static u32 tiny_values(u32 word, int i) {
+    constexpr int up = Type == bf16 ? 0 : 3;  // fp16 has three more bits of fraction.
+    if (i == 3) {
+      const u32 without_fraction = ptx::mask_and_merge(word >> (3 - up), exponent << up, word << 1 & sign);
+      return ptx::mask_and_merge(word >> (7 - up), fraction << up, without_fraction);
+    }
+    if (Type == bf16) return word << 3 * i & (sign | magnitude);
+    return ptx::mask_and_merge(word << (3 * i + up), magnitude << up, word << 3 * i & sign);
+  }
+
   template <DType Type>
   TILERY_DEVICE static u32 values(u32 word, int i) {
-    constexpr int up = Type == bf16 ? 0 : 3;  // fp16 has three more bits of fraction.
-    u32 placed = 0;
-    if (i == 3) {
-      placed = ptx::mask_and_merge(word >> (3 - up), exponent << up, word << 1 & sign);
-      placed = ptx::mask_and_merge(word >> (7 - up), fraction << up, placed);
-    } else if (Type == bf16) {
-      placed = word << 3 * i & (sign | magnitude);
-    } else {
-      placed = ptx::mask_and_merge(word << (3 * i + up), magnitude << up, word << 3 * i & sign);
-    }
-    return ptx::multiply_pairs<Type>(placed, in_both_halves(Type == bf16 ? 0x7e80 : 0x7400));  // 2^126 or 2^14.
+    constexpr u32 undoing = Type == bf16 ? power_of_two(-tiny_exponent) : 0x7400;
+    return ptx::multiply_pairs<Type>(tiny_values<Type>(word, i), in_both_halves(undoing));
   }
 };
 

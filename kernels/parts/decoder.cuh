@@ -8,7 +8,7 @@
 namespace tilery {
 
 /// A thread's share of half a record, in registers, and the MMA fragments that it stands for: (code - zero) * scale,
-/// rounded to `Type`.
+/// rounded to `Type`, less the form's deferred bits.
 template <WeightForm W, DType Type>
 class Decoder {
  public:
@@ -32,10 +32,14 @@ class Decoder {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const int place = 4 * fragment + i;
-      const int word = place / pairs_per_word;
-      u32 pair = Codes::template values<exact>(codes_[word / 4].words[word % 4], place % pairs_per_word);
-      if constexpr (numbers::is_integer(W.element)) pair = ptx::subtract_pairs<exact>(pair, zero(block, i % 2));
-      pairs[i] = scaled(pair, block, i % 2);
+      const u32 word = codes_[place / pairs_per_word / 4].words[place / pairs_per_word % 4];
+      if constexpr (W.deferred_bits(Type) > 0) {
+        pairs[i] = scaled_from_tiny(Codes::tiny_values(word, i), block, i % 2);
+      } else {
+        u32 pair = Codes::template values<exact>(word, place % pairs_per_word);
+        if constexpr (numbers::is_integer(W.element)) pair = ptx::subtract_pairs<exact>(pair, zero(block, i % 2));
+        pairs[i] = scaled(pair, block, i % 2);
+      }
     }
   }
 
@@ -60,6 +64,24 @@ class Decoder {
     } else {
       return pair;
     }
+  }
+
+  [[nodiscard]] TILERY_DEVICE u32 scaled_from_tiny(u32 pair, int block, int row) const {
+    constexpr int lift = -Codes::tiny_exponent - W.deferred_bits(Type);
+    constexpr int second_row_bits = W.element == DType::int4 ? 4 : 0;
+    const auto scale_times = [&](u32 factors) {
+      return ptx::half_twice(ptx::multiply_pairs<bf16>(scales_of_both_rows(block), factors), row);
+    };
+    const u32 scale = scale_times(power_of_two(lift) | power_of_two(lift - second_row_bits) << 16);
+    if constexpr (W.zeros) {
+      const u32 zeros = ptx::pick_bytes(zeros_.words[block / 2], 0, block % 2 == 0 ? 0x4140 : 0x4342);
+      pair = ptx::subtract_pairs<bf16>(pair, ptx::half_twice(zeros << row * second_row_bits, row));
+    } else if constexpr (W.element == DType::int4) {
+      // The usual zero is a power of two, so its product with the scale is exact.
+      constexpr u32 minus_eight = 0x8000 | power_of_two(3 - W.deferred_bits(Type));
+      return ptx::fma_bf16_pairs(pair, scale, scale_times(in_both_halves(minus_eight)));
+    }
+    return ptx::multiply_pairs<bf16>(pair, scale);
   }
 
   [[nodiscard]] TILERY_DEVICE u32 scales_of_both_rows(int block) const {

@@ -53,7 +53,11 @@ class EndScaling {
   };
 
   [[nodiscard]] TILERY_DEVICE TileScales<C, Sums> varying() const { return {slot_, warp_row_}; }
-  [[nodiscard]] TILERY_DEVICE OneFactor one() const { return {varying().of(0).values[0]}; }
+  [[nodiscard]] TILERY_DEVICE OneFactor one() const {
+    constexpr int deferred_bits = C.weight.deferred_bits(C.input);
+    const float factor = varying().of(0).values[0];
+    return {deferred_bits > 0 ? factor * (1 << deferred_bits) : factor};
+  }
 
   Ring<1> ring_;
   const ScaleSlot<C>& slot_;

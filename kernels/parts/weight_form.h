@@ -45,6 +45,13 @@ struct WeightForm {
     return code_bits() == 4 && scale != fp32;
   }
 
+  /// As they lie in their words, 4-bit codes are already tiny bf16 numbers. If the scales have a short range, they can
+  /// make up for most of that. The values then stay too small by 2 to this power, until the sums are finished.
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr int deferred_bits(DType mma) const {
+    if (mma != bf16) return 0;
+    return element == DType::int4 && scale == fp16 ? 22 : element == DType::e2m1 && scale == DType::e4m3 ? 7 : 0;
+  }
+
   bool operator==(const WeightForm&) const = default;
 };
 

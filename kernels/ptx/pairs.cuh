@@ -21,6 +21,12 @@ TILERY_DEVICE u32 subtract_pairs(u32 a, u32 b) {
   return result;
 }
 
+TILERY_DEVICE u32 fma_bf16_pairs(u32 a, u32 b, u32 c) {
+  u32 result;
+  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+  return result;
+}
+
 /// One half of a word in both halves. As an operand of the above it takes no instruction.
 TILERY_DEVICE u32 half_twice(u32 word, int half) {
   u32 result;

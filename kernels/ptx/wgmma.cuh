@@ -127,6 +127,7 @@ TILERY_DEVICE void wgmma_from_registers(float* d, const u32 (&a)[4], u64 b, bool
   TILERY_WGMMA_FROM_REGISTERS(32, 16, 16, 17, 18, 19, 20, 21)
   TILERY_WGMMA_FROM_REGISTERS(64, 32, 32, 33, 34, 35, 36, 37)
   TILERY_WGMMA_FROM_REGISTERS(128, 64, 64, 65, 66, 67, 68, 69)
+  TILERY_WGMMA_FROM_REGISTERS(192, 96, 96, 97, 98, 99, 100, 101)
   static_assert(N < 0, "Add a line for this shape above.");
   // NOLINTEND(bugprone-branch-clone)
 }

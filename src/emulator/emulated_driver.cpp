@@ -66,8 +66,7 @@ std::vector<Region> regions_of(const Footprint& footprint) {
                        .constant = constant});
   };
   for (const TensorView* view : footprint.inputs) add(view, false);
-  add(footprint.constant_input, false, /*constant=*/true);
-  for (const TensorView* view : footprint.more_constant_inputs) add(view, false, /*constant=*/true);
+  for (const TensorView* view : footprint.constant_inputs) add(view, false, /*constant=*/true);
   add(footprint.output, true);
   for (const TensorView* view : footprint.more_outputs) add(view, true);
   for (const std::span<std::byte> bytes : {footprint.workspace, footprint.counters}) {

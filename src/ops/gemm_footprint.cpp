@@ -18,12 +18,17 @@ TensorView rows_of_tiles(const Scaling& scaling) {
 
 }  // namespace
 
-GemmFootprint::GemmFootprint(const GemmOperands& operands, bool writes_scales)
+GemmFootprint::GemmFootprint(const GemmOperands& operands, bool writes_scales, bool constant_b)
     : output_(&operands.d),
       inputs_{or_null(operands.c), or_null(operands.bias), operands.d_scaling ? &operands.d_scaling->scales : nullptr} {
   if (writes_scales) written_scales_[0] = inputs_[2];
   add(inputs_.size() - 2 * operand_parts, operands.a, operands.a_scaling, a_);
   add(inputs_.size() - operand_parts, operands.b, operands.b_scaling, b_);
+  const auto is_prepared = [](const std::optional<Scaling>& scaling) { return scaling && scaling->records.present(); };
+  const std::array is_constant{is_prepared(operands.a_scaling), is_prepared(operands.b_scaling) || constant_b};
+  for (std::size_t part = 0; part < constants_.size(); ++part) {
+    if (is_constant[part / operand_parts]) constants_[part] = inputs_[inputs_.size() - constants_.size() + part];
+  }
 }
 
 void GemmFootprint::add(std::size_t first, const TensorView& codes, const std::optional<Scaling>& scaling,
@@ -41,15 +46,13 @@ void GemmFootprint::add(std::size_t first, const TensorView& codes, const std::o
   inputs_[first + 4] = or_null(scaling->group_index);
 }
 
-Footprint GemmFootprint::with(Workspace workspace, std::span<std::uint32_t> counters, bool constant_b) const {
-  const auto of_b = std::span(inputs_).last(operand_parts);
+Footprint GemmFootprint::with(Workspace workspace, std::span<std::uint32_t> counters) const {
   return {.inputs = inputs_,
           .output = output_,
           .workspace = {static_cast<std::byte*>(workspace.data), workspace.bytes},
-          .constant_input = constant_b ? of_b.front() : nullptr,
           .counters = std::as_writable_bytes(counters),
           .more_outputs = written_scales_,
-          .more_constant_inputs = of_b.last(constant_b ? operand_parts - 1 : 0)};
+          .constant_inputs = constants_};
 }
 
 }  // namespace tilery

@@ -14,11 +14,11 @@ namespace tilery {
 /// The tensors that a GEMM's launches may touch, as they lie in memory. It refers to the operands.
 class GemmFootprint {
  public:
-  GemmFootprint(const GemmOperands& operands, bool writes_scales);
+  GemmFootprint(const GemmOperands& operands, bool writes_scales, bool constant_b);
   GemmFootprint(const GemmFootprint&) = delete;
   GemmFootprint& operator=(const GemmFootprint&) = delete;
 
-  [[nodiscard]] Footprint with(Workspace workspace, std::span<std::uint32_t> counters, bool constant_b) const;
+  [[nodiscard]] Footprint with(Workspace workspace, std::span<std::uint32_t> counters) const;
 
  private:
   static constexpr std::size_t operand_parts = 5;
@@ -35,6 +35,7 @@ class GemmFootprint {
   const TensorView* output_;
   std::array<const TensorView*, 1> written_scales_{};
   std::array<const TensorView*, 2 * operand_parts + 3> inputs_{};  // Those of b come last.
+  std::array<const TensorView*, 2 * operand_parts> constants_{};
   Stored a_;
   Stored b_;
 };

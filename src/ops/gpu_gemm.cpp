@@ -111,9 +111,8 @@ void GpuGemm::run(const GemmOperands& operands, Workspace workspace, Stream stre
   if (launch.counters > 0) params.reduction.counters = driver_->counters(stream, launch.counters);
 
   static_assert(arrival_counters <= Driver::counter_count);
-  const GemmFootprint touched(operands, params.epilogue.writes_scales);
-  const Footprint footprint =
-      touched.with(workspace, std::span(params.reduction.counters, launch.counters), launch.plan.constant_b);
+  const GemmFootprint touched(operands, params.epilogue.writes_scales, launch.plan.constant_b);
+  const Footprint footprint = touched.with(workspace, std::span(params.reduction.counters, launch.counters));
   for (std::size_t i = 0; i < inputs.launches.size(); ++i) {
     const RecordLaunch& step = inputs.launches[i];
     driver_->launch(loaded_->preparing_kernels[i], step.shape, bytes_of(step.params), stream, footprint);

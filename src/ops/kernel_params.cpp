@@ -69,15 +69,12 @@ struct InputUse {
 
 InputUse use_of(const Sm90Plan& plan, bool is_a) {
   const Sm90Config& c = plan.config;
-  const bool is_callers_b = is_a == plan.swapped;
-  // A copy of b is written by the launch just before.
-  const bool copied = plan.copies(is_a);
   return {.k_major = is_a ? c.a_k_major : c.b_k_major,
           .tile_extent = is_a ? c.tile_m : c.tile_n,
           .sharers = is_a ? plan.cluster.n : plan.cluster.m,
           .cluster_extent = is_a ? plan.cluster.m : plan.cluster.n,
           .streamed = is_a ? plan.streams_a() : plan.streams_b(),
-          .constant = plan.constant_b && is_callers_b && !copied};
+          .constant = plan.is_constant(is_a) && !plan.copies(is_a)};  // A launch just before writes a copy.
 }
 
 /// Along its extent a tile comes in pieces: a slice from each sharer if it is K-major, or else its panels.
@@ -143,7 +140,7 @@ void set_input(InputParams& params, Driver& driver, const GemmLayout& layout, co
 ScaleParams scale_params(const GemmLayout& layout, const Sm90Plan& plan, bool is_a) {
   const std::optional<ScaleAccess>& scales = is_a ? layout.a_scales : layout.b_scales;
   if (!scales || layout.a.columns == 0) return {.blocks = {.type = fp32}};
-  const bool constant = plan.constant_b && is_a == plan.swapped;
+  const bool constant = plan.is_constant(is_a);
   if (plan.config.decodes())
     return {.blocks = {.type = fp32},
             .global_scale = static_cast<const float*>(scales->global_scale),
@@ -232,7 +229,8 @@ Sm90Params sm90_params(Driver& driver, const GemmOperands& operands, const GemmL
     params.scales[1] = scale_params(layout, plan, /*is_a=*/false);
     const bool vary = plan.problem.a_scales != ScaleKind::tensor || plan.problem.b_scales != ScaleKind::tensor;
     const bool any_global = params.scales[0].global_scale != nullptr || params.scales[1].global_scale != nullptr;
-    const bool any = plan.config.decodes() ? any_global : layout.a_scales || layout.b_scales;
+    const bool any = plan.config.decodes() ? any_global || plan.config.weight.deferred_bits(plan.config.input) > 0
+                                           : layout.a_scales || layout.b_scales;
     if (any) params.end_scales = vary ? EndScales::varying : EndScales::one;
   }
   set_epilogue(params.epilogue, operands, layout, plan.swapped);

@@ -167,8 +167,9 @@ Prepared prepare(const Quantized& weight, const TensorView& storage, const Prepa
   check_prepared("prepare", "weight", result);
   const Conversion conversion("prepare", weight, result, options.stream, /*restores=*/false);
   if (weight.group_index) conversion.check_group_index();
-  const bool sorts = weight.group_index && result.stored_shape[-1] > 0;
-  conversion.run(sorts ? std::vector{RecordJob::sort, RecordJob::shuffle} : std::vector{RecordJob::shuffle});
+  std::vector jobs{RecordJob::shuffle, RecordJob::settle};
+  if (weight.group_index && result.stored_shape[-1] > 0) jobs.insert(jobs.begin(), RecordJob::sort);
+  conversion.run(jobs);
   return result;
 }
 

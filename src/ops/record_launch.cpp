@@ -23,6 +23,7 @@ RecordLaunch record_launch(RecordJob job, const RecordTensors& tensors) {
   const auto& [batch, codes, scales, made, form, order, positions, global_scale] = tensors;
   RecordLaunch launch{
       .kernel = {job, codes.type}, .params = {.form = form}, .shape = {.threads = RecordParams::threads}};
+  if (job == RecordJob::settle) return launch;
   RecordParams& p = launch.params;
 
   const PerBatchAxis& result_strides = (job == RecordJob::sort ? *order : made).batch_stride_bytes;
@@ -92,7 +93,7 @@ void run_on_host(const RecordLaunch& launch) {
       } else if (job == RecordJob::shuffle) {
         shuffle_codes(place, element);
         shuffle_blocks(place, element);
-      } else {
+      } else if (job == RecordJob::restore) {
         restore_codes(place, element);
         restore_blocks(place, element);
       }

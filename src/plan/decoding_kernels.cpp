@@ -71,15 +71,16 @@ std::vector<Sm90Config> decoding_configs(Coverage coverage) {
 }
 
 KernelSource record_source(RecordKernel kernel) {
-  const char* const job = std::array{"sort", "shuffle", "restore", "gather"}[static_cast<int>(kernel.job)];
-  const bool is_typed = kernel.job != RecordJob::sort && size_bytes(kernel.given) == 1;
+  const char* const job = std::array{"sort", "shuffle", "restore", "gather", "settle"}[static_cast<int>(kernel.job)];
+  const bool is_typed =
+      kernel.job != RecordJob::sort && kernel.job != RecordJob::settle && size_bytes(kernel.given) == 1;
   return entry_point(concat("tilery_", job, is_typed ? concat('_', kernel.given) : ""), "convert/records.cuh",
                      "RecordParams", RecordParams::threads,
                      concat("record_job<RecordJob::", job, ", DType::", is_typed ? kernel.given : bf16, '>'));
 }
 
 std::vector<RecordKernel> all_record_kernels() {
-  std::vector<RecordKernel> kernels{{RecordJob::sort, bf16}, {RecordJob::gather, bf16}};
+  std::vector<RecordKernel> kernels{{RecordJob::sort, bf16}, {RecordJob::gather, bf16}, {RecordJob::settle, bf16}};
   for (const DType element : element_types) {
     for (const RecordJob job : {RecordJob::shuffle, RecordJob::restore, RecordJob::gather})
       kernels.push_back({job, element});

@@ -73,7 +73,7 @@ int Sm90Plan::next_grid_lead_steps() const {
   constexpr int on_a_full_gpu = 6;
   constexpr int sms_per_free_one = 16;
   const bool full = std::cmp_greater(partition().workers * cluster_ctas(), sm_limit - sm_limit / sms_per_free_one);
-  return constant_b ? with_constant_b : full ? on_a_full_gpu : 0;
+  return is_constant(/*is_a=*/true) || constant_b ? with_constant_b : full ? on_a_full_gpu : 0;
 }
 
 u32 Sm90Plan::passes() const { return ceil_div(static_cast<u32>(blocks()), blocks_per_pass(*this)); }

@@ -141,6 +141,10 @@ struct Sm90Plan {
     return is_a ? repacks(problem.a_alignment_bytes) || problem.preparation.shuffles
                 : repacks(problem.b_alignment_bytes) || problem.preparation.gathers;
   }
+  /// Whether no kernel that may still be running writes what the caller passed for that input, or its scales.
+  [[nodiscard]] bool is_constant(bool is_a) const {
+    return (constant_b && is_a == swapped) || (is_a && config.decodes() && !problem.preparation.shuffles);
+  }
 
   [[nodiscard]] int shared_bytes() const {
     return config.shared_bytes(stages) + (inbox_beside_ring ? config.inbox_bytes(layers()) : 0);

@@ -35,7 +35,7 @@ KernelSource sm90_gemm_source(const Sm90Config& c) {
              ", Scales::", name_of(c.scales), ", ", c.promotes, ", {DType::", c.weight.element,
              ", DType::", c.weight.scale, ", ", c.weight.blocks, ", ", c.weight.zeros, "}}>");
   KernelSource source = entry_point(name, "gemm/sm90.cuh", "Sm90Params", c.threads(), function);
-  if (c.consumer_groups() == 2) source.least_registers = c.traded_registers / 3;
+  if (c.consumer_groups() > 1) source.least_registers = c.registers();
   return source;
 }
 

@@ -47,10 +47,9 @@ struct Footprint {
   std::span<const TensorView* const> inputs;  // Null for one that is absent.
   const TensorView* output = nullptr;
   std::span<std::byte> workspace;
-  const TensorView* constant_input = nullptr;  // One of the inputs, which may be read before the earlier grids end.
   std::span<std::byte> counters;
-  std::span<const TensorView* const> more_outputs;          // Such as scales. Null for one that is absent.
-  std::span<const TensorView* const> more_constant_inputs;  // Likewise.
+  std::span<const TensorView* const> more_outputs;     // Such as scales. Null for one that is absent.
+  std::span<const TensorView* const> constant_inputs;  // Those that may be read before the earlier grids end.
 };
 
 /// One GPU. Every method is safe from many threads and leaves the caller's current CUDA context as it was.

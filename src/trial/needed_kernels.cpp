@@ -19,7 +19,7 @@ void add_kernel(const KernelSource& source, std::vector<KernelSource>& sources) 
 void add_kernels(const Sm90Plan& plan, std::vector<KernelSource>& sources) {
   for (const KernelSource& source : plan.kernels()) add_kernel(source, sources);
   if (!plan.config.decodes()) return;
-  for (const RecordJob job : {RecordJob::shuffle, RecordJob::restore})
+  for (const RecordJob job : {RecordJob::shuffle, RecordJob::settle, RecordJob::restore})
     add_kernel(record_source({job, plan.problem.weight_element}), sources);
 }
 

@@ -34,7 +34,7 @@ def framework_of(array: object, subject: str) -> Framework:
 
 
 def move(array: Any, device: Any) -> Any:
-    """One array of `Quantized.to`."""
+    """One array of `Quantized.to` or `Prepared.to`."""
     subject = "Quantized.to: an array"
     return framework_of(array, subject).move(array, device, subject)
 

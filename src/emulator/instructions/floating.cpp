@@ -3,6 +3,7 @@
 #include <cmath>
 #include <tuple>
 
+#include "core/float16.h"
 #include "emulator/instructions/compare.h"
 #include "emulator/numbers.h"
 #include "numbers/codes.h"
@@ -55,6 +56,28 @@ auto on_one_or_pairs(Function function) {
   };
 }
 
+/// Rounded to odd, so that a second rounding gives what a single one would.
+double odd_sum(double a, double b) {
+  const double sum = a + b;
+  const double error = std::abs(a) > std::abs(b) ? a - sum + b : b - sum + a;
+  const bool moves = std::isfinite(sum) && error != 0 && std::bit_cast<std::uint64_t>(sum) % 2 == 0;
+  return moves ? std::nextafter(sum, error * INFINITY) : sum;
+}
+
+void decode_fma(Decoder& d) {
+  if (!d.take("bf16x2")) return emit_arithmetic<3>(d, [](float a, float b, float c) { return std::fma(a, b, c); });
+  const Slot to = d.destination();
+  const std::array from{d.source(), d.source(), d.source()};
+  const auto half = [](std::uint64_t a, std::uint64_t b, std::uint64_t c) -> std::uint64_t {
+    const double result = odd_sum(Bf16::decode(a) * Bf16::decode(b), Bf16::decode(c));
+    return std::isnan(result) ? 0x7fff : Bf16::encode(result);
+  };
+  const auto both = [=](std::uint64_t a, std::uint64_t b, std::uint64_t c) {
+    return half(a >> 16, b >> 16, c >> 16) << 16 | half(a, b, c);
+  };
+  d.emit([=](Step& step) { step.assign(to, both, from[0], from[1], from[2]); });
+}
+
 void decode_extreme(Decoder& d, bool largest) {
   const bool passes_nan = d.take("NaN");
   const bool of_magnitudes = d.take("xorsign");
@@ -103,7 +126,7 @@ void add_floating(Opcodes& opcodes) {
   opcodes["min float"] = [](Decoder& d) { decode_extreme(d, false); };
   opcodes["max float"] = [](Decoder& d) { decode_extreme(d, true); };
   opcodes["setp float"] = decode_setp;
-  opcodes["fma.rn"] = arithmetic<3>([](float a, float b, float c) { return std::fma(a, b, c); });
+  opcodes["fma.rn"] = decode_fma;
   opcodes["rcp"] = arithmetic<1>([](float a) { return 1 / a; }, "rn", "approx");
   opcodes["sqrt"] = arithmetic<1>([](float a) { return std::sqrt(a); }, "rn", "approx");
   opcodes["ex2.approx"] = arithmetic<1>([](float a) { return std::exp2(a); });

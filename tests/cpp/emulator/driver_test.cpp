@@ -40,8 +40,9 @@ class EmulatedDriver : public testing::Test {
 
 TEST_F(EmulatedDriver, OnlyAConstantInputMayBeReadBeforeTheGridWait) {
   int result = 0;
-  const Footprint footprint{
-      .inputs = inputs, .workspace = std::as_writable_bytes(std::span(&result, 1)), .constant_input = &second};
+  const Footprint footprint{.inputs = inputs,
+                            .workspace = std::as_writable_bytes(std::span(&result, 1)),
+                            .constant_inputs = std::span(inputs).last(1)};
   copy(second.data, &result, footprint);
   EXPECT_EQ(result, 8);
   EXPECT_THAT([&] { copy(first.data, &result, footprint); }, is_fault(Fault::missing_grid_wait, "reads"));
@@ -53,7 +54,9 @@ TEST_F(EmulatedDriver, CountersMustBeLeftZeroAndAreClearedAfterAFault) {
   const auto store = [&](int value) {
     words[0] = value;
     copy(first.data, &counters.back(),
-         {.inputs = inputs, .constant_input = &first, .counters = std::as_writable_bytes(counters)});
+         {.inputs = inputs,
+          .counters = std::as_writable_bytes(counters),
+          .constant_inputs = std::span(inputs).first(1)});
   };
   EXPECT_NO_THROW(store(0));
   EXPECT_THAT([&] { store(1); }, is_fault(Fault::illegal, "counter 4095"));

@@ -136,6 +136,7 @@ TEST(Floats, RoundToNearestEvenAndFlushOnlyWhenAsked) {
       {"setp.eq.ftz.f32 %p0, 0f00000001, 0f00000000", 1},
       {"ex2.approx.f32 %r0, 0fff800000", 0},
       {"mul.rn.bf16x2 %r0, 0x00403f81, 0x7e803fc0", 0x3f003fc2},  // A subnormal factor, and a tie that goes up.
+      {"fma.rn.bf16x2 %r0, 0x3f813f81, 0x3fc03fc0, 0x00018001", 0x3fc23fc1},  // The least addend decides that tie.
       {"sub.rn.f16x2 %r0, 0x64006403, 0x64086408", 0xc800c500},
       {"lg2.approx.f32 %r0, 0f00000000", 0xff800000},
       {"tanh.approx.f32 %r0, 0fff800000", 0xbf800000},

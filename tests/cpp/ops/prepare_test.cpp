@@ -110,7 +110,8 @@ TEST_F(Prepare, LeavesOneLaunchAndNoWorkspaceToEachCall) {
   const auto named = [](const char* name) {
     return testing::Field(&RecordingDriver::Launch::kernel, StartsWith(name));
   };
-  EXPECT_THAT(driver->launches, ElementsAre(named("tilery_shuffle_int4"), named("tilery_sm90_cooperative")));
+  EXPECT_THAT(driver->launches,
+              ElementsAre(named("tilery_shuffle_int4"), named("tilery_settle"), named("tilery_sm90_cooperative")));
 }
 
 }  // namespace
