@@ -1,6 +1,6 @@
 """Fits the correction of the cost model to races from `measure.py`, and prints a header for src/plan.
 
-All races must have inputs of one width, since 8 bits and 16 have a network each.
+All races must have weights of one width, since 4 bits, 8 and 16 have a network each.
 """
 
 import argparse
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from races import GPU, Shape, candidates
 
-from tilery._bench.variants import PLAIN
+from tilery._bench.variants import PLAIN, VARIANTS
 
 UNITS = 24
 BLOCK = 8  # This and UNITS are as in gemm_correction_network.h.
@@ -118,9 +118,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("races", type=Path, nargs="+")
     paths = parser.parse_args().races
-    widths = {16 if Shape(*json.loads(line)[0]).variant == PLAIN else 8 for line in read_lines(paths)}
+    variants = {Shape(*json.loads(line)[0]).variant for line in read_lines(paths)}
+    widths = {16 if name == PLAIN else 4 if VARIANTS[name].decodes else 8 for name in variants}
     if len(widths) != 1:
-        parser.error("give races of bf16 or of the 8-bit variants, not both or none")
+        parser.error("give races of just one of bf16, the 8-bit variants and the 4-bit ones")
     sys.stdout.write(header(*train(read_rows(paths)), bits=widths.pop()))
 
 

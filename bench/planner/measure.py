@@ -37,13 +37,19 @@ def random_shape(rng: random.Random, kind: str, variant: str, least_gflop: float
             m = math.ceil(rows / 8) * 8 if a_transposed else int(rows)
         if kind != "any" or variant != PLAIN:  # An 8-bit operand that is not K-major only adds a repack.
             a_transposed, b_transposed = False, True
-        if kind == "layer":
+        if kind == "decode":
+            m = int(size(1, 129))
+        if kind in ("layer", "decode"):
             n, k = (round(size(1024, 32768) / 256) * 256 for _ in range(2))
         if variant != PLAIN:
             n, k = math.ceil(n / 16) * 16, math.ceil(k / 128) * 128
         if kind == "unaligned":
             k += rng.choice((2, 4))
-        if least_gflop <= 2e-9 * m * n * k <= most_gflop and n * k <= 1.5e8 and m * n <= 6e7:
+        if (
+            least_gflop <= 2e-9 * m * n * k <= most_gflop
+            and n * k <= (6e8 if VARIANTS[variant].decodes else 1.5e8)
+            and m * n <= 6e7
+        ):
             return Shape(m, n, k, a_transposed, b_transposed, variant)
 
 
@@ -109,7 +115,7 @@ def main() -> None:
     parser.add_argument("races", help="the file to write")
     parser.add_argument("--seed", type=int, required=True)
     parser.add_argument("--shapes", type=int, default=60)
-    parser.add_argument("--kind", choices=("any", "layer", "unaligned"), default="any")
+    parser.add_argument("--kind", choices=("any", "layer", "decode", "unaligned"), default="any")
     parser.add_argument("--variant", choices=VARIANTS, action="append", help="several take turns; the default is bf16")
     parser.add_argument("--candidates", type=int, help="time only so many of each shape")
     parser.add_argument("--gflop", type=float, nargs=2, default=(0, 200), metavar=("LEAST", "MOST"))

@@ -19,7 +19,8 @@ std::size_t prepared_bytes(const Quantized& weight);
 Prepared prepare(const Quantized& weight, const TensorView& storage, const PrepareOptions& options = {});
 
 /// Writes the codes and all else that was prepared. `out` has the same format, shape, type of scales and optional
-/// parts, with its scales in rows. Where a part of it broadcasts, that gets the values of the first matrix.
+/// parts, with its scales in rows. Where a part of it broadcasts, that gets the values of the first matrix. For an
+/// empty batch nothing is written.
 void unprepare(const Prepared& weight, const Quantized& out, const PrepareOptions& options = {});
 
 }  // namespace tilery

@@ -47,15 +47,27 @@ struct RecordBlock {
   unsigned char* zero;
 };
 
-/// Rows past the last repeat it, and empty positions have the value 0.
+/// The code of the value 0 there. Any other might be scaled to infinity, which an activation of 0 makes NaN.
+TILERY_HOST_DEVICE u32 empty_code(const RecordPlace& place, DType element, int row, int position) {
+  const GivenMatrix& given = place.given;
+  if (numbers::is_integer(element) && given.zeros.exists()) {
+    const int column = place.column_at(position & -(WeightForm::step_k / place.p.form.blocks));
+    if (column >= 0) return *given.zeros.address(given.block_of_row(row), given.block_of_column(column));
+  }
+  return numbers::encode(element, 0);
+}
+
+/// Rows past the last repeat it.
 TILERY_HOST_DEVICE void shuffle_codes(const RecordPlace& place, DType element) {
   const RecordPairs pairs(element);
   const auto code = [&](int pair, int half) -> u32 {
-    const int row = place.down * WeightForm::rows + RecordPairs::row(place.thread / 4, pair % 2);
-    const int column = place.column_at(place.across * WeightForm::step_k + RecordPairs::k(place.thread, pair) + half);
-    const int rows = place.p.given.rows;
-    if (column < 0 || rows == 0) return stored_code(element, numbers::encode(element, 0));
-    return stored_code(element, place.given.code(element, smaller(row, rows - 1), column));
+    const int row =
+        smaller(place.down * WeightForm::rows + RecordPairs::row(place.thread / 4, pair % 2), place.p.given.rows - 1);
+    const int position = place.across * WeightForm::step_k + RecordPairs::k(place.thread, pair) + half;
+    const int column = place.column_at(position);
+    if (row < 0) return 0;
+    return stored_code(element,
+                       column < 0 ? empty_code(place, element, row, position) : place.given.code(element, row, column));
   };
   TILERY_ROLLED
   for (int first = 0; first < pairs.per_thread; first += pairs.per_word) {

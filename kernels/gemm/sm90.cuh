@@ -163,11 +163,10 @@ TILERY_DEVICE u32 multiply(WarpgroupMma<C>& mma, Sm90Shared<C>& shared, Sm90Ring
   return in_use;
 }
 
-/// Leaves the last batch running, and returns its stage.
+/// Leaves the last half of a step running, and returns its stage.
 template <Sm90Config C, class Epilogue>
 TILERY_DEVICE u32 decode_and_multiply(DecodingMma<C>& mma, Sm90Shared<C>& shared, Sm90Ring& ring, Epilogue& epilogue,
                                       int steps) {
-  constexpr int batches = DecodingMma<C>::batches;
   u32 in_use = 0;
   u32 next = ring.wait_full();
   mma.fetch(shared.stages[next], 0);
@@ -176,17 +175,16 @@ TILERY_DEVICE u32 decode_and_multiply(DecodingMma<C>& mma, Sm90Shared<C>& shared
   do {
     const int steps_left = steps - 1 - step;
     const u32 stage = next;
-#pragma unroll
-    for (int batch = 0; batch < batches; ++batch) {
-      mma.start(shared.stages[stage], batch, step > 0 || batch > 0);
-      if (batch + 1 == batches / 2) mma.fetch(shared.stages[stage], 1);
-      if (batch + 1 == batches && steps_left > 0) {
-        next = ring.wait_full();
-        mma.fetch(shared.stages[next], 0);
-      }
-      mma.wait_previous();
-      if (batch == 0 && step > 0) ring.release(in_use);
+    mma.start(shared.stages[stage], 0, step > 0);
+    mma.fetch(shared.stages[stage], 1);
+    mma.wait_previous();
+    if (step > 0) ring.release(in_use);
+    mma.start(shared.stages[stage], 1, true);
+    if (steps_left > 0) {
+      next = ring.wait_full();
+      mma.fetch(shared.stages[next], 0);
     }
+    mma.wait_previous();
     in_use = stage;
     epilogue.work_meanwhile(steps_left);
   } while (++step < steps);

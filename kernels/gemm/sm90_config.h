@@ -53,9 +53,9 @@ struct Sm90Config {
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int tile_k() const {
     return decodes() ? WeightForm::step_k : panel_row_bytes / size_bytes(input);
   }
-  /// Beside a narrow B, decoding sets the pace, and two warps are too few to keep a scheduler busy with it.
+  /// Each decodes one record. Where that sets the pace, four keep the schedulers busier than two.
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int consumer_groups() const {
-    if (decodes() && tile_n <= mma_m) return tile_m / mma_m;
+    if (decodes()) return tile_m / mma_m;
     return consumers == Consumers::single ? 1 : 2;
   }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int groups_per_tile() const {

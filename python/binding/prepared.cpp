@@ -2,6 +2,7 @@
 
 #include <nanobind/stl/string.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <utility>
@@ -34,6 +35,8 @@ PreparedObject prepare_anew(nb::handle object) {
                         .scale_layout = held.scale_layout,
                         .codes = like(given.codes),
                         .scales = like(given.scales)};
+  if (std::count(given.codes.shape.begin(), given.codes.shape.end() - 2, 0) > 0)
+    result.empty_batch = nb::borrow(object);
   if (given.global_scale) result.global_scale = like(*given.global_scale);
   if (given.zeros) result.zeros = like(*given.zeros);
   if (given.group_index) result.group_index = like(*given.group_index);
@@ -60,6 +63,7 @@ PreparedObject moved(PreparedObject self, nb::handle device) {
   const nb::object move = nb::module_::import_("tilery._frameworks").attr("move");
   self.storage = move(self.storage, device);
   if (!self.input_scale.is_none()) self.input_scale = move(self.input_scale, device);
+  if (!self.empty_batch.is_none()) self.empty_batch = self.empty_batch.attr("to")(device);
   return self;
 }
 
@@ -70,6 +74,7 @@ int traverse(PyObject* object, visitproc visit, void* arg) {
   const auto* self = nb::inst_ptr<PreparedObject>(object);
   Py_VISIT(self->storage.ptr());
   Py_VISIT(self->input_scale.ptr());
+  Py_VISIT(self->empty_batch.ptr());
   return 0;
 }
 
@@ -81,6 +86,11 @@ const PreparedObject* as_prepared(nb::handle object) {
 
 nb::object unprepared(const PreparedObject& weight) {
   constexpr std::string_view operation = "unprepare";
+  if (const QuantizedObject* kept = as_quantized(weight.empty_batch)) {
+    QuantizedObject copy = *kept;
+    copy.is_transposed = weight.views.is_transposed;
+    return nb::cast(copy);
+  }
   const Array storage(weight.storage, {operation, "weight"});
   Prepared from = weight.views;
   from.storage = storage.view();
@@ -125,6 +135,7 @@ void bind_prepared(nb::module_& module) {
           .def_prop_ro("shape", [](const PreparedObject& self) { return to_tuple(self.views.shape()); })
           .def_prop_ro("is_transposed", [](const PreparedObject& self) { return self.views.is_transposed; })
           .def_prop_ro("nbytes", [](const PreparedObject& self) { return self.views.storage.shape[0]; })
+          .def_prop_ro("device", [](const PreparedObject& self) { return nb::getattr(self.storage, "device"); })
           .def_prop_ro("T", [](const PreparedObject& self) { return transposed(self, "T", 2); })
           .def_prop_ro("mT", [](const PreparedObject& self) { return transposed(self, "mT", max_rank); })
           .def("to", moved, "device"_a.none(), "The same matrices on `device`, if they are PyTorch's.")

@@ -35,9 +35,9 @@ void check_decodable(std::string_view name, OperandRef given, const Scaling& sca
   if (given.prepared != nullptr) {
     require(is_decoded,
             "is prepared, and so is the other input, but a GPU takes only one such. Leave the activations unprepared.");
-    require(k_is_stored_last == prepares_along_columns(format), "was prepared for a K of ",
-            given.prepared->shape()[is_a ? -2 : -1],
-            ", its other axis. Store the weight as [N, K] before you prepare it, ", "or pass it unprepared.");
+    require(k_is_stored_last == prepares_along_columns(format),
+            "was prepared with its other axis as K. Pass its transpose or, if the weight is stored as [K, N], leave it "
+            "unprepared.");
   }
   require(scaling.layout == ScaleLayout::rows || k_is_stored_last, "has ", scaling.layout,
           " scales, but on a GPU they must be in rows unless K is its last stored axis. Call `convert_scales`, or use "
@@ -63,11 +63,20 @@ void check_gpu_inputs(OperandRef a, OperandRef b, const GemmOperands& operands) 
   if (decoded == Decoded::neither) return;
   if (operands.a_scaling) check_decodable("a", a, *operands.a_scaling, /*is_a=*/true, decoded == Decoded::a);
   if (operands.b_scaling) check_decodable("b", b, *operands.b_scaling, /*is_a=*/false, decoded == Decoded::b);
+  const char name = decoded == Decoded::a ? 'a' : 'b';
+  const OperandRef weight = decoded == Decoded::a ? a : b;
+  const std::optional<Scaling>& scaling = decoded == Decoded::a ? operands.a_scaling : operands.b_scaling;
+  if ((a.element() == fp16 || b.element() == fp16) && scaling && scaling->global_scale &&
+      fills_more_than_fp16(*weight.format())) {
+    refuse("gemm: `", name, "` has the format ", *weight.format(),
+           " and a `global_scale`, so its codes times its scales ",
+           "reach past the range of fp16, to which a GPU would decode them. Convert the other input to bf16.");
+  }
   if (is_fp8(operands.d.dtype)) {
     const auto words = [](OperandRef of) {
       return of.format() != nullptr ? concat(*of.format()) : concat(of.element());
     };
-    refuse("gemm: `a` is ", words(a), " and `b` is ", words(b), ", so `", decoded == Decoded::a ? 'a' : 'b',
+    refuse("gemm: `a` is ", words(a), " and `b` is ", words(b), ", so `", name,
            "` is decoded, and then a GPU has no FP8 result. Ask for a wider one, and quantize that.");
   }
 }

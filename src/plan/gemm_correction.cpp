@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "plan/gemm_correction_weights_16_bit.h"
+#include "plan/gemm_correction_weights_4_bit.h"
 #include "plan/gemm_correction_weights_8_bit.h"
 
 namespace tilery {
@@ -52,8 +53,10 @@ PlanTraits plan_traits(const Sm90Plan& plan, const GemmCost& cost, const InputsD
       c.promotes, c.scales_each_step());
 }
 
-double correction(const PlanTraits& traits, DType input) {
-  const auto& network = size_bytes(input) == 1 ? correction_weights::for_8_bit : correction_weights::for_16_bit;
+double correction(const PlanTraits& traits, const Sm90Config& config) {
+  const auto& network = config.decodes()                ? correction_weights::for_4_bit
+                        : size_bytes(config.input) == 1 ? correction_weights::for_8_bit
+                                                        : correction_weights::for_16_bit;
   using correction_weights::block_count;
   using correction_weights::block_units;
   // All units at once, so that their additions do not wait for each other.

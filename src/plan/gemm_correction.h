@@ -16,7 +16,7 @@ inline constexpr double most_correction = 1.4;
 
 PlanTraits plan_traits(const Sm90Plan& plan, const GemmCost& cost, const InputsDemand& inputs, const SmDemand& sm,
                        double sms);
-/// Inputs of 8 and of 16 bits have a network each.
-double correction(const PlanTraits& traits, DType input);
+/// Inputs of 8 bits, those of 16 and decoded ones have a network each.
+double correction(const PlanTraits& traits, const Sm90Config& config);
 
 }  // namespace tilery

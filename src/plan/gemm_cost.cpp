@@ -18,8 +18,8 @@ constexpr double least_step_cycles = 209;  // Waiting for a stage and for the MM
 constexpr double refill_cycles = 1610;     // From releasing a stage until it is full again.
 constexpr double overlap_loss = 0.164;     // Of the shorter of a step's MMAs and its loads.
 constexpr double pass_cycles = 180;        // Starting MMAs that are to be promoted, and hearing that they are done.
-constexpr double decode_cycles = 31;       // For an MMA whose A is decoded.
-constexpr double decode_overlap = 0.35;    // The share of an MMA's time that decoding hides.
+constexpr double decode_cycles = 1.6;      // For each instruction, with two warps to a scheduler.
+constexpr double decode_cycles_of_four = 1.35;
 constexpr double cycles_between_tiles = 170;
 constexpr double panel_cycles = 290;           // A warp sends its panels one after the other.
 constexpr double store_bytes_per_cycle = 104;  // With all SMs storing.
@@ -38,7 +38,8 @@ constexpr double narrow_write_cost = 2.67;  // For lines of 32 bytes or less.
 constexpr double same_line_cycles = 1.39;   // Requests for one line are served in turn.
 
 // Memory.
-constexpr double dram_bytes_per_us = 2.89e6;  // Of an H100 SXM.
+constexpr double dram_bytes_per_us = 2.89e6;   // Of an H100 SXM.
+constexpr double record_bytes_per_us = 3.2e6;  // Records lie in long runs, and start early.
 constexpr double shared_read_cost = 0.1;  // CTAs that want the same bytes at different times partly fetch them again.
 constexpr double stray_read_cost = 0.12;  // Stream-K workers of one band that are not in step.
 constexpr double write_cost = 1.09;
@@ -75,10 +76,27 @@ double overlapped(Times... times) {
   return std::sqrt(std::sqrt(fourth_powers(times...)));
 }
 
+/// Of one warp and step, as counted in the SASS.
+double decode_instructions(const WeightForm& form, DType mma) {
+  constexpr double pairs = 32;
+  constexpr double loop = 50;
+  const bool is_int4 = form.element == DType::int4;
+  double per_pair = form.element == DType::e2m1 ? 3.4 : is_int4 ? 2.75 : form.element == DType::int8 ? 2 : 1;
+  if (form.deferred_bits(mma) == 0) {
+    per_pair += form.scales_in_pairs(mma) ? 1 : 5;
+  } else if (is_int4) {
+    per_pair = form.zeros ? 3.25 : 2.25;
+  }
+  return pairs * per_pair + (form.scale == mma ? 0 : 5 * form.blocks) + loop;
+}
+
 double tensor_cycles(const Sm90Config& c) {
   if (c.decodes()) {
-    const int mmas = c.tile_m / c.mma_m * (c.tile_k() / WeightForm::mma_k);
-    return mmas * (decode_cycles + (1 - decode_overlap) * c.tile_n / 2);
+    const int groups = c.consumer_groups();
+    const double decoding =
+        decode_instructions(c.weight, c.input) * (groups > 2 ? decode_cycles_of_four : decode_cycles);
+    const double mmas = c.mma_m * c.tile_n * c.tile_k() * size_bytes(c.input) / tensor_bytes_per_cycle;
+    return groups * std::sqrt(square(decoding) + square(mmas));
   }
   const double read_bytes = c.tile_m * (1.0 + static_cast<double>(c.tile_n) / c.mma_m) * panel_row_bytes;
   const double busy =
@@ -172,7 +190,8 @@ CostModel::CostModel(const Sm90Plan& plan, const GpuDescription& gpu)
   l2_writes_us_ = d_bytes * (problem.d_lines == Lines::columns ? narrow_write_cost : 1) / sms_ *
                   (l2_line_cycles / l2_line_bytes / cycles_per_us);
 
-  const double us_per_byte = 1 / (dram_bytes_per_us * (gpu.memory_bytes_per_s / h100_memory_bytes_per_s));
+  const double dram_rate = c.decodes() ? record_bytes_per_us : dram_bytes_per_us;
+  const double us_per_byte = 1 / (dram_rate * (gpu.memory_bytes_per_s / h100_memory_bytes_per_s));
   // Each half of L2 keeps its own copy of what its SMs read.
   const double overflow = square(2 * inputs_.lead.bytes / static_cast<double>(problem.batch * gpu.l2_bytes));
   reread_us_ = inputs_.lead.bytes * overflow / (1 + overflow) * us_per_byte;
@@ -251,7 +270,7 @@ std::optional<GemmCost> CostModel::estimate(const Sm90Plan& plan, double limit_u
   const SmDemand sm = sm_demand(plan, partition);
   GemmCost cost = uncorrected(plan, partition, sm);
   if (least_correction * cost.total_us() > limit_us) return {};
-  if (!plan.config.decodes()) cost.correct(correction(plan_traits(plan, cost, inputs_, sm, sms_), plan.config.input));
+  cost.correct(correction(plan_traits(plan, cost, inputs_, sm, sms_), plan.config));
   return cost;
 }
 

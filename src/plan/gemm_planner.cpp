@@ -299,7 +299,9 @@ class Search {
     } else {
       // A thin tail alone would be cut into many parts, which one CTA then has to add up.
       const std::int64_t tail = plan_.blocks() % plan_.most_workers;
-      const bool promising = tail > 0 && 2 * plan_.blocks() > plan_.most_workers &&
+      // Where decoding sets the pace, idle SMs cost more, and the parts of a narrow tile are small.
+      const int most_parts = plan_.config.decodes() ? 4 : 2;
+      const bool promising = tail > 0 && most_parts * plan_.blocks() > plan_.most_workers &&
                              plan_.cluster.m * plan_.cluster.n <= 2 && plan_.problem.k_steps().count >= 8;
       if (asked_to_cut() || (promising && 4 * tail > plan_.most_workers)) try_stream_k_after(waves);
       if ((asked_to_cut() || promising) && waves > 0) try_stream_k_after(waves - 1);

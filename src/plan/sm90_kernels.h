@@ -78,7 +78,6 @@ inline constexpr auto sm90_tiles_for_fp8_results = std::to_array<Sm90Tile>({
 
 /// The narrow input is on the side of 64 rows.
 inline constexpr auto sm90_tiles_for_decoding = std::to_array<Sm90Tile>({
-    {Consumers::cooperative, 256, 128, Unasked::either},
     {Consumers::cooperative, 128, 192, Unasked::either},
     {Consumers::cooperative, 128, 128, Unasked::either},
     {Consumers::cooperative, 256, 64, Unasked::either},

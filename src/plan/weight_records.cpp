@@ -4,8 +4,14 @@
 #include <numeric>
 
 #include "numbers/code_words.h"
+#include "numbers/scale.h"
 
 namespace tilery {
+
+bool fills_more_than_fp16(const Format& format) {
+  return numbers::takes_global_scale(format.scale) &&
+         numbers::largest(format.element) * numbers::largest(format.scale) > numbers::largest(fp16);
+}
 
 WeightForm weight_form(DType element, DType scale, int block_k, bool has_zeros) {
   return {.element = stored_element(element),

@@ -11,6 +11,9 @@ constexpr bool decodes_blocks_of(int side) { return side == whole_axis || side %
 /// Sorting the columns takes time with the square of K.
 inline constexpr std::int64_t max_k_with_group_index = 1 << 20;
 
+/// A global scale is chosen so that the codes and the scales both use their whole range.
+bool fills_more_than_fp16(const Format& format);
+
 WeightForm weight_form(DType element, DType scale, int block_k, bool has_zeros);
 /// That of the records which the input is, or which a call makes of it.
 WeightForm weight_form(DType element, const std::optional<ScaleAccess>& scales);

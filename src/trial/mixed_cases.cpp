@@ -4,6 +4,7 @@
 #include "core/format.h"
 #include "core/text.h"
 #include "plan/decoding_kernels.h"
+#include "plan/weight_records.h"
 #include "trial/case_list.h"
 
 namespace tilery {
@@ -43,7 +44,7 @@ void add_variants(CaseList& list) {
     test.alpha = 0.3;
     test.beta = 0.7;
     test.bias = true;
-    test.b_scales.global_scale = w.blocks > 0;
+    test.b_scales.global_scale = test.b_format && !(c.input == fp16 && fills_more_than_fp16(*test.b_format));
     test.b_scales.prepared = true;
     test.choices.cluster = {1, 2};
     list.add_normal(name + "_epilogue", test);
@@ -134,7 +135,7 @@ void add_pairs(CaseList& list) {
 }
 
 void add_schedules(CaseList& list) {
-  for (const TileShape tile : {TileShape{.m = 16, .n = 128}, TileShape{.m = 128, .n = 256}}) {
+  for (const TileShape tile : {TileShape{.m = 16, .n = 128}, TileShape{.m = 64, .n = 256}}) {
     const auto add = [&](const std::string& name, GemmChoices choices) {
       GemmCase test = aligned(linear(formats::nvfp4, tile.m + 3, tile.n + 9, 1100));
       test.bias = true;

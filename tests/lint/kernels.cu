@@ -39,7 +39,7 @@ template __device__ void sm90_gemm<Sm90Config{Consumers::pingpong, 64, 128, DTyp
     const Sm90Params&);
 template __device__ void sm90_gemm<Sm90Config{Consumers::cooperative,
                                               256,
-                                              128,
+                                              64,
                                               bf16,
                                               bf16,
                                               true,

@@ -118,8 +118,8 @@ def test_the_cpu_takes_any_pair(a_format, b_format, dtype):
 def test_kernels_refuse_the_pairs_that_they_lack(target, device):
     if target == "cpu":
         pytest.skip("the CPU takes any pair")
-    x = integers(16, 128, device=device)
-    for a, b in [(x, scaled(16, 128, format="fp8", device=device).T), operands("mxfp8", "mxfp8", device)]:
+    x, in_eights = integers(16, 128, device=device), ty.Format("e4m3", "fp32", (1, 8))
+    for a, b in [(x.float(), scaled(16, 128, format="fp8", device=device).T), operands(in_eights, "mxfp8", device)]:
         with pytest.raises(ty.InvalidArgument, match="CPU"):
             ty.gemm(a, b)
 

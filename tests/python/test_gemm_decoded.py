@@ -131,6 +131,21 @@ def test_each_expert_has_its_own_order(device, prepare):
     assert_same(ty.gemm(x, prepare(w).mT, out_dtype="fp32"), expected)
 
 
+@BOTH_WAYS
+def test_the_padding_of_k_is_never_scaled_to_infinity(device, prepare):
+    codes, zeros = (
+        torch.full(shape, byte, dtype=torch.uint8, device=device) for shape, byte in (((2, 8), 17), ((2, 1), 0))
+    )
+    w = ty.Quantized(codes, torch.full((2, 1), 9000, device=device).half(), int4(32), zeros=zeros)
+    assert_exact(torch.ones(1, 16, dtype=torch.float16, device=device), w, prepare)
+
+
+def test_a_format_that_always_overflows_fp16_is_refused():
+    w = ty.quantize(torch.randn(8, 32), ty.Format("e2m1", "ue5m3", (1, 16)))
+    with ty.emulate("sm_90a"), pytest.raises(ty.InvalidArgument, match="Convert the other input to bf16"):
+        ty.gemm(torch.ones(2, 32).half(), w.T)
+
+
 def test_a_row_has_the_same_bits_alone_and_among_others(device):
     x = torch.randn(70, 512, dtype=torch.bfloat16, device=device)
     w = ty.prepare(ty.quantize(torch.randn(64, 512, device=device), "int4")).T

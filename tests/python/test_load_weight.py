@@ -194,6 +194,21 @@ def test_config_stands_in_for_that_of_the_folder(tmp_path):
             assert_same(ty.load_weight(path, LAYER, config).dequantize(), layer.values)
 
 
+@pytest.mark.parametrize("key", ["text_config", "llm_config"])
+def test_the_settings_of_a_multimodal_model(tmp_path, key):
+    layer = Int4()
+    config = {"model_type": "vision", "vision_config": {}, key: {"quantization_config": GPTQ_V2}}
+    assert_same(ty.load_weight(save_model(tmp_path, layer.gptq(2)), LAYER, config).dequantize(), layer.values)
+
+
+def test_what_only_looks_like_more_is_taken(load):
+    router = {"weight": torch.ones(2, 2), "e_score_correction_bias": torch.ones(2)}
+    assert_same(load(router), router["weight"])
+    assert load(INT4.packed(), {**PACKED, "transform_config": {"config_groups": {}}}).format.element == "int4"
+    static = load(FP8 | {"activation_scale": torch.tensor(0.5)}, {**BLOCKS, "activation_scheme": "static"})
+    assert_same(static.input_scale, torch.tensor(0.5))
+
+
 INT4 = Int4()
 FP8 = {"weight": scaled(136, 256, format="e4m3"), "weight_scale_inv": torch.ones(2, 2)}
 
@@ -217,14 +232,18 @@ FP8 = {"weight": scaled(136, 256, format="e4m3"), "weight_scale_inv": torch.ones
         (INT4.gptq() | {"lora_A.weight": torch.ones(2)}, GPTQ, "lora_A.weight` (float32 [2]), which Tilery does not"),
         (without(INT4.gptq(), "qzeros"), None, f"`{LAYER}.qzeros` is missing"),
         (without(INT4.gptq(), "g_idx"), {**GPTQ, "desc_act": True}, "g_idx` is missing"),
-        (Int4(symmetric=True).gptq(2), None, 'Pass `config`, with `checkpoint_format` "gptq_v2"'),
+        (
+            Int4(symmetric=True).gptq(2),
+            None,
+            'Pass `config`, with `quant_method` "gptq" and `checkpoint_format` "gptq_v2"',
+        ),
         (INT4.awq(), {**AWQ, "version": "gemv"}, '"gemv"'),
         (INT4.awq(), {**AWQ, "zero_point": False}, "`zero_point`"),
         (Int4(16, 192, 96).awq(), None, "groups of 96 or 128. Pass `config`"),
         (INT4.packed(), compressed_tensors("pack-quantized", num_bits=8), "`num_bits` in `weights` of `group_0`"),
         (INT4.packed(), compressed_tensors("pack-quantized", symmetric=True), "also has"),
         (INT4.packed(), compressed_tensors("marlin-24"), '"marlin-24"'),
-        (INT4.packed(), {**PACKED, "transform_config": {"config_groups": {}}}, "`transform_config`"),
+        (INT4.packed(), {**PACKED, "transform_config": {"config_groups": {"u": {}}}}, "`transform_config` of ['u']"),
         (INT4.packed(), {**PACKED, "sparsity_config": {"format": "sparse-24-bitmask"}}, '"sparse-24-bitmask"'),
         (INT4.packed() | {"weight_zero_point": INT4.zeros.char()}, None, "must be int32 [2, 4]"),
         (without(INT4.packed(), "weight_zero_point"), PACKED, "weight_zero_point` is missing"),
@@ -239,13 +258,18 @@ FP8 = {"weight": scaled(136, 256, format="e4m3"), "weight_scale_inv": torch.ones
         (MODELOPT, modelopt("MIXED_PRECISION"), "`quantized_layers` has no entry"),
         (without(MODELOPT, "weight_scale_2"), None, "weight_scale_2` is missing"),
         (without(DIVIDING, "weight_global_scale"), None, "weight_global_scale` is missing"),
-        (DIVIDING | {"weight_global_scale": torch.zeros(1)}, None, "is 0.0, which gives no finite scale"),
+        (DIVIDING | {"weight_global_scale": torch.zeros(1)}, None, "is 0.0, which gives no usable scale"),
+        (MODELOPT | {"input_scale": torch.zeros(1)}, None, "is 0.0, which gives no usable scale"),
+        (INT4.gptq(), {**GPTQ, "rotation": "hadamard"}, "`rotation`"),
+        (FP8, {**BLOCKS, "activation_scheme": "static"}, "has no `input_scale`"),
+        ({"weight": FP8["weight"], "weight_scale": torch.ones(2, 2)}, modelopt("FP8"), "must have the shape [1, 1]"),
+        ({"weight": torch.ones(2, 2), "pre_quant_scale": torch.ones(2)}, None, "implement beside a plain weight"),
         (DIVIDING, mixed("re:.*attn", "Embedding"), "none of `config_groups` has"),
         (DIVIDING, mixed("Linear", "Linear"), "another group has"),
         (FP8, {**BLOCKS, "fmt": "e5m2"}, '"e5m2"'),
         (FP8, {**BLOCKS, "weight_block_size": 128}, "must be two positive integers"),
         (FP8, {**BLOCKS, "weight_block_size": [64, 64]}, "must have the shape [3, 4], for blocks of 64x64"),
-        (FP8 | {"weight_scale_inv": torch.ones(3, 4)}, None, "fits no usual block of a weight [136, 256]. Pass `con"),
+        (FP8 | {"weight_scale_inv": torch.ones(3, 4)}, None, "fits no usual block of a weight [136, 256]. Pass the"),
         (FP8 | {"weight": torch.ones(136, 256)}, BLOCKS, "must be float8_e4m3fn [N, K]"),
         (without(FP8, "weight_scale_inv"), BLOCKS, "weight_scale_inv` is missing"),
         ({"_blocks": torch.zeros(1, 2, 3, 16, dtype=torch.uint8)}, None, "down_proj_scales` is missing"),

@@ -42,8 +42,8 @@ def test_it_is_converted_back_exactly(device, format, shape):
     w = ty.quantize(torch.randn(shape), format).to(device)
     prepared = ty.prepare(w)
     assert (prepared.format, prepared.shape, prepared.mT.shape) == (w.format, w.shape, w.mT.shape)
-    if shape[0] > 0 or len(shape) == 2:
-        assert_all_the_same(prepared.unprepare(), w)
+    assert prepared.device == w.codes.device
+    assert_all_the_same(prepared.unprepare(), w)
     assert_same(prepared.mT.dequantize(), w.mT.dequantize())
 
 
@@ -162,7 +162,7 @@ def test_where_it_cannot_stand():
         "`out` is prepared": lambda: ty.gemm(x, x, out=w),
         "`c` is a Prepared, but must be a plain array": lambda: ty.gemm(x, x, c=w),
         r"Pass its `unprepare\(\)`": lambda: ty.convert_scales(w, "rows"),
-        "`b` was prepared for a K of 128, its other axis": lambda: ty.gemm(x, w),
+        "`b` was prepared with its other axis as K. Pass its transpose": lambda: ty.gemm(x, w),
         "`a` is prepared, and so is the other input": lambda: ty.gemm(w, w.T),
     }
     for message, call in cases.items():

@@ -127,9 +127,9 @@ def test_what_cannot_honour_them_refuses(how, named):
         ty.gemm(x.T[:128], x, out=w)
     with ty.emulate("sm_90a"):
         with refused(f"gemm: `b` has {named}"):
-            ty.gemm(x, w.T)
+            ty.gemm(x[:, :128], w)  # K is not its last stored axis.
         with refused(f"gemm: `a` has {named}"):
-            ty.gemm(w, x.T)
+            ty.gemm(w.T, x[:, :128])
 
 
 @pytest.mark.parametrize(

@@ -31,13 +31,13 @@ def load(path: str | PathLike[str], name: str, config: Any) -> Any:
     settings = find_settings(checkpoint.path, config)
     method = settings.choice("quant_method", list(READERS)) if settings else None
     layer = Layer(checkpoint, name)
-    if layer.dtype("weight") in FLOATS and layer.unread() == ["weight"]:
-        return layer.take("weight", FLOATS)
-    weight = READERS[method or _method_by_tensors(layer)](layer, settings)
+    is_plain = layer.dtype("weight") in FLOATS and not any(part.startswith("weight_") for part in layer.unread())
+    weight = layer.take("weight", FLOATS) if is_plain else READERS[method or _method_by_tensors(layer)](layer, settings)
     if extra := layer.unread():
         raise InvalidArgument(
             f"{layer} also has {', '.join(map(layer.spell, extra))}, which Tilery does not implement beside "
-            f"{weight.format}. Without it the layer may give wrong results, so use a checkpoint that has none."
+            f"{'a plain weight' if is_plain else weight.format}. Without it the layer may give wrong "
+            "results, so use a checkpoint that has none."
         )
     return weight
 

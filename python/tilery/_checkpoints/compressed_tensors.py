@@ -31,7 +31,9 @@ def _group_of(layer: Layer, settings: Settings) -> Settings:
     ):
         if found := [group for group in groups if any(map(targets_it, group.names("targets")))]:
             if len(found) > 1:
-                raise found[0].refusal("targets", f"but another group has {layer.name!r} too. Pass one as `config`")
+                raise found[0].refusal(
+                    "targets", f"but another group has {layer.name!r} too. Pass a `config` that has only one"
+                )
             return found[0]
     raise settings.refusal("format", f"but none of `config_groups` has {layer.name!r} among its `targets`")
 
@@ -44,7 +46,8 @@ def _format_by_tensors(layer: Layer) -> str:
 
 
 def read(layer: Layer, settings: Settings) -> Quantized:
-    if transforms := settings.names("transform_config"):
+    transforms = settings.within("transform_config").names("config_groups")
+    if transforms := transforms or [key for key in settings.names("transform_config") if key != "config_groups"]:
         raise settings.refusal("quant_method", f"with a `transform_config` of {transforms}, which is not implemented")
     settings.within("sparsity_config").choice("format", ["dense"], "dense")
     group = _group_of(layer, settings)

@@ -38,7 +38,7 @@ def fp8(layer: Layer, block: Block | None = None, scales_name: str = "weight_sca
             format = Format("e4m3", "ue8m0" if is_power else "fp32", candidate)
             return Quantized(codes, grid, format, input_scale=layer.input_scale())
     if block is None:
-        raise layer.refusal(scales_name, f"fits no usual block of a weight [{n}, {k}]. Pass `config`, which names it")
+        raise layer.refusal(scales_name, f"fits no usual block of a weight [{n}, {k}]. Pass the model's `config`")
     rows, columns = block[0] or n, block[1] or k
     grid = [block_count(n, block[0]), block_count(k, block[1])]
     raise layer.refusal(scales_name, f"must have the shape {grid}, for blocks of {rows}x{columns} in [{n}, {k}]")
@@ -68,7 +68,11 @@ def mxfp4(layer: Layer) -> Quantized:
 def read_fp8(layer: Layer, settings: Settings) -> Quantized:
     """DeepSeek's and Qwen's blocks, or without those one scale for the matrix or for each row."""
     settings.choice("fmt", ["e4m3"], "e4m3")
-    settings.choice("activation_scheme", ["dynamic", "static"], "dynamic")
+    if (
+        settings.choice("activation_scheme", ["dynamic", "static"], "dynamic") == "static"
+        and layer.input_scale() is None
+    ):
+        raise settings.refusal("activation_scheme", f"but {layer} has no `input_scale`")
     settings.choice("scale_fmt", ["float", "ue8m0"], "float")
     if settings.get("weight_block_size") is not None:
         return fp8(layer, settings.block("weight_block_size"), "weight_scale_inv")  # It multiplies all the same.

@@ -51,7 +51,10 @@ def _group_size(layer: Layer, scales_name: str, k: int, groups: int, stated: int
     fitting = sorted(size for size in sizes if size and block_count(k, size) == groups)
     if len(fitting) != 1:
         choices = " or ".join(map(str, fitting)) or "no usual size"
-        raise layer.refusal(scales_name, f"cuts {k} columns into groups of {choices}. Pass `config`, with `group_size`")
+        raise layer.refusal(
+            scales_name,
+            f"cuts {k} columns into groups of {choices}. Pass `config`, with `quant_method` and `group_size`",
+        )
     return fitting[0]
 
 
@@ -111,6 +114,8 @@ def read_gptq(layer: Layer, settings: Settings) -> Quantized:
     owner("bits").choice("bits", [4], 4)
     owner("pack_dtype").choice("pack_dtype", ["int32"], "int32")
     settings.choice("is_marlin_format", [False], False)
+    for key in ("rotation", "adapter"):
+        settings.choice(key, [None])
     is_v1 = settings.choice("checkpoint_format|format", ["gptq", "gptq_v2"], "gptq") == "gptq"
 
     scales = layer.take("scales", FLOATS, ("groups", "N"))
@@ -122,8 +127,8 @@ def read_gptq(layer: Layer, settings: Settings) -> Quantized:
     zeros = _nibbles(stored + 0x11111111 if is_v1 else stored)[:, :n]
     if owner("sym").get("sym", True) and (zeros == _SYMMETRIC_ZERO + (1 if is_v1 else -1)).all():
         other = "gptq_v2" if is_v1 else "gptq"
-        fault = f'holds the symmetric zeros of the other version. Pass `config`, with `checkpoint_format` "{other}"'
-        raise layer.refusal("qzeros", fault)
+        way_out = f'Pass `config`, with `quant_method` "gptq" and `checkpoint_format` "{other}"'
+        raise layer.refusal("qzeros", f"holds the symmetric zeros of the other version. {way_out}")
     is_reordered = owner("desc_act").get("desc_act") and not owner("static_groups").get("static_groups")
     index = _take_index(layer, "g_idx", k, groups, is_required=is_reordered and groups > 1)
     size = _group_size(layer, "scales", k, groups, owner("group_size").size("group_size"), index)

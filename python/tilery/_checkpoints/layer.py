@@ -13,7 +13,7 @@ from tilery._errors import InvalidArgument
 FLOATS = (torch.float32, torch.bfloat16, torch.float16)
 
 # They lie beside the weight, but do not bear on its values or on its input.
-_UNRELATED = {"bias", "k_scale", "v_scale"}
+_UNRELATED = {"bias", "k_scale", "v_scale", "e_score_correction_bias"}
 # gpt-oss on the hub joins these to the layer's name with no dot.
 _JOINED = ("_blocks", "_scales")
 _CODES = re.compile(r"(^|\.)(weight|weight_packed|qweight|blocks)$|_blocks$")
@@ -83,15 +83,15 @@ class Layer:
             raise self.refusal(part, "must have one element")
         scale = tensor.float().reshape(())
         factor = 1 / scale if divides else scale
-        if not factor.isfinite():
-            raise self.refusal(part, f"is {scale.item()}, which gives no finite scale. The checkpoint is damaged")
+        if not factor.isfinite() or (factor == 0 and not part.startswith("weight")):  # Activations are divided by it.
+            raise self.refusal(part, f"is {scale.item()}, which gives no usable scale. The checkpoint is damaged")
         return factor
 
     def input_scale(self) -> Any:
         """None unless activations have a static scale."""
         if "input_global_scale" in self:
             return self.take_scale("input_global_scale", divides=True)
-        return self.take_scale("input_scale") if "input_scale" in self else None
+        return next((self.take_scale(part) for part in ("input_scale", "activation_scale") if part in self), None)
 
     def refusal(self, part: str, fault: str) -> InvalidArgument:
         return InvalidArgument(f"{self.spell(part)} in {self._path} {fault}.")

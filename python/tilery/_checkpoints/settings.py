@@ -17,6 +17,7 @@ _FILES = {
     "quantize_config.json": "gptq",
     "quant_config.json": "awq",
 }
+_MODEL_KEYS = {"model_type", "architectures", "text_config"}
 _TELLING_KEYS = {"quant_algo": "modelopt", "desc_act": "gptq", "w_bit": "awq"}
 
 
@@ -53,7 +54,8 @@ class Settings:
         """Without a default it must be given."""
         value = self.get(keys, default)
         if value not in allowed:
-            raise self.refusal(keys, f"but Tilery implements only {', '.join(map(json.dumps, allowed))}")
+            rule = "must be one of" if value is None else "Tilery implements only"
+            raise self.refusal(keys, f"but {rule} {', '.join(map(json.dumps, allowed))}")
         return value
 
     def size(self, keys: str) -> int | None:
@@ -103,8 +105,9 @@ def matches(pattern: str, name: str) -> bool:
 
 def _section(source: str, content: Mapping[str, Any], *, is_model: bool) -> Mapping[str, Any] | None:
     """The part about quantization. Only a model's configuration may have none."""
-    text = content.get("text_config")
-    for holder in (content, text if isinstance(text, Mapping) else {}):
+    # A multimodal model may keep it with its language model, whose key differs from one to the next.
+    names = sorted((key for key in content if str(key).endswith("_config")), key=lambda key: key != "text_config")
+    for holder in (content, *(content[key] for key in names if is_model and isinstance(content[key], Mapping))):
         for key in ("quantization_config", "compression_config", "quantization"):
             if section := holder.get(key):
                 if not isinstance(section, Mapping):
@@ -130,7 +133,7 @@ def find_settings(path: Path, config: Any) -> Settings:
     sources = {}
     for source, content in _contents(path, config).items():
         file_name = Path(source).name
-        section = _section(source, content, is_model=file_name == "config.json" or "model_type" in content)
+        section = _section(source, content, is_model=file_name == "config.json" or not _MODEL_KEYS.isdisjoint(content))
         if section is not None:
             told = [method for key, method in _TELLING_KEYS.items() if key in section]
             method = section.get("quant_method") or next(iter(told), _FILES.get(file_name))

@@ -35,7 +35,7 @@ def framework_of(array: object, subject: str) -> Framework:
 
 def move(array: Any, device: Any) -> Any:
     """One array of `Quantized.to` or `Prepared.to`."""
-    subject = "Quantized.to: an array"
+    subject = "to: an array"
     return framework_of(array, subject).move(array, device, subject)
 
 

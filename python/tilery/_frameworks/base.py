@@ -91,7 +91,9 @@ class Framework(ABC):
     def move(self, array: Any, device: Any, subject: str) -> Any:
         """The array on another device."""
         fault = f"is of type {type(array).__name__}, but only PyTorch's tensors can be moved"
-        raise refusal(subject, fault, "Move each array with its own library, and wrap them in a new Quantized")
+        raise refusal(
+            subject, fault, "Move each array of the unprepared matrices with its own library, and wrap them anew"
+        )
 
     def has_fp8(self) -> bool:
         """Whether the library can allocate FP8 arrays. If not, a Quantized keeps such codes in uint8."""

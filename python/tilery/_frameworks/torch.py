@@ -65,7 +65,7 @@ class Torch(Framework):
     def move(self, array: Any, device: Any, subject: str) -> Any:
         if isinstance(device, bool) or not isinstance(device, (torch.device, str, int)):
             fault = f'is {device!r}, but must be a device such as "cuda"'
-            raise refusal("Quantized.to: `device`", fault, "For values of another type, call `dequantize`")
+            raise refusal("to: `device`", fault, "For values of another type, call `dequantize`")
         return array.to(device)
 
     def stream(self, array: Any) -> int:
