@@ -47,7 +47,7 @@ Layouts = Annotated[Layout, typer.Option(help="A, then B: r is row-major and c i
 Batch = Annotated[int | None, typer.Option(callback=within_64_bits, help="Multiply this many pairs.")]
 Activation = Annotated[str, typer.Option(metavar="NAME", help="relu, gelu or silu.")]
 
-SHAPES_HELP = "The suite gemm, fp8 or int8, a CSV file with the columns m, n and k, or three sizes M N K."
+SHAPES_HELP = "A suite such as gemm or fp8, a CSV file with the columns m, n and k, or three sizes M N K."
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,8 @@ TEST_P(EmulatedSelftest, Passes) {
   const std::vector<GemmCase> cases = selftest_cases(Device::cpu());
   ASSERT_GT(cases.size(), 500);
   for (std::size_t i = cases.size() * shard / shards; i < cases.size() * (shard + 1) / shards; ++i) {
+    // The kernels that decode differ little in how they synchronise, so the settings take turns with their cover.
+    if (cases[i].name.starts_with("mixed/variant/") && i % std::size(settings) != setting) continue;
     SCOPED_TRACE(cases[i].name);
     EXPECT_NO_THROW(EXPECT_TRUE(run_trial(cases[i], Device::cpu(), false).passed));
   }

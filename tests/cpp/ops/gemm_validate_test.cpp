@@ -178,7 +178,7 @@ TEST_F(QuantizedValidation, PlainTensorsOfNarrowTypesHaveRules) {
   };
   const std::pair<std::string, Call> cases[] = {
       {"pass it as a Quantized", call(uint8, uint8, bf16)},
-      {"`a` has bf16 elements and `b` has e4m3", call(bf16, e4m3, bf16)},
+      {"`a` is bf16 and `b` is e4m3, so `b` is decoded", call(bf16, e4m3, e4m3)},
       {"`out` (int8 [16, 24]) must be bf16", call(int8, int8, int8)},
       {"but `a` is e4m3. Ask for", call(e4m3, e4m3, int32)},
       {"but `alpha` is 2", call(int8, int8, int32, {.alpha = 2})},
