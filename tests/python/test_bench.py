@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from support import product
-from tilery import _core, quantize
+from tilery import _core, emulate, quantize
 from tilery._bench import gemm as suite
 from tilery._bench import quantize as quantize_suite
 from tilery._bench.operands import make_set
@@ -163,9 +163,10 @@ def test_our_contender_is_judged_by_what_its_replay_writes():
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_every_variant_is_checked(variant):
     ours = suite.our_contender([make_set(20, 144, 256, variant, "cpu")], {})
-    assert ours.is_right(ours.calls[0])
-    assert not ours.is_right(lambda: None)
-    assert not ours.is_right(lambda: ours.calls[0]()[5, 7].add_(4))
+    with emulate("sm_90a"):  # The check expects decoded values to be rounded, as only kernels do.
+        assert ours.is_right(ours.calls[0])
+        assert not ours.is_right(lambda: None)
+        assert not ours.is_right(lambda: ours.calls[0]()[5, 7].add_(4))
 
 
 @pytest.mark.parametrize("name", ["fp8_128x128", "nvfp4"])

@@ -77,7 +77,7 @@ def test_int4_group_sizes(load, sizes, pack, config, block):
     [
         ("fp8", "weight_scale", torch.squeeze, modelopt("FP8")),
         ("fp8", "weight_scale", torch.flatten, compressed_tensors("float-quantized", strategy="tensor")),
-        ("fp8", "weight_scale", torch.squeeze, {"quant_method": "fp8", "activation_scheme": "static"}),
+        ("fp8", "weight_scale", torch.squeeze, {"quant_method": "fp8", "activation_scheme": "dynamic"}),
         ("fp8_row", "weight_scale", torch.flatten, modelopt("FP8_PER_CHANNEL_PER_TOKEN")),
         ("mxfp8", "weight_scale", torch.clone, modelopt("MXFP8")),
         ("fp8_128x128", "weight_scale_inv", torch.Tensor.bfloat16, BLOCKS),

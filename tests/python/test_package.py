@@ -34,8 +34,8 @@ def test_the_library_and_the_package_have_one_version():
 def test_the_public_surface():
     public = {name for name in vars(ty) if not name.startswith("_")}
     errors = {"Error", "InvalidArgument", "KernelFault", "OutOfMemory", "Unavailable"}
-    functions = {"convert_scales", "dequantize", "emulate", "gemm", "load_tuning", "load_weight", "quantize"}
-    assert public == set(ty.__all__) == {*errors, *functions, "Format", "Quantized", "TensorMap"}
+    functions = {"convert_scales", "dequantize", "emulate", "gemm", "load_tuning", "load_weight", "prepare", "quantize"}
+    assert public == set(ty.__all__) == {*errors, *functions, "Format", "Prepared", "Quantized", "TensorMap"}
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)

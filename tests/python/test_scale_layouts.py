@@ -111,9 +111,9 @@ def test_the_cpu_multiplies_by_a_group_index_on_either_side_and_along_either_axi
     assert_same(ty.gemm(x, ty.Quantized(w.codes[0, 0], w.scales[0, 0], w.format, **parts)), x @ expected[0, 0])
 
 
-def arranged(how):
+def arranged(how, block_rows=1):
     """Both ways fit the same codes and scales, so only the keyword tells them from rows."""
-    w = scaled(128, 512, format="fp8_1x128")
+    w = scaled(128 * block_rows, 512, format=ty.Format("e4m3", "fp32", (block_rows, 128)))
     keyword = {"scale_layout": "interleaved", "group_index": torch.arange(512, dtype=torch.int32) % 4}
     return ty.Quantized(w.codes, w.scales, w.format, **{how: keyword[how]})
 
@@ -125,11 +125,12 @@ def test_what_cannot_honour_them_refuses(how, named):
         ty.quantize(torch.ones(128, 512), w.format, out=w)
     with refused(f"gemm: `out` has {named}"):
         ty.gemm(x.T[:128], x, out=w)
+    w, x = arranged(how, block_rows=16), scaled(8, 2048, format="e4m3")
     with ty.emulate("sm_90a"):
         with refused(f"gemm: `b` has {named}"):
-            ty.gemm(x[:, :128], w)  # K is not its last stored axis.
+            ty.gemm(x, w)  # K is not its last stored axis.
         with refused(f"gemm: `a` has {named}"):
-            ty.gemm(w.T, x[:, :128])
+            ty.gemm(w.T, x.T)
 
 
 @pytest.mark.parametrize(
