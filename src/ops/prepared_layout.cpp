@@ -1,9 +1,11 @@
 #include "ops/prepared_layout.h"
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <numeric>
+#include <span>
 
 #include "core/format.h"
 #include "core/text.h"
@@ -84,8 +86,8 @@ CheckedQuantized check_prepared(std::string_view operation, std::string_view nam
            " bytes.");
   }
 
-  Dims strides = weight.stored_shape;
-  for (int axis = 0; axis < strides.size(); ++axis) strides[axis] = 0;
+  constexpr std::array<std::int64_t, max_rank> zeros{};
+  const auto strides = Dims(std::span{zeros}.first(weight.stored_shape.size()));
   const Scaling scaling{.scales = prepares_along_columns(weight.format) ? layout.records : layout.records.transposed(),
                         .block = weight.format.block,
                         .global_scale = layout.global_scale,
