@@ -24,8 +24,8 @@ def save_model(folder, tensors, config=None, *, name=LAYER, sharded=False):
     return folder
 
 
-def compressed_tensors(format, **weights):
-    group = {"targets": ["Linear"], "input_activations": None, "weights": {"dynamic": False, **weights}}
+def compressed_tensors(format, inputs=None, **weights):
+    group = {"targets": ["Linear"], "input_activations": inputs, "weights": {"dynamic": False, **weights}}
     return {
         "quant_method": "compressed-tensors",
         "format": format,

@@ -75,7 +75,7 @@ def test_int4_group_sizes(load, sizes, pack, config, block):
 @pytest.mark.parametrize(
     ("format", "name", "convert", "config"),
     [
-        ("fp8", "weight_scale", torch.squeeze, modelopt("FP8")),
+        ("fp8", "weight_scale", torch.squeeze, None),
         ("fp8", "weight_scale", torch.flatten, compressed_tensors("float-quantized", strategy="tensor")),
         ("fp8", "weight_scale", torch.squeeze, {"quant_method": "fp8", "activation_scheme": "dynamic"}),
         ("fp8_row", "weight_scale", torch.flatten, modelopt("FP8_PER_CHANNEL_PER_TOKEN")),
@@ -139,6 +139,36 @@ def test_nvfp4_and_its_activation_scale_multiply(load, tensors, config):
     w = load(tensors | given, config)
     assert_same(w.dequantize(), NVFP4.dequantize())
     assert_same(w.T.input_scale, torch.tensor(0.125))
+
+
+ONE_SCALE = {"weight": scaled(8, 64, format="e4m3"), "weight_scale": torch.ones(())}
+
+
+@pytest.mark.parametrize(
+    ("tensors", "config", "part"),
+    [
+        (ONE_SCALE, modelopt("FP8"), "input_scale"),
+        (ONE_SCALE, modelopt("MIXED_PRECISION", quantized_layers={LAYER: {"quant_algo": "FP8"}}), "input_scale"),
+        (ONE_SCALE, compressed_tensors("float-quantized", {"dynamic": False}), "input_scale"),
+        (DIVIDING, compressed_tensors("nvfp4-pack-quantized", {"dynamic": "local"}), "input_global_scale"),
+    ],
+)
+def test_a_static_activation_scale_must_be_there(load, tensors, config, part):
+    assert_same(load(tensors | {part: torch.ones(1)}, config).input_scale, torch.tensor(1.0))
+    with refused(f"has no `{part}`. Use a complete checkpoint"):
+        load(tensors, config)
+
+
+@pytest.mark.parametrize(
+    ("tensors", "config"),
+    [
+        (ONE_SCALE, compressed_tensors("float-quantized", {"dynamic": True})),
+        (DIVIDING, CT_NVFP4),
+        (MODELOPT, modelopt("NVFP4")),
+    ],
+)
+def test_other_activations_need_no_scale(load, tensors, config):
+    assert load(tensors, config).input_scale is None
 
 
 @pytest.mark.parametrize(("name", "joint"), [("model.mlp.experts.down_proj", "_"), ("block.0.mlp.mlp2_weight", "")])

@@ -58,6 +58,9 @@ def read(layer: Layer, settings: Settings) -> Quantized:
     weights.choice("num_bits", [bits], bits)
     weights.choice("type", [kind], kind)
     strategy = weights.choice("strategy", [*strategies, None])
+    inputs = group.within("input_activations")
+    if inputs and (dynamic := inputs.get("dynamic", False)) in (False, "local"):
+        layer.require_input_scale(inputs, "dynamic", "input_global_scale" if dynamic else "input_scale")
     if format == "pack-quantized":
         return int4.read_packed(layer, weights)
 

@@ -68,11 +68,8 @@ def mxfp4(layer: Layer) -> Quantized:
 def read_fp8(layer: Layer, settings: Settings) -> Quantized:
     """DeepSeek's and Qwen's blocks, or without those one scale for the matrix or for each row."""
     settings.choice("fmt", ["e4m3"], "e4m3")
-    if (
-        settings.choice("activation_scheme", ["dynamic", "static"], "dynamic") == "static"
-        and layer.input_scale() is None
-    ):
-        raise settings.refusal("activation_scheme", f"but {layer} has no `input_scale`")
+    if settings.choice("activation_scheme", ["dynamic", "static"], "dynamic") == "static":
+        layer.require_input_scale(settings, "activation_scheme")
     settings.choice("scale_fmt", ["float", "ue8m0"], "float")
     if settings.get("weight_block_size") is not None:
         return fp8(layer, settings.block("weight_block_size"), "weight_scale_inv")  # It multiplies all the same.

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from tilery._checkpoints.files import Checkpoint
+from tilery._checkpoints.settings import Settings
 from tilery._errors import InvalidArgument
 
 FLOATS = (torch.float32, torch.bfloat16, torch.float16)
@@ -16,6 +17,7 @@ FLOATS = (torch.float32, torch.bfloat16, torch.float16)
 _UNRELATED = {"bias", "k_scale", "v_scale", "e_score_correction_bias"}
 # gpt-oss on the hub joins these to the layer's name with no dot.
 _JOINED = ("_blocks", "_scales")
+_INPUT_SCALES = ("input_global_scale", "input_scale", "activation_scale")
 _CODES = re.compile(r"(^|\.)(weight|weight_packed|qweight|blocks)$|_blocks$")
 
 
@@ -89,9 +91,17 @@ class Layer:
 
     def input_scale(self) -> Any:
         """None unless activations have a static scale."""
-        if "input_global_scale" in self:
-            return self.take_scale("input_global_scale", divides=True)
-        return next((self.take_scale(part) for part in ("input_scale", "activation_scale") if part in self), None)
+        part = next((part for part in _INPUT_SCALES if part in self), None)
+        return part and self.take_scale(part, divides=part == "input_global_scale")
+
+    def require_input_scale(self, settings: Settings, key: str, part: str = "input_scale") -> None:
+        """The setting `key` has said that activations have a static scale, which the owner calls `part`."""
+        if not any(name in self for name in _INPUT_SCALES):
+            raise settings.refusal(
+                key,
+                f"so activations have a static scale, but {self} has no `{part}`. "
+                "Use a complete checkpoint, or pass a `config` that asks for no such scale",
+            )
 
     def refusal(self, part: str, fault: str) -> InvalidArgument:
         return InvalidArgument(f"{self.spell(part)} in {self._path} {fault}.")

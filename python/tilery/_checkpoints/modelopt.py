@@ -17,7 +17,9 @@ def read(layer: Layer, settings: Settings) -> Quantized:
         settings = own
     match settings.choice("quant_algo", _ALGORITHMS) if settings else "nvfp4":
         case "fp8":
-            return floats.fp8(layer, (None, None))
+            weight = floats.fp8(layer, (None, None))
+            layer.require_input_scale(settings, "quant_algo")
+            return weight
         case "fp8_per_channel_per_token":
             return floats.fp8(layer, (1, None))
         case "mxfp8":
