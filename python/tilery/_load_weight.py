@@ -13,7 +13,8 @@ def load_weight(path: str | PathLike[str], name: str, config: Any = None) -> Any
         name: What the layer's tensors begin with, such as "model.layers.0.mlp.down_proj". "" if they have no prefix.
         config: Stands in for the folder's configuration: a dict, the path of a JSON file, or an object with `to_dict`.
             It may be the whole of config.json, or its `quantization_config`. With neither, the names and shapes of the
-            tensors decide, and each format's usual settings are assumed.
+            tensors decide, and each format's usual settings are assumed. GPTQ's version, unless `config` gives it, is
+            that of the configuration in the folder or beside the file.
 
     Returns:
         A `Quantized` of shape (N, K), or (E, N, K) for the experts of gpt-oss, that holds PyTorch tensors on the CPU.

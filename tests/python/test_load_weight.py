@@ -224,6 +224,33 @@ def test_config_stands_in_for_that_of_the_folder(tmp_path):
             assert_same(ty.load_weight(path, LAYER, config).dequantize(), layer.values)
 
 
+@pytest.mark.parametrize("symmetric", [False, True])
+@pytest.mark.parametrize("config", [None, {"quant_method": "gptq", "group_size": 32}])
+@pytest.mark.parametrize("path", ["", "model.safetensors"])
+@pytest.mark.parametrize(("file", "content"), [("config.json", V2_MODEL), ("quantize_config.json", GPTQ_V2)])
+def test_a_gptq_version_that_is_not_given_is_the_folders(tmp_path, file, content, path, config, symmetric):
+    layer = Int4(symmetric=symmetric)
+    (save_model(tmp_path, layer.gptq(2)) / file).write_text(json.dumps(content))
+    assert_same(ty.load_weight(tmp_path / path, LAYER, config).dequantize(), layer.values)
+
+
+@pytest.mark.parametrize(
+    ("beside", "config", "symmetric"),
+    [
+        (json.dumps(V2_MODEL), {**GPTQ, "checkpoint_format": "gptq"}, False),
+        (json.dumps(V2_MODEL), None, True),
+        (json.dumps({"quantization_config": PACKED}), None, False),
+        ("{", None, False),
+        ("{", GPTQ, False),
+    ],
+    ids=["overruled", "told_by_zeros", "unrelated", "damaged", "damaged_and_replaced"],
+)
+def test_version_1_loads_beside_another_configuration(tmp_path, beside, config, symmetric):
+    layer = Int4(symmetric=symmetric)
+    (save_model(tmp_path, layer.gptq()) / "config.json").write_text(beside)
+    assert_same(ty.load_weight(tmp_path / "model.safetensors", LAYER, config).dequantize(), layer.values)
+
+
 @pytest.mark.parametrize("key", ["text_config", "llm_config"])
 def test_the_settings_of_a_multimodal_model(tmp_path, key):
     layer = Int4()

@@ -65,6 +65,7 @@ class Checkpoint:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.folder = path if path.is_dir() else path.parent
         self.homes = _homes(path)
 
     def read(self, key: str) -> Any:

@@ -6,11 +6,14 @@ import torch
 
 from tilery._checkpoints.floats import block_count
 from tilery._checkpoints.layer import FLOATS, Layer
-from tilery._checkpoints.settings import Settings, matches
+from tilery._checkpoints.settings import Settings, matches, stated_in
 from tilery._core import Format, Quantized
 
 _WORDS = (torch.int32,)
 _SYMMETRIC_ZERO = 8
+_GPTQ_VERSION = "checkpoint_format|format"
+_GPTQ_VERSIONS = ["gptq", "gptq_v2"]
+_GPTQ_V1_SYMMETRIC_WORD = 0x77777777
 _AWQ_NIBBLE_OF_COLUMN = [0, 4, 1, 5, 2, 6, 3, 7]
 
 
@@ -116,13 +119,18 @@ def read_gptq(layer: Layer, settings: Settings) -> Quantized:
     settings.choice("is_marlin_format", [False], False)
     for key in ("rotation", "adapter"):
         settings.choice(key, [None])
-    is_v1 = settings.choice("checkpoint_format|format", ["gptq", "gptq_v2"], "gptq") == "gptq"
+    version = settings.get(_GPTQ_VERSION)
+    settings.choice(_GPTQ_VERSION, _GPTQ_VERSIONS, "gptq")
 
     scales = layer.take("scales", FLOATS, ("groups", "N"))
     groups, n = scales.shape
     words = layer.take("qweight", _WORDS, ("K/8", n), "for GPTQ")
     k = 8 * len(words)
     stored = layer.take("qzeros", _WORDS, (groups, block_count(n, 8)), "for GPTQ with `bits` 4")
+    if version is None and (stored != _GPTQ_V1_SYMMETRIC_WORD).any():
+        # Asymmetric zeros look alike in both versions, so even a partial `config` or a file's path must not hide this.
+        version = stated_in(layer.folder, _GPTQ_VERSION, _GPTQ_VERSIONS).get(_GPTQ_VERSION)
+    is_v1 = version != "gptq_v2"
     # Version 1 subtracts from the whole word, so a zero of 0 borrows from the next.
     zeros = _nibbles(stored + 0x11111111 if is_v1 else stored)[:, :n]
     if owner("sym").get("sym", True) and (zeros == _SYMMETRIC_ZERO + (1 if is_v1 else -1)).all():

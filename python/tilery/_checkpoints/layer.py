@@ -29,6 +29,7 @@ def _describe(dtypes: Sequence[Any], shape: Sequence[int | str] | None) -> str:
 class Layer:
     def __init__(self, checkpoint: Checkpoint, name: str) -> None:
         self.name = _CODES.sub("", name.removesuffix("."))
+        self.folder = checkpoint.folder
         self._path = checkpoint.path
         self._prefix = f"{self.name}." if self.name else ""
         parts = [key.removeprefix(self._prefix) for key in checkpoint.homes if key.startswith(self._prefix)]

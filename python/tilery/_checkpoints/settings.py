@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -138,4 +139,14 @@ def find_settings(path: Path, config: Any) -> Settings:
             told = [method for key, method in _TELLING_KEYS.items() if key in section]
             method = section.get("quant_method") or next(iter(told), _FILES.get(file_name))
             sources[source] = {**section, "quant_method": method}
+    return Settings(sources)
+
+
+def stated_in(folder: Path, keys: str, values: Sequence[Any]) -> Settings:
+    """The folder's files that give the setting one of `values`. The caller did not ask for them, so none is refused."""
+    sources: dict[str, Mapping[str, Any]] = {}
+    for file in (folder / name for name in _FILES):
+        with suppress(InvalidArgument):
+            if (settings := find_settings(folder, file)).get(keys) in values:
+                sources |= settings._sources
     return Settings(sources)
