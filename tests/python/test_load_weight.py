@@ -132,6 +132,8 @@ def mixed(*targets):
         (DIVIDING, mixed("re:.*attn", "Linear")),
         (DIVIDING, mixed("Linear", "re:.*down_proj$")),
         (DIVIDING, mixed("Linear", "re:.*", LAYER)),
+        (DIVIDING, mixed("re:model", "re:.*mlp", "re:.*down_proj")),
+        (DIVIDING, mixed("Linear", "Linear")),
     ],
 )
 def test_nvfp4_and_its_activation_scale_multiply(load, tensors, config):
@@ -139,6 +141,45 @@ def test_nvfp4_and_its_activation_scale_multiply(load, tensors, config):
     w = load(tensors | given, config)
     assert_same(w.dequantize(), NVFP4.dequantize())
     assert_same(w.T.input_scale, torch.tensor(0.125))
+
+
+def grouped(format, **groups):
+    return {"quant_method": "compressed-tensors", "format": format, "config_groups": groups}
+
+
+@pytest.mark.parametrize("format", ["pack-quantized", "mixed-precision"])
+@pytest.mark.parametrize("preset", ["W4A16", "w4afp8", "W4A16_ASYM"])
+def test_presets_of_int4(load, preset, format):
+    symmetric = preset != "W4A16_ASYM"
+    layer = Int4(16, 192, 128, symmetric=symmetric)  # Its shapes fit groups of 96 too.
+    tensors = without(layer.packed(), "weight_g_idx", "weight_zero_point" if symmetric else "")
+    config = grouped(format, **{preset: ["Linear"]}, W8A8=["re:.*attn"], UNQUANTIZED=["Linear"])
+    assert_same(load(tensors, config).dequantize(), layer.values)
+
+
+@pytest.mark.parametrize(
+    ("preset", "stored", "format", "codes"),
+    [
+        ("FP8_DYNAMIC", "float-quantized", "fp8_row", "weight"),
+        ("FP8_BLOCK", "float-quantized", "fp8_128x128", "weight"),
+        ("MXFP8", "mxfp8-quantized", "mxfp8", "weight"),
+        ("MXFP4A16", "mxfp4-pack-quantized", "mxfp4", "weight_packed"),
+    ],
+)
+def test_presets_of_floats(load, preset, stored, format, codes):
+    q = ty.quantize(torch.randn(136, 256), format)
+    w = load({codes: q.codes, "weight_scale": q.scales}, grouped(stored, **{preset: ["Linear"]}))
+    assert_same(w.dequantize(), q.dequantize())
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"), [("Linear", "Linear"), ("Linear", "re:.*"), ("LlamaMLP", "LlamaAttention")]
+)
+def test_a_group_without_weights_is_no_rival(load, ours, theirs):
+    layer = Int4(16, 192, 96)
+    group = {"targets": [ours], "weights": {"group_size": 96}}
+    config = grouped("pack-quantized", a=group, b={"targets": [theirs], "weights": None})
+    assert_same(load(without(layer.packed(), "weight_g_idx"), config).dequantize(), layer.values)
 
 
 ONE_SCALE = {"weight": scaled(8, 64, format="e4m3"), "weight_scale": torch.ones(())}
@@ -151,6 +192,8 @@ ONE_SCALE = {"weight": scaled(8, 64, format="e4m3"), "weight_scale": torch.ones(
         (ONE_SCALE, modelopt("MIXED_PRECISION", quantized_layers={LAYER: {"quant_algo": "FP8"}}), "input_scale"),
         (ONE_SCALE, compressed_tensors("float-quantized", {"dynamic": False}), "input_scale"),
         (DIVIDING, compressed_tensors("nvfp4-pack-quantized", {"dynamic": "local"}), "input_global_scale"),
+        (ONE_SCALE, grouped("float-quantized", FP8=["Linear"]), "input_scale"),
+        (DIVIDING, grouped("nvfp4-pack-quantized", NVFP4=["Linear"]), "input_global_scale"),
     ],
 )
 def test_a_static_activation_scale_must_be_there(load, tensors, config, part):
@@ -321,8 +364,10 @@ FP8 = {"weight": scaled(136, 256, format="e4m3"), "weight_scale_inv": torch.ones
         (FP8, {**BLOCKS, "activation_scheme": "static"}, "has no `input_scale`"),
         ({"weight": FP8["weight"], "weight_scale": torch.ones(2, 2)}, modelopt("FP8"), "must have the shape [1, 1]"),
         ({"weight": torch.ones(2, 2), "pre_quant_scale": torch.ones(2)}, None, "implement beside a plain weight"),
-        (DIVIDING, mixed("re:.*attn", "Embedding"), "none of `config_groups` has"),
-        (DIVIDING, mixed("Linear", "Linear"), "another group has"),
+        (DIVIDING, mixed("re:.*attn", "Embedding"), "Pass a `config` that adds the name to its group"),
+        (INT4.packed(), grouped("pack-quantized", W8A16=["Linear"]), "`W8A16` in `config_groups` of"),
+        (INT4.packed(), grouped("pack-quantized", W4A16_ASYM=["Linear"]), "a group size of 128 makes 1"),
+        (DIVIDING, grouped("pack-quantized", NVFP4A16=["Linear"]), 'of the preset `NVFP4A16` is "float"'),
         (FP8, {**BLOCKS, "fmt": "e5m2"}, '"e5m2"'),
         (FP8, {**BLOCKS, "weight_block_size": 128}, "must be two positive integers"),
         (FP8, {**BLOCKS, "weight_block_size": [64, 64]}, "must have the shape [3, 4], for blocks of 64x64"),
