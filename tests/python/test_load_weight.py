@@ -1,8 +1,12 @@
 """`load_weight` on checkpoints that are made here: the variants of each format, the configuration and the errors."""
 
 import json
+import os
 import re
 import sys
+import time
+import timeit
+from itertools import product
 from types import SimpleNamespace
 
 import pytest
@@ -419,6 +423,35 @@ def test_only_the_shards_of_the_layer_are_needed_and_only_during_the_call(tmp_pa
     for shard in tmp_path.glob("*.safetensors"):
         shard.write_bytes(bytes(shard.stat().st_size))
     assert_same(w.dequantize(), NVFP4.dequantize())
+
+
+def test_an_index_of_many_experts_costs_about_as_much_as_parsing_it(tmp_path):
+    index = save_model(tmp_path, MODELOPT, sharded=True) / "model.safetensors.index.json"
+    homes = json.loads(index.read_text())["weight_map"]
+    for i, e, name, part in product(range(61), range(256), ("up", "gate", "down"), ("weight", "weight_scale_inv")):
+        homes[f"model.layers.{i}.mlp.experts.{e}.{name}_proj.{part}"] = "absent.safetensors"
+    index.write_text(text := json.dumps({"weight_map": homes}))
+
+    def seconds(call):
+        return min(timeit.repeat(call, timer=time.thread_time, repeat=2, number=1))
+
+    def mistype():
+        with refused("The nearest layers are: 'model.layers.9.mlp.experts.9.down_proj'"):
+            ty.load_weight(tmp_path, "model.layers.9.mlp.experts.9.dwn_proj")
+
+    parsing = seconds(lambda: json.loads(text))
+    assert seconds(lambda: ty.load_weight(tmp_path, LAYER)) < 3 * parsing
+    assert seconds(mistype) < 30 * parsing
+
+
+def test_a_change_of_the_index_is_seen_though_its_size_and_time_stay(tmp_path):
+    index = save_model(tmp_path, MODELOPT, sharded=True) / "model.safetensors.index.json"
+    ty.load_weight(tmp_path, LAYER)
+    before = index.stat()
+    (tmp_path / "model-00000.safetensors").rename(tmp_path / "model-00099.safetensors")
+    index.write_text(index.read_text().replace("00000", "00099"))
+    os.utime(index, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert_same(ty.load_weight(tmp_path, LAYER).dequantize(), NVFP4.dequantize())
 
 
 def test_shards_need_no_index_unless_they_repeat_a_tensor(tmp_path):

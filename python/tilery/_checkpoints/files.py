@@ -1,8 +1,9 @@
 """The files of a checkpoint, and which tensor is in which."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,18 @@ from safetensors import SafetensorError, safe_open
 from tilery._errors import InvalidArgument
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path, parse: Callable[[bytes], Any] = json.loads) -> dict[str, Any]:
     try:
-        content = json.loads(path.read_bytes())
+        content = parse(path.read_bytes())
     except (OSError, ValueError) as error:
         raise InvalidArgument(f"{path} cannot be read as JSON: {error}. Correct it, or download it again.") from error
     if not isinstance(content, dict):
         raise InvalidArgument(f"{path} holds a {type(content).__name__}, but must hold a JSON object.")
     return content
+
+
+# A model is read layer by layer, and its index may take megabytes. The key is the content, so it is never stale.
+_parse_index = lru_cache(maxsize=1)(json.loads)
 
 
 @contextmanager
@@ -34,27 +39,28 @@ def _opened(path: Path) -> Iterator[Any]:
         ) from error
 
 
-def _scan(paths: list[Path]) -> dict[str, Path]:
-    homes: dict[str, Path] = {}
+def _scan(paths: list[Path]) -> dict[str, str]:
+    homes: dict[str, str] = {}
     for path in paths:
         with _opened(path) as file:
             keys = file.keys()
         for key in keys:
-            if homes.setdefault(key, path) != path:
-                raise InvalidArgument(f"`{key}` is in both {homes[key]} and {path}. Keep one of them in the folder.")
+            if (home := homes.setdefault(key, path.name)) != path.name:
+                raise InvalidArgument(f"`{key}` is in both {path.parent / home} and {path}. Keep one in the folder.")
     return homes
 
 
-def _homes(path: Path) -> dict[str, Path]:
+def _homes(path: Path) -> dict[str, str]:
+    """The file of each tensor, relative to the folder."""
     if not path.is_dir():
         return _scan([path])
     if (single := path / "model.safetensors").exists():
         return _scan([single])
     if (index := path / "model.safetensors.index.json").exists():
-        shards = read_json(index).get("weight_map")
-        if not isinstance(shards, dict) or not all(isinstance(shard, str) for shard in shards.values()):
+        shards = read_json(index, _parse_index).get("weight_map")
+        if not isinstance(shards, dict) or set(map(type, shards.values())) - {str}:
             raise InvalidArgument(f"{index} has no `weight_map` from tensors to files. Download it again.")
-        return {key: path / shard for key, shard in shards.items()}
+        return shards
     if files := sorted(path.glob("[!.]*.safetensors")):
         return _scan(files)
     raise InvalidArgument(f"{path} holds no .safetensors file. Pass the folder that does; other kinds are not read.")
@@ -69,7 +75,8 @@ class Checkpoint:
         self.homes = _homes(path)
 
     def read(self, key: str) -> Any:
-        with _opened(self.homes[key]) as file:
+        home = self.folder / self.homes[key]
+        with _opened(home) as file:
             if key not in set(file.keys()):
-                raise InvalidArgument(f"`{key}` is missing from {self.homes[key]}, where the index puts it.")
+                raise InvalidArgument(f"`{key}` is missing from {home}, where the index puts it.")
             return file.get_tensor(key).clone()  # The file is mapped, and may change once we have returned.

@@ -1,8 +1,9 @@
 """The tensors of one layer, each checked as a reader takes it."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+from heapq import nlargest
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -18,7 +19,13 @@ _UNRELATED = {"bias", "k_scale", "v_scale", "e_score_correction_bias"}
 # gpt-oss on the hub joins these to the layer's name with no dot.
 _JOINED = ("_blocks", "_scales")
 _INPUT_SCALES = ("input_global_scale", "input_scale", "activation_scale")
-_CODES = re.compile(r"(^|\.)(weight|weight_packed|qweight|blocks)$|_blocks$")
+_CODES = {"weight", "weight_packed", "qweight", "blocks"}
+
+
+def _layer_of(key: str) -> str:
+    """Only the name of a tensor of codes is cut."""
+    layer, _, part = key.rpartition(".")
+    return layer if part in _CODES else key.removesuffix("_blocks")
 
 
 def _describe(dtypes: Sequence[Any], shape: Sequence[int | str] | None) -> str:
@@ -26,9 +33,21 @@ def _describe(dtypes: Sequence[Any], shape: Sequence[int | str] | None) -> str:
     return names if shape is None else f"{names} [{', '.join(map(str, shape))}]"
 
 
+def _nearest(name: str, keys: Iterable[str]) -> list[str]:
+    """difflib takes seconds over all experts, so it gets the layers that share the most pairs of adjacent words."""
+
+    def pairs(layer: str) -> Iterable[tuple[str, str]]:
+        return pairwise(f".{layer}.".split("."))
+
+    wanted = set(pairs(name))
+    layers = {layer for key in keys if (layer := _layer_of(key)) != key}
+    likely = nlargest(200, sorted(layers), key=lambda layer: len(wanted.intersection(pairs(layer))))
+    return get_close_matches(name, likely, cutoff=0)
+
+
 class Layer:
     def __init__(self, checkpoint: Checkpoint, name: str) -> None:
-        self.name = _CODES.sub("", name.removesuffix("."))
+        self.name = _layer_of(name.removesuffix("."))
         self.folder = checkpoint.folder
         self._path = checkpoint.path
         self._prefix = f"{self.name}." if self.name else ""
@@ -36,8 +55,7 @@ class Layer:
         parts += [part for part in _JOINED if self.name + part in checkpoint.homes]
         own = [part for part in parts if "." not in part]
         if not any(part.startswith(("weight", "qweight", "qzeros", "blocks", *_JOINED)) for part in own):
-            layers = sorted({_CODES.sub("", key) for key in checkpoint.homes if _CODES.search(key)})
-            nearest = ", ".join(map(repr, get_close_matches(name, layers, cutoff=0))) or "none"
+            nearest = ", ".join(map(repr, _nearest(name, checkpoint.homes))) or "none"
             raise InvalidArgument(f"{self._path} has no weight of a layer {name!r}. The nearest layers are: {nearest}.")
         # With no prefix, a name with a dot belongs to another layer.
         kept = [part for part in (parts if self.name else own) if part not in _UNRELATED]
