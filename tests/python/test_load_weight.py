@@ -322,7 +322,7 @@ FP8 = {"weight": scaled(136, 256, format="e4m3"), "weight_scale_inv": torch.ones
     [
         (INT4.gptq(), {"quant_method": "bitsandbytes"}, 'is "bitsandbytes", but Tilery implements only "awq"'),
         (INT4.gptq(), {"bits": 4}, "`quant_method` is missing"),
-        (INT4.gptq(), {**GPTQ, "bits": 3}, "is 3, but Tilery implements only 4"),
+        (INT4.gptq(), {**GPTQ, "bits": 3}, "is 3, but Tilery implements only 4. Use a checkpoint that"),
         (INT4.gptq(), {**GPTQ, "checkpoint_format": "marlin"}, '"marlin"'),
         (INT4.gptq(), {**GPTQ_V2, "format": "gptq"}, "but `format` in"),
         (INT4.gptq(), {**GPTQ, "pack_dtype": "int16"}, "`pack_dtype`"),
@@ -349,7 +349,9 @@ FP8 = {"weight": scaled(136, 256, format="e4m3"), "weight_scale_inv": torch.ones
         (INT4.packed(), compressed_tensors("marlin-24"), '"marlin-24"'),
         (INT4.packed(), {**PACKED, "transform_config": {"config_groups": {"u": {}}}}, "`transform_config` of ['u']"),
         (INT4.packed(), {**PACKED, "sparsity_config": {"format": "sparse-24-bitmask"}}, '"sparse-24-bitmask"'),
-        (INT4.packed() | {"weight_zero_point": INT4.zeros.char()}, None, "must be int32 [2, 4]"),
+        (INT4.packed() | {"weight_zero_point": INT4.zeros.char()}, None, "must be int32 [2, 4]. Pass the model's own"),
+        (ONE_SCALE | {"weight": torch.ones(8, 64).char()}, None, "FP8 is assumed without a configuration. Pass the"),
+        (ONE_SCALE | {"weight": torch.ones(8, 8).to(torch.uint32)}, None, "FP8 is assumed without a configuration"),
         (without(INT4.packed(), "weight_zero_point"), PACKED, "weight_zero_point` is missing"),
         (
             without(INT4.packed(), "weight_g_idx"),
@@ -459,6 +461,31 @@ def test_shards_need_no_index_unless_they_repeat_a_tensor(tmp_path):
     assert_same(ty.load_weight(tmp_path, LAYER).dequantize(), NVFP4.dequantize())
     save_file({f"{LAYER}.weight": NVFP4.codes}, tmp_path / "old.safetensors")
     with refused("weight` is in both"):
+        ty.load_weight(tmp_path, LAYER)
+
+
+def test_the_wrong_path_of_a_sound_model_gets_the_right_one(tmp_path):
+    save_model(tmp_path, INT4.packed(), PACKED, sharded=True)
+    with refused(f"holds no tensors. Pass the model's folder, {tmp_path}."):
+        ty.load_weight(tmp_path / "model.safetensors.index.json", LAYER)
+    with refused(f"`config` is a folder. Pass the path of a JSON file, such as {tmp_path / 'config.json'}."):
+        ty.load_weight(tmp_path, LAYER, tmp_path)
+    for name in (LAYER, "lm_head"):
+        with refused(f"If the file is one shard of a model, pass the folder {tmp_path}."):
+            ty.load_weight(tmp_path / "model-00000.safetensors", name)
+
+
+def test_fused_experts_are_named_as_a_layout(tmp_path):
+    name, file = "mlp.experts.down_proj", tmp_path / "model.safetensors"
+    save_file({name: FP8["weight"][None], f"{name}_scale_inv": torch.ones(1, 2, 2)}, file)
+    with refused("as of fused experts, is not implemented") as raised:
+        ty.load_weight(file, name)
+    assert "shard" not in str(raised.value).replace(str(file), "")
+
+
+def test_settings_that_disagree_are_both_spelled_as_json(tmp_path):
+    (save_model(tmp_path, INT4.gptq(), GPTQ) / "quantize_config.json").write_text('{"desc_act": true}')
+    with refused(f"is false, but `desc_act` in {tmp_path / 'quantize_config.json'} is true."):
         ty.load_weight(tmp_path, LAYER)
 
 

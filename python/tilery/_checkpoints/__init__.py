@@ -49,5 +49,8 @@ def _method_by_tensors(layer: Layer) -> str:
         return "awq" if int4.is_packed_along_n(layer) else "gptq"
     if "weight_packed" in layer or "weight_shape" in layer or "weight_global_scale" in layer:
         return "compressed-tensors"
+    if layer.dtype("weight") not in (torch.uint8, torch.float8_e4m3fn, None):
+        fault = "is not float8_e4m3fn, though FP8 is assumed without a configuration. Pass the model's `config`"
+        raise layer.refusal("weight", fault)
     # Where the owners use the same names for FP8, they mean the same.
     return "modelopt" if layer.dtype("weight") == torch.uint8 else "fp8"

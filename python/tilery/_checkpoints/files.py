@@ -34,6 +34,8 @@ def _opened(path: Path) -> Iterator[Any]:
         with safe_open(path, framework="pt") as file:
             yield file
     except (OSError, SafetensorError) as error:
+        if path.suffix == ".json":
+            raise InvalidArgument(f"{path} holds no tensors. Pass the model's folder, {path.parent}.") from error
         raise InvalidArgument(
             f"{path} is truncated, damaged or not a safetensors file ({error}). Download it again."
         ) from error
@@ -73,6 +75,12 @@ class Checkpoint:
         self.path = path
         self.folder = path if path.is_dir() else path.parent
         self.homes = _homes(path)
+
+    def hint(self) -> str:
+        """Ends a message about something that is missing, if it may be in another shard."""
+        if self.path.is_dir() or all(file.name == self.path.name for file in self.folder.glob("*.safetensors*")):
+            return ""
+        return f" If the file is one shard of a model, pass the folder {self.folder}."
 
     def read(self, key: str) -> Any:
         home = self.folder / self.homes[key]

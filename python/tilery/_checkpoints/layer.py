@@ -50,13 +50,20 @@ class Layer:
         self.name = _layer_of(name.removesuffix("."))
         self.folder = checkpoint.folder
         self._path = checkpoint.path
+        self._hint = checkpoint.hint
         self._prefix = f"{self.name}." if self.name else ""
         parts = [key.removeprefix(self._prefix) for key in checkpoint.homes if key.startswith(self._prefix)]
         parts += [part for part in _JOINED if self.name + part in checkpoint.homes]
         own = [part for part in parts if "." not in part]
         if not any(part.startswith(("weight", "qweight", "qzeros", "blocks", *_JOINED)) for part in own):
             nearest = ", ".join(map(repr, _nearest(name, checkpoint.homes))) or "none"
-            raise InvalidArgument(f"{self._path} has no weight of a layer {name!r}. The nearest layers are: {nearest}.")
+            fault = f"has no weight of a layer {name!r}"
+            if name in checkpoint.homes:
+                fault = (
+                    f"has `{name}` as a tensor, not as a layer with a `weight`. That layout, as of fused experts, "
+                    "is not implemented: read the tensors with safetensors, and give them to `ty.Quantized`"
+                )
+            raise InvalidArgument(f"{self._path} {fault}. The nearest layers are: {nearest}.{self._hint()}")
         # With no prefix, a name with a dot belongs to another layer.
         kept = [part for part in (parts if self.name else own) if part not in _UNRELATED]
         self._tensors = {part: checkpoint.read(self._key(part)) for part in kept}
@@ -86,14 +93,17 @@ class Layer:
         """In `shape`, a name stands for any size. `why` says what the shape follows from."""
         if part not in self:
             present = ", ".join(map(self.spell, self._tensors))
-            raise InvalidArgument(f"`{self._key(part)}` is missing from {self._path}. The layer has only {present}.")
+            raise InvalidArgument(
+                f"`{self._key(part)}` is missing from {self._path}. The layer has only {present}.{self._hint()}"
+            )
         tensor = self._tensors[part]
         fits = shape is None or (
             len(shape) == tensor.ndim
             and all(isinstance(size, str) or size == found for size, found in zip(shape, tensor.shape, strict=True))
         )
         if not fits or tensor.dtype not in dtypes:
-            raise self.refusal(part, f"must be {_describe(dtypes, shape)}{why and ' '}{why}")
+            way_out = "Pass the model's own `config`, or use a checkpoint in a layout that Tilery implements"
+            raise self.refusal(part, f"must be {_describe(dtypes, shape)}{why and ' '}{why}. {way_out}")
         self._taken.add(part)
         return tensor
 

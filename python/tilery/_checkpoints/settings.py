@@ -26,6 +26,10 @@ def _plain(value: Any) -> Any:
     return value.lower() if isinstance(value, str) else list(value) if isinstance(value, tuple) else value
 
 
+def _spell(value: Any) -> str:
+    return json.dumps(value, default=repr, skipkeys=True)
+
+
 class Settings:
     """What several sources say, which must agree. Strings are in lower case, and null is the same as absent."""
 
@@ -48,15 +52,18 @@ class Settings:
         found = self._find(keys)
         for place, value in found[1:]:
             if _plain(value) != _plain(found[0][1]):
-                raise self.refusal(keys, f"but {place} is {value!r}. Pass the right settings as `config`")
+                raise self.refusal(keys, f"but {place} is {_spell(value)}. Pass the right settings as `config`")
         return _plain(found[0][1]) if found else default
 
     def choice(self, keys: str, allowed: Sequence[Any], default: Any = None) -> Any:
         """Without a default it must be given."""
         value = self.get(keys, default)
         if value not in allowed:
-            rule = "must be one of" if value is None else "Tilery implements only"
-            raise self.refusal(keys, f"but {rule} {', '.join(map(json.dumps, allowed))}")
+            listed = ", ".join(map(_spell, allowed))
+            if value is None:
+                raise self.refusal(keys, f"but must be one of {listed}. Pass a `config` that has it")
+            way_out = "Use a checkpoint that is quantized so, or pass `config` if the setting is wrong"
+            raise self.refusal(keys, f"but Tilery implements only {listed}. {way_out}")
         return value
 
     def size(self, keys: str) -> int | None:
@@ -86,13 +93,13 @@ class Settings:
             if (inner := values.get(key)) is None:
                 continue
             if not isinstance(inner, Mapping):
-                raise InvalidArgument(f"`{key}` in {source} is {inner!r}, but must be an object.")
+                raise InvalidArgument(f"`{key}` in {source} is {_spell(inner)}, but must be an object.")
             sources[f"`{key}` of {source}"] = inner
         return Settings(sources)
 
     def refusal(self, keys: str, fault: str) -> InvalidArgument:
         if found := self._find(keys):
-            return InvalidArgument(f"{found[0][0]} is {json.dumps(found[0][1], default=repr)}, {fault}.")
+            return InvalidArgument(f"{found[0][0]} is {_spell(found[0][1])}, {fault}.")
         where = " and ".join(self._sources) or "the configuration"
         return InvalidArgument(f"`{keys.partition('|')[0]}` is missing from {where}, {fault}.")
 
@@ -122,7 +129,11 @@ def _contents(path: Path, config: Any) -> dict[str, Mapping[str, Any]]:
     if config is None:
         return {str(file): read_json(file) for name in _FILES if (file := path / name).is_file()}
     if isinstance(config, (str, PathLike)):
-        return {str(config): read_json(Path(config).expanduser())}
+        if (file := Path(config).expanduser()).is_dir():
+            raise InvalidArgument(
+                f"`config` is a folder. Pass the path of a JSON file, such as {file / 'config.json'}."
+            )
+        return {str(config): read_json(file)}
     content = config.to_dict() if hasattr(config, "to_dict") else config
     if not isinstance(content, Mapping):
         raise InvalidArgument(f"`config` is {config!r}, but must be a dict or the path of a JSON file.")
