@@ -119,15 +119,14 @@ def read_gptq(layer: Layer, settings: Settings) -> Quantized:
     settings.choice("is_marlin_format", [False], False)
     for key in ("rotation", "adapter"):
         settings.choice(key, [None])
-    version = settings.get(_GPTQ_VERSION)
-    settings.choice(_GPTQ_VERSION, _GPTQ_VERSIONS, "gptq")
+    version = settings.choice(_GPTQ_VERSION, _GPTQ_VERSIONS, "gptq")
 
     scales = layer.take("scales", FLOATS, ("groups", "N"))
     groups, n = scales.shape
     words = layer.take("qweight", _WORDS, ("K/8", n), "for GPTQ")
     k = 8 * len(words)
     stored = layer.take("qzeros", _WORDS, (groups, block_count(n, 8)), "for GPTQ with `bits` 4")
-    if version is None and (stored != _GPTQ_V1_SYMMETRIC_WORD).any():
+    if settings.get(_GPTQ_VERSION) is None and (stored != _GPTQ_V1_SYMMETRIC_WORD).any():
         # Asymmetric zeros look alike in both versions, so even a partial `config` or a file's path must not hide this.
         version = stated_in(layer.folder, _GPTQ_VERSION, _GPTQ_VERSIONS).get(_GPTQ_VERSION)
     is_v1 = version != "gptq_v2"

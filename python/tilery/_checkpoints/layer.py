@@ -126,11 +126,9 @@ class Layer:
     def require_input_scale(self, settings: Settings, key: str, part: str = "input_scale") -> None:
         """The setting `key` has said that activations have a static scale, which the owner calls `part`."""
         if not any(name in self for name in _INPUT_SCALES):
-            raise settings.refusal(
-                key,
-                f"so activations have a static scale, but {self} has no `{part}`. "
-                "Use a complete checkpoint, or pass a `config` that asks for no such scale",
-            )
+            fault = f"so activations have a static scale, but {self} has no `{part}`"
+            way_out = "Use a complete checkpoint, or pass a `config` that asks for no such scale"
+            raise settings.refusal(key, f"{fault}.{self._hint()} {way_out}")
 
     def refusal(self, part: str, fault: str) -> InvalidArgument:
         return InvalidArgument(f"{self.spell(part)} in {self._path} {fault}.")
