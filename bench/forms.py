@@ -1,4 +1,4 @@
-"""What an epilogue, or another form of FP8 operands, costs. Prints the times of docs/performance.md."""
+"""What an epilogue, or another form of FP8 operands or of a weight, costs. Prints the times of docs/performance.md."""
 
 import argparse
 from collections.abc import Callable, Mapping, Sequence
@@ -9,7 +9,7 @@ import torch
 
 import tilery as ty
 from tilery._bench.operands import Operands, make_sets
-from tilery._bench.race import Contender, race
+from tilery._bench.race import Contender, race, set_count
 from tilery._bench.shapes import SUITES, Shape, read_shapes
 
 Multiply = Callable[[Any, Any, Any], object]  # Takes a, b and d.
@@ -79,10 +79,48 @@ def race_fp8_forms(shape: Shape) -> None:
     report(f"{shape.m} x {shape.n} x {shape.k}", contenders)
 
 
+def race_weight_forms(m: int, n: int, k: int) -> None:
+    plain = make_sets(Shape("", "", m, n, k))
+    x, weight, y = plain[0]
+
+    def of(format: Any, x: Any = x, *, zeros: bool = False, act_order: bool = False, prepare: bool = True) -> Contender:
+        w = ty.quantize(weight.T, format)
+        index = torch.randperm(k, dtype=torch.int32, device="cuda") // 128 if act_order else None
+        copies = [
+            ty.Quantized(
+                w.codes.clone(),
+                w.scales.clone(),
+                format,
+                zeros=torch.randint_like(w.scales, 16, dtype=torch.uint8) if zeros else None,
+                group_index=index,
+            )
+            for _ in range(set_count(n * k // 2))
+        ]
+        return ours([Operands(x, (ty.prepare(copy) if prepare else copy).T, y) for copy in copies])
+
+    contenders = {
+        "PyTorch in bf16": over(plain, lambda a, b, d: torch.mm(a, b, out=d)),
+        "int4": of("int4"),
+        "groups of 32": of(ty.Format("int4", "fp16", (1, 32))),
+        "whole rows": of(ty.Format("int4", "fp16", (1, None))),
+        "bf16 scales": of(ty.Format("int4", "bf16", (1, 128))),
+        "zeros": of("int4", zeros=True),
+        "zeros and act-order": of("int4", zeros=True, act_order=True),
+        "fp16 activations": of("int4", x.half()),
+        "not prepared": of("int4", prepare=False),
+        **{format: of(format) for format in ("int8_row", "fp8_row", "fp8_128x128", "mxfp8", "mxfp6")},
+    }
+    report(f"{m} x {n} x {k}", contenders)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", choices=("epilogues", "fp8"))
-    if parser.parse_args().table == "epilogues":
+    parser.add_argument("table", choices=("epilogues", "fp8", "weights"))
+    table = parser.parse_args().table
+    if table == "weights":
+        for m in (16, 4096):
+            race_weight_forms(m, 10240, 8192)
+    elif table == "epilogues":
         race_epilogues(4096, 4096, 4096)
         race_epilogues(8192, 3072, 768)
     else:

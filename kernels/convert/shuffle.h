@@ -36,9 +36,15 @@ struct RecordBlock {
     const int block = row_pair / form.row_pairs * form.blocks_per_half() + index / 2 % form.blocks_per_half();
     unsigned char* const record = place.made.address(place.down, place.across);
     row = place.down * form.rows + RecordPairs::row(row_pair % form.row_pairs, index % 2);
-    position = place.across * form.step_k + block * form.step_k / form.blocks;
+    position =
+        (form.shared == SharedScales::along_k ? 0 : place.across) * form.step_k + block * form.step_k / form.blocks;
     scale = record + form.scales_offset_bytes() + index * size_bytes(form.scale);
     zero = record + form.zeros_offset_bytes() + index;
+  }
+
+  TILERY_HOST_DEVICE static int count(const RecordPlace& place) {
+    const bool is_last = place.across + 1U == place.p.ctas_across.divisor();
+    return place.p.form.shared != SharedScales::along_k || is_last ? place.p.form.scale_count() : 0;
   }
 
   int row;
@@ -83,7 +89,7 @@ TILERY_HOST_DEVICE void shuffle_blocks(const RecordPlace& place, DType element) 
   const RecordParams& p = place.p;
   const GivenMatrix& given = place.given;
   TILERY_ROLLED
-  for (int i = place.thread; i < p.form.rows * p.form.blocks; i += p.threads) {
+  for (int i = place.thread; i < RecordBlock::count(place); i += p.threads) {
     const RecordBlock block(place, i);
     const int down = given.block_of_row(larger(smaller(block.row, p.given.rows - 1), 0));
     const int column = p.given.k == 0 ? 0 : place.column_at(block.position);
@@ -148,7 +154,7 @@ TILERY_HOST_DEVICE void restore_codes(const RecordPlace& place, DType element) {
 TILERY_HOST_DEVICE void restore_blocks(const RecordPlace& place, DType element) {
   const RecordParams& p = place.p;
   TILERY_ROLLED
-  for (int i = place.thread; i < p.form.rows * p.form.blocks; i += p.threads) {
+  for (int i = place.thread; i < RecordBlock::count(place); i += p.threads) {
     const RecordBlock block(place, i);
     const auto [down, row_in_block] = p.given.block_rows.divide(block.row);
     const auto [across, position_in_block] = p.given.block_k.divide(block.position);

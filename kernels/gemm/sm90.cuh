@@ -7,6 +7,7 @@
 #include "parts/decoding_mma.cuh"
 #include "parts/end_scaling.cuh"
 #include "parts/epilogue.cuh"
+#include "parts/fp8_decoding_mma.cuh"
 #include "parts/promoting_mma.cuh"
 #include "parts/record_loader.cuh"
 #include "parts/reducer.cuh"
@@ -191,6 +192,28 @@ TILERY_DEVICE u32 decode_and_multiply(DecodingMma<C>& mma, Sm90Shared<C>& shared
   return in_use;
 }
 
+template <Sm90Config C, class Epilogue>
+TILERY_DEVICE void decode_and_promote(Fp8DecodingMma<C>& mma, Sm90Shared<C>& shared, Sm90Ring& ring, Epilogue& epilogue,
+                                      int steps) {
+  u32 next = ring.wait_full();
+  mma.fetch(shared.stages[next]);
+  mma.decode();
+  TILERY_ROLLED
+  do {
+    const u32 stage = next;
+    mma.start(shared.stages[stage]);
+    if (--steps > 0) {
+      next = ring.wait_full();
+      mma.fetch(shared.stages[next]);
+    }
+    mma.wait();
+    ring.release(stage);
+    mma.promote();
+    mma.decode();                    // After the last step too: a branch would keep it from mixing with the additions.
+    epilogue.work_meanwhile(steps);  // Only here are there registers for it.
+  } while (steps > 0);
+}
+
 /// Of two passes, the first is final while the second still runs, and `near_end` may store it.
 template <Sm90Config C, class Epilogue, class NearEnd>
 TILERY_DEVICE void multiply_and_promote(PromotingMma<C>& mma, Sm90Shared<C>& shared, Sm90Ring& ring, Epilogue& epilogue,
@@ -221,6 +244,10 @@ TILERY_DEVICE void multiply_and_promote(PromotingMma<C>& mma, Sm90Shared<C>& sha
 }
 
 template <Sm90Config C>
+using Sm90Mma = Either<C.decodes(), Either<C.promotes, Fp8DecodingMma<C>, DecodingMma<C>>,
+                       Either<C.promotes, PromotingMma<C>, WarpgroupMma<C>>>;
+
+template <Sm90Config C>
 TILERY_DEVICE void consume(const Sm90Params& p, Sm90Shared<C>& shared, u32 warp) {
   using Sums = Sm90Sums<C>;
   constexpr bool cooperative = C.consumers == Consumers::cooperative;
@@ -248,8 +275,7 @@ TILERY_DEVICE void consume(const Sm90Params& p, Sm90Shared<C>& shared, u32 warp)
     ptx::wait_for_earlier_grids();
     epilogue.begin({work.tile.batch, work.tile.m * C.tile_m + warp_row, work.tile.n * C.tile_n});
     turns.wait();
-    Either<C.promotes, PromotingMma<C>, Either<C.decodes(), DecodingMma<C>, WarpgroupMma<C>>> mma{shared.stages,
-                                                                                                  group_row};
+    Sm90Mma<C> mma{shared.stages, group_row};
     const int waiting_step = finish_in_turn && work.last && group == 1 ? work.steps() - p.lead_steps : -1;
     bool plain = false;
     const auto near_end = [&] {
@@ -258,7 +284,9 @@ TILERY_DEVICE void consume(const Sm90Params& p, Sm90Shared<C>& shared, u32 warp)
       if (stores_early(C) && plain) scaling.template store<Panels::first>(mma.finish(), epilogue);
     };
     u32 in_use = 0;
-    if constexpr (C.promotes) {
+    if constexpr (C.promotes && C.decodes()) {
+      decode_and_promote(mma, shared, ring, epilogue, work.steps());
+    } else if constexpr (C.promotes) {
       multiply_and_promote(mma, shared, ring, epilogue, work, warp_row, near_end);
     } else if constexpr (C.decodes()) {
       in_use = decode_and_multiply(mma, shared, ring, epilogue, work.steps());

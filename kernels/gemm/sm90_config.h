@@ -47,7 +47,7 @@ struct Sm90Config {
   DType b_input = input;
   Scales scales = Scales::none;
   bool promotes = false;  // Each step's product is added to the sums in fp32, outside the tensor cores.
-  WeightForm weight{};    // Of A, if it is decoded to `input`. Only its global scale then comes at the end.
+  WeightForm weight{};    // Of A, if it is decoded to `input`. Its records then hold all but its global scale.
 
   [[nodiscard]] TILERY_HOST_DEVICE constexpr bool decodes() const { return weight.present(); }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int tile_k() const {
@@ -74,7 +74,7 @@ struct Sm90Config {
   /// Unless B is K-major, it comes in panels of 64 columns.
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int stage_bytes() const {
     if (decodes())
-      return round_up(2 * tile_n * panel_row_bytes + tile_m / WeightForm::rows * weight.record_bytes(),
+      return round_up(tile_n * tile_k() * size_bytes(input) + tile_m / WeightForm::rows * weight.record_bytes(),
                       swizzle_atom_bytes);
     return (tile_m + (b_k_major ? tile_n : round_up(tile_n, panel_rows))) * panel_row_bytes;
   }
@@ -105,6 +105,7 @@ struct Sm90Config {
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int registers() const { return (64 << 10) / threads() / 8 * 8; }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int loader_registers() const {
     if (consumer_groups() > 2) return 32;
+    if (decodes() && promotes && tile_n > 128) return 24;
     return scales_each_step() && has_short_steps() ? 72 : 40;
   }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int consumer_registers() const {

@@ -22,6 +22,11 @@ struct CodePairs {
 /// Its bits in bf16.
 TILERY_DEVICE constexpr u32 power_of_two(int exponent) { return (127 + exponent) << 7; }
 
+/// Two neighbouring bytes of a word, each as the low byte of a half. The high bytes are those of `base`.
+TILERY_DEVICE u32 spread_bytes(u32 word, int pair, u32 base = 0) {
+  return ptx::pick_bytes(word, base, pair == 0 ? 0x5150 : 0x5352);
+}
+
 /// The number whose last place is 1. With a code in its low bits, it is greater by the code's value.
 template <DType Type>
 inline constexpr u32 whole_numbers = Type == bf16 ? 0x43004300 : 0x64006400;
@@ -48,7 +53,7 @@ struct CodePairs<DType::int8> {
   template <DType Type>
   TILERY_DEVICE static u32 values(u32 word, int i) {
     static_assert(Type == fp16);
-    return ptx::pick_bytes(word, whole_numbers<Type>, i == 0 ? 0x5150 : 0x5352);
+    return spread_bytes(word, i, whole_numbers<Type>);
   }
 };
 
@@ -70,7 +75,8 @@ struct CodePairs<DType::e2m1> : E2m1Bits {
 
   template <DType Type>
   TILERY_DEVICE static u32 values(u32 word, int i) {
-    constexpr u32 undoing = Type == bf16 ? power_of_two(-tiny_exponent) : 0x7400;
+    constexpr u32 two_to_14_in_fp16 = 0x7400;
+    constexpr u32 undoing = Type == bf16 ? power_of_two(-tiny_exponent) : two_to_14_in_fp16;
     return ptx::multiply_pairs<Type>(tiny_values<Type>(word, i), in_both_halves(undoing));
   }
 };

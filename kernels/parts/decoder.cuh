@@ -21,7 +21,7 @@ class Decoder {
       codes_[i].load_if(true,
                         record + ((half * W.vectors_per_half() + i) * warpgroup_threads + thread) * W.vector_bytes);
     if (W.blocks == 1 && half > 0) return;
-    const u32 row_pair = half * W.row_pairs + thread / 4;
+    const u32 row_pair = W.shared == SharedScales::across_rows ? 0 : half * W.row_pairs + thread / 4;
     if constexpr (W.blocks > 0) scales_.load_if(true, record + W.scales_offset_bytes() + row_pair * scales_.bytes);
     if constexpr (W.zeros) zeros_.load_if(true, record + W.zeros_offset_bytes() + row_pair * zeros_.bytes);
   }
@@ -51,8 +51,7 @@ class Decoder {
 
   [[nodiscard]] TILERY_DEVICE u32 zero(int block, int row) const {
     if constexpr (!W.zeros) return whole_numbers<exact> | in_both_halves(Codes::usual_zero);
-    return ptx::half_twice(
-        ptx::pick_bytes(zeros_.words[block / 2], whole_numbers<exact>, block % 2 == 0 ? 0x5150 : 0x5352), row);
+    return ptx::half_twice(spread_bytes(zeros_.words[block / 2], block % 2, whole_numbers<exact>), row);
   }
 
   [[nodiscard]] TILERY_DEVICE u32 scaled(u32 pair, int block, int row) const {
@@ -74,7 +73,7 @@ class Decoder {
     };
     const u32 scale = scale_times(power_of_two(lift) | power_of_two(lift - second_row_bits) << 16);
     if constexpr (W.zeros) {
-      const u32 zeros = ptx::pick_bytes(zeros_.words[block / 2], 0, block % 2 == 0 ? 0x4140 : 0x4342);
+      const u32 zeros = spread_bytes(zeros_.words[block / 2], block % 2);
       pair = ptx::subtract_pairs<bf16>(pair, ptx::half_twice(zeros << row * second_row_bits, row));
     } else if constexpr (W.element == DType::int4) {
       // The usual zero is a power of two, so its product with the scale is exact.
@@ -91,9 +90,10 @@ class Decoder {
       return ptx::widen_fp8<W.scale>(scales_.words[block / 2] >> block % 2 * 16);
     } else if constexpr (W.scale == DType::ue8m0) {
       // As an exponent of bf16, the first code would be 0 and not 2^-127, and the last infinity and not NaN.
-      const u32 powers = ptx::pick_bytes(scales_.words[block / 2], 0, block % 2 == 0 ? 0x4140 : 0x4342) << 7;
+      const u32 powers = spread_bytes(scales_.words[block / 2], block % 2) << 7;
+      constexpr u32 least = power_of_two(-126) / 2;
       const u32 zero_or_nan = ptx::subtract_pairs<bf16>(powers, powers);
-      return ptx::subtract_pairs<bf16>(ptx::max_magnitudes<bf16>(powers, in_both_halves(0x40)), zero_or_nan);
+      return ptx::subtract_pairs<bf16>(ptx::max_magnitudes<bf16>(powers, in_both_halves(least)), zero_or_nan);
     } else {
       return ptx::pack<Type>(scales_[2 * block], scales_[2 * block + 1]);
     }

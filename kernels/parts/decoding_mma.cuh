@@ -30,13 +30,7 @@ class DecodingMma {
     for (int i = 0; i < fragments; ++i) decoder_.decode(a[i], i);
 #pragma unroll
     for (int i = 0; i < fragments * 4; ++i) ptx::pin(a[i / 4][i % 4]);
-    ptx::wgmma_fence();
-#pragma unroll
-    for (int i = 0; i < fragments; ++i) {
-      const u64 b = stage.b[half].descriptor(0) + i * WeightForm::mma_k * size_bytes(C.input) / 16;
-      ptx::wgmma_from_registers<C.tile_n, C.input>(sums_.values, a[i], b, accumulate || i > 0);
-    }
-    ptx::wgmma_commit();
+    start_mma_from_registers<C>(sums_.values, a, stage.b[half].descriptor(0), accumulate);
   }
 
   /// Waits for every half but the latest.

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "parts/operand_tile.cuh"
+#include "parts/promoted_sums.cuh"
 #include "parts/tile_scales.cuh"
-#include "parts/warpgroup_mma.cuh"
 
 namespace tilery {
 
@@ -27,20 +27,19 @@ class PromotingMma {
   TILERY_DEVICE void go_on(u32 stage, const TileScales<C, Sums>& scales, bool first_step) {
     if (first_step) {
       ptx::keep_branch();
-#pragma unroll
-      for (float& sum : sums_.values) sum = 0;
+      sums_.clear();
     }
 #pragma unroll
     for (int pass = 1; pass < passes; ++pass) {
       wait();
-      add(pass - 1, scales);
+      sums_.add(pass - 1, scales);
       start_pass(stage, pass);
     }
   }
 
-  TILERY_DEVICE void wait() { wait_for_mma(part_); }
-  TILERY_DEVICE void promote(const TileScales<C, Sums>& scales) { add(passes - 1, scales); }
-  TILERY_DEVICE Sums& finish() { return sums_; }
+  TILERY_DEVICE void wait() { wait_for_mma(sums_.part); }
+  TILERY_DEVICE void promote(const TileScales<C, Sums>& scales) { sums_.add(passes - 1, scales); }
+  TILERY_DEVICE Sums& finish() { return sums_.total; }
 
  private:
   static constexpr int pass_values = C.pass_accumulators();
@@ -48,27 +47,11 @@ class PromotingMma {
 
   TILERY_DEVICE void start_pass(u32 stage, int pass) {
     const int first = pass * pass_values;
-    start_mma<C, 1>(part_, stages_.a(stage, first / Sums::strip_values * C.mma_m),
+    start_mma<C, 1>(sums_.part, stages_.a(stage, first / Sums::strip_values * C.mma_m),
                     stages_.b(stage, first % Sums::strip_values * 2), /*accumulate=*/false);
   }
 
-  TILERY_DEVICE void add(int pass, const TileScales<C, Sums>& scales) {
-#pragma unroll
-    for (int i = 0; i < pass_values; i += 4) {
-      Quad factors{};
-      if constexpr (C.scales_each_step()) factors = scales.of(pass * pass_values + i);
-#pragma unroll
-      for (int j = 0; j < 4; ++j) {
-        const auto part = static_cast<float>(part_[i + j]);
-        float& sum = sums_.values[pass * pass_values + i + j];
-        sum = C.scales_each_step() ? ptx::fma(part, factors.values[j], sum) : sum + part;
-        ptx::pin(sum);  // Or the additions would sink below the next MMA, which overwrites what they read.
-      }
-    }
-  }
-
-  Sums sums_;
-  Either<C.input == DType::int8, int, float> part_[pass_values] TILERY_OVERWRITTEN;
+  PromotedSums<C> sums_;
   StageDescriptors stages_;
 };
 

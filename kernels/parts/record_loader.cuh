@@ -19,6 +19,7 @@ class RecordLoader {
     for (int i = 0; i < count; ++i)
       rows_[i] =
           matrix + smaller(tile.m * count + i, (input_.extent - 1) / WeightForm::rows) * records.row_stride_bytes;
+    stages_without_scales_ = C.max_stages;
   }
 
   TILERY_DEVICE void prefetch(int k) const {
@@ -27,21 +28,34 @@ class RecordLoader {
   }
 
   template <class Stage>
-  TILERY_DEVICE void load(Stage& stage, int k, ptx::Mbarrier& landed) const {
-    landed.arrive_and_expect(count * bytes);
+  TILERY_DEVICE void load(Stage& stage, int k, ptx::Mbarrier& landed) {
+    // Scales that serve all of K stay in each stage for the rest of the tile.
+    const bool with_scales = shared_bytes > 0 && stages_without_scales_-- > 0;
+    landed.arrive_and_expect(count * (bytes + (with_scales ? shared_bytes : 0)));
 #pragma unroll
     for (int i = 0; i < count; ++i) ptx::bulk_load(stage.records[i], address(i, k), bytes, landed, policy_);
+    if (with_scales) load_shared_scales(stage, landed);
   }
 
  private:
   static constexpr int count = C.tile_m / WeightForm::rows;
-  static constexpr u32 bytes = C.weight.record_bytes();
+  static constexpr u32 bytes = C.weight.stride_bytes();
+  static constexpr u32 shared_bytes = C.weight.record_bytes() - bytes;
 
   [[nodiscard]] TILERY_DEVICE const char* address(int i, u32 k) const { return rows_[i] + u64{k / C.tile_k()} * bytes; }
+
+  template <class Stage>
+  TILERY_DEVICE void load_shared_scales(Stage& stage, ptx::Mbarrier& landed) const {
+    const int last_k = larger(input_.k - 1, 0);
+#pragma unroll
+    for (int i = 0; i < count; ++i)
+      ptx::bulk_load(stage.records[i] + bytes, address(i, last_k) + bytes, shared_bytes, landed, policy_);
+  }
 
   const InputParams& input_;
   ptx::CachePolicy policy_;
   const char* rows_[count] = {};
+  int stages_without_scales_ = 0;  // At most.
 };
 
 }  // namespace tilery

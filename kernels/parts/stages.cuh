@@ -23,7 +23,7 @@ template <Sm90Config C>
 struct RecordsStage {
   using B = OperandTile<C.tile_n, true>;
   using A = B;
-  static constexpr int slabs = 2;
+  static constexpr int slabs = size_bytes(C.input);
 
   TILERY_DEVICE u16* tile(bool /*is_a*/, int slab) { return b[slab].elements[0][0]; }
 

@@ -5,6 +5,13 @@
 
 namespace tilery {
 
+/// Scales that every row of every record would repeat, at a cost of 3% or more.
+enum class SharedScales : unsigned char {
+  none,
+  along_k,      // Only the last record of its rows has scales and zeros.
+  across_rows,  // A record has one vector of scales, all alike.
+};
+
 /// The matrix is cut into records of 64 rows by 128 of K, so that one copy brings all that a warpgroup needs of a step.
 ///
 ///     codes    [half of K][vector][thread]              16 bytes, in the order of the thread's MMA fragments
@@ -23,6 +30,7 @@ struct WeightForm {
   DType scale = fp32;
   int blocks = 0;  // In a step: 1, 2, 4 or 8, or none if there are no scales. A longer block is repeated.
   bool zeros = false;
+  SharedScales shared = SharedScales::none;
 
   [[nodiscard]] TILERY_HOST_DEVICE constexpr bool present() const { return element != bf16; }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int code_bits() const {
@@ -31,11 +39,22 @@ struct WeightForm {
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int vectors_per_half() const { return code_bits() / 4; }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int blocks_per_half() const { return larger(blocks / 2, 1); }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int scales_offset_bytes() const { return rows * step_k * code_bits() / 8; }
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr int scale_count() const {
+    return shared == SharedScales::across_rows ? vector_bytes / size_bytes(scale) : rows * blocks;
+  }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int zeros_offset_bytes() const {
-    return scales_offset_bytes() + rows * blocks * size_bytes(scale);
+    return scales_offset_bytes() + scale_count() * size_bytes(scale);
   }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int record_bytes() const {
-    return zeros_offset_bytes() + (zeros ? rows * blocks : 0);
+    return zeros_offset_bytes() + (zeros ? scale_count() : 0);
+  }
+  /// From one record to the next along K.
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr int stride_bytes() const {
+    return shared == SharedScales::along_k ? scales_offset_bytes() : record_bytes();
+  }
+
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr bool decodes_to_fp8() const {
+    return element == DType::int4 && blocks == 1 && scale <= fp32;
   }
 
   /// Whether codes meet their scales as pairs of the MMA's type, and not in fp32. That is exact before the one
@@ -47,6 +66,8 @@ struct WeightForm {
 
   /// As they lie in their words, 4-bit codes are already tiny bf16 numbers. If the scales have a short range, they can
   /// make up for most of that. The values then stay too small by 2 to this power, until the sums are finished.
+  /// Their codes are 2^-133 and 2^-126 of the values, and bf16 has room for 2^111 times an fp16 scale, and 2^119 times
+  /// an e4m3 one.
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int deferred_bits(DType mma) const {
     if (mma != bf16) return 0;
     return element == DType::int4 && scale == fp16 ? 22 : element == DType::e2m1 && scale == DType::e4m3 ? 7 : 0;

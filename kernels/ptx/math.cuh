@@ -74,4 +74,11 @@ TILERY_DEVICE u32 pick_bytes(u32 low, u32 high, u32 selector) {
   return result;
 }
 
+/// |a - b| for each of four unsigned bytes.
+TILERY_DEVICE u32 byte_distances(u32 a, u32 b) {
+  u32 result;
+  asm("vabsdiff4.u32.u32.u32 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(0));
+  return result;
+}
+
 }  // namespace tilery::ptx

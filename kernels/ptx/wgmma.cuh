@@ -107,21 +107,23 @@ TILERY_DEVICE void wgmma(Sum* d, u64 a, u64 b, bool accumulate) {
   // NOLINTEND(bugprone-branch-clone)
 }
 
-#define TILERY_MMA_FROM_REGISTERS(types, n, count, a0, a1, a2, a3, b_at, flag)                                        \
+#define TILERY_MMA_FROM_REGISTERS(types, tail, n, count, a0, a1, a2, a3, b_at, flag)                                  \
   asm volatile("{ .reg .pred add; .reg .b64 b; mov.b64 b, %" #b_at "; setp.ne.b32 add, %" #flag ", 0; "               \
-               TILERY_MMA("k16.f32." types, n, TILERY_NAMES_##n, "{%" #a0 ", %" #a1 ", %" #a2 ", %" #a3 "}",          \
-                          ", 1, 1, 0") "}"                                                                            \
+               TILERY_MMA(types, n, TILERY_NAMES_##n, "{%" #a0 ", %" #a1 ", %" #a2 ", %" #a3 "}", ", 1, 1" tail) "}"  \
                : TILERY_D##count("+f", 0)                                                                             \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(u32{accumulate}))
 #define TILERY_WGMMA_FROM_REGISTERS(n, ...)                                                                           \
   if constexpr (N == (n)) {                                                                                           \
-    if constexpr (Type == bf16) TILERY_MMA_FROM_REGISTERS("bf16.bf16", n, __VA_ARGS__);                               \
-    if constexpr (Type == fp16) TILERY_MMA_FROM_REGISTERS("f16.f16", n, __VA_ARGS__);                                 \
+    if constexpr (B == bf16) TILERY_MMA_FROM_REGISTERS("k16.f32.bf16.bf16", ", 0", n, __VA_ARGS__);                   \
+    if constexpr (B == fp16) TILERY_MMA_FROM_REGISTERS("k16.f32.f16.f16", ", 0", n, __VA_ARGS__);                     \
+    if constexpr (B == DType::e4m3) TILERY_MMA_FROM_REGISTERS("k32.f32.e4m3.e4m3", "", n, __VA_ARGS__);               \
+    if constexpr (B == DType::e5m2) TILERY_MMA_FROM_REGISTERS("k32.f32.e4m3.e5m2", "", n, __VA_ARGS__);               \
   } else
 
-/// The same for one strip and a K of 16, with b K-major. The MMA reads `a` until a later wait.
-template <int N, DType Type>
+/// The same for one strip and a K of 32 bytes, with b K-major. The MMA reads `a` until a later wait.
+template <int N, DType A, DType B>
 TILERY_DEVICE void wgmma_from_registers(float* d, const u32 (&a)[4], u64 b, bool accumulate) {
+  static_assert(A == (is_fp8(B) ? DType::e4m3 : B));
   // NOLINTBEGIN(bugprone-branch-clone): it does not compare the assembly.
   TILERY_WGMMA_FROM_REGISTERS(16, 8, 8, 9, 10, 11, 12, 13)
   TILERY_WGMMA_FROM_REGISTERS(32, 16, 16, 17, 18, 19, 20, 21)

@@ -3,12 +3,12 @@
 #include <nanobind/stl/string.h>
 
 #include <algorithm>
-#include <array>
 #include <cstdint>
 #include <utility>
 
 #include "bindings.h"
 #include "core/format.h"
+#include "holder.h"
 #include "ops/check_quantized.h"
 #include "ops/prepare.h"
 #include "quantized.h"
@@ -52,30 +52,15 @@ nb::object run_prepare(nb::handle object) {
 }
 
 PreparedObject transposed(PreparedObject self, const char* name, int most_axes) {
-  if (self.views.stored_shape.size() > most_axes)
-    refuse("Prepared: `", name, "` is for one matrix, but the shape is ", self.views.shape(),
-           ". Use `mT` for a batch.");
+  if (self.views.stored_shape.size() > most_axes) refuse_transpose("Prepared", name, self.views.shape());
   self.views = self.views.transposed();
   return self;
 }
 
-PreparedObject moved(PreparedObject self, nb::handle device) {
-  const nb::object move = nb::module_::import_("tilery._frameworks").attr("move");
-  self.storage = move(self.storage, device);
-  if (!self.input_scale.is_none()) self.input_scale = move(self.input_scale, device);
-  if (!self.empty_batch.is_none()) self.empty_batch = self.empty_batch.attr("to")(device);
-  return self;
-}
-
-// As for a Quantized, an array may refer back to it.
-int traverse(PyObject* object, visitproc visit, void* arg) {
-  Py_VISIT(Py_TYPE(object));
-  if (!nb::inst_ready(object)) return 0;
-  const auto* self = nb::inst_ptr<PreparedObject>(object);
-  Py_VISIT(self->storage.ptr());
-  Py_VISIT(self->input_scale.ptr());
-  Py_VISIT(self->empty_batch.ptr());
-  return 0;
+PreparedObject on_device(const PreparedObject& self, nb::handle device) {
+  PreparedObject result = moved(self, device);
+  if (!self.empty_batch.is_none()) result.empty_batch = self.empty_batch.attr("to")(device);
+  return result;
 }
 
 }  // namespace
@@ -126,9 +111,9 @@ nb::object unprepared(const PreparedObject& weight) {
 }
 
 void bind_prepared(nb::module_& module) {
-  static std::array<PyType_Slot, 2> slots{{{Py_tp_traverse, reinterpret_cast<void*>(traverse)}, {0, nullptr}}};
   auto type =
-      nb::class_<PreparedObject>(module, "Prepared", nb::is_final(), nb::type_slots(slots.data()),
+      nb::class_<PreparedObject>(module, "Prepared", nb::is_final(),
+                                 collector_slots<PreparedObject, &PreparedObject::empty_batch>(),
                                  "What `prepare` returns: quantized matrices in the layout of the kernel.")
           .def_ro("input_scale", &PreparedObject::input_scale)
           .def_prop_ro("format", [](const PreparedObject& self) { return self.views.format; })
@@ -138,7 +123,7 @@ void bind_prepared(nb::module_& module) {
           .def_prop_ro("device", [](const PreparedObject& self) { return nb::getattr(self.storage, "device"); })
           .def_prop_ro("T", [](const PreparedObject& self) { return transposed(self, "T", 2); })
           .def_prop_ro("mT", [](const PreparedObject& self) { return transposed(self, "mT", max_rank); })
-          .def("to", moved, "device"_a.none(), "The same matrices on `device`, if they are PyTorch's.")
+          .def("to", on_device, "device"_a.none(), "The same matrices on `device`, if they are PyTorch's.")
           .def("unprepare", unprepared, "A new `Quantized`, with the codes, the scales and all else that was prepared.")
           .def("__repr__",
                [](const PreparedObject& self) {

@@ -1,6 +1,7 @@
 // ty.Prepared.
 #pragma once
 
+#include <array>
 #include <optional>
 
 #include "array.h"
@@ -25,6 +26,8 @@ struct PreparedObject {
   std::optional<Like> global_scale;
   std::optional<Like> zeros;
   std::optional<Like> group_index;
+
+  static constexpr std::array arrays{&PreparedObject::storage, &PreparedObject::input_scale};
 };
 
 /// Null for any other object.

@@ -12,6 +12,7 @@
 
 #include "bindings.h"
 #include "core/format.h"
+#include "holder.h"
 #include "ops/check_quantized.h"
 
 namespace tilery::python {
@@ -58,21 +59,11 @@ Dims shape_of(const QuantizedObject& self) {
 }
 
 QuantizedObject transposed(const QuantizedObject& self, const char* name, int most_axes) {
-  const int rank = nb::cast<int>(self.codes.attr("ndim"));
-  if (rank < 2) refuse("Quantized: `", name, "` needs two axes, but the shape is ", shape_of(self), '.');
-  if (rank > most_axes)
-    refuse("Quantized: `", name, "` is for one matrix, but the shape is ", shape_of(self), ". Use `mT` for a batch.");
+  if (const int rank = nb::cast<int>(self.codes.attr("ndim")); rank < 2 || rank > most_axes)
+    refuse_transpose("Quantized", name, shape_of(self));
   QuantizedObject result = self;
   result.is_transposed = !self.is_transposed;
   return result;
-}
-
-QuantizedObject moved(QuantizedObject self, nb::handle device) {
-  const nb::object move = nb::module_::import_("tilery._frameworks").attr("move");
-  for (const auto array : QuantizedObject::arrays) {
-    if (!(self.*array).is_none()) self.*array = move(self.*array, device);
-  }
-  return self;
 }
 
 /// Pickles outlive releases. Other fields need another version, and `restore` must go on reading each one.
@@ -102,16 +93,6 @@ void restore(QuantizedObject* self, nb::handle state) {
                       global_scale,  zeros,       columns,
                       is_transposed, group_index, parse_scale_layout(layout, "Quantized: the pickle's `scale_layout`"),
                       input_scale};
-}
-
-// An array may refer back to the Quantized that wraps it, as an attribute of a parameter does. The collector must see
-// that cycle, or the memory is never freed; it can break it at the array.
-int traverse(PyObject* object, visitproc visit, void* arg) {
-  Py_VISIT(Py_TYPE(object));
-  if (!nb::inst_ready(object)) return 0;
-  const auto* self = nb::inst_ptr<QuantizedObject>(object);
-  for (const auto array : QuantizedObject::arrays) Py_VISIT((self->*array).ptr());
-  return 0;
 }
 
 }  // namespace
@@ -209,9 +190,8 @@ Array empty_scales(const Array& like, const QuantizedLayout& layout, const Forma
 }
 
 void bind_quantized(nb::module_& module) {
-  static std::array<PyType_Slot, 2> slots{{{Py_tp_traverse, reinterpret_cast<void*>(traverse)}, {0, nullptr}}};
   auto type =
-      nb::class_<QuantizedObject>(module, "Quantized", nb::is_final(), nb::type_slots(slots.data()),
+      nb::class_<QuantizedObject>(module, "Quantized", nb::is_final(), collector_slots<QuantizedObject>(),
                                   "Wraps arrays, with no copy: value = (code - zero) * scale * global_scale.")
           .def("__init__", init_quantized, "codes"_a.none(), "scales"_a.none(), "format"_a.none(), nb::kw_only(),
                "global_scale"_a = nb::none(), "zeros"_a = nb::none(), "group_index"_a = nb::none(),
@@ -223,7 +203,8 @@ void bind_quantized(nb::module_& module) {
           .def_ro("group_index", &QuantizedObject::group_index)
           .def_ro("input_scale", &QuantizedObject::input_scale)
           .def_prop_ro("scale_layout", [](const QuantizedObject& self) { return concat(self.scale_layout); })
-          .def("to", moved, "device"_a.none(), "The same matrices, with their PyTorch tensors on `device`.")
+          .def("to", moved<QuantizedObject>, "device"_a.none(),
+               "The same matrices, with their PyTorch tensors on `device`.")
           .def_ro("is_transposed", &QuantizedObject::is_transposed)
           .def_prop_ro("format", [](const QuantizedObject& self) { return self.format; })
           .def_prop_ro("shape", [](const QuantizedObject& self) { return to_tuple(shape_of(self)); })

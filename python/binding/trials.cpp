@@ -13,6 +13,7 @@
 #include "bindings.h"
 #include "core/format.h"
 #include "core/text.h"
+#include "numbers/codes.h"
 #include "ops/gemm.h"
 #include "quantized.h"
 #include "reference/check.h"
@@ -80,7 +81,7 @@ std::vector<KernelSource> kernels_for_format(const std::string& name) {
 void init_case(GemmCase* self, std::int64_t m, std::int64_t n, std::int64_t k, std::optional<std::int64_t> batch,
                const std::string& a_type, const std::string& b_type, const std::string& d_type, bool a_column_major,
                bool b_column_major, double alpha, std::optional<double> beta, bool bias, const std::string& activation,
-               const GemmChoices& choices, std::uint64_t seed) {
+               const GemmChoices& choices, std::uint64_t seed, bool zeros, bool act_order) {
   GemmCase test;
   test.m = m;
   test.n = n;
@@ -93,6 +94,12 @@ void init_case(GemmCase* self, std::int64_t m, std::int64_t n, std::int64_t k, s
   set(parse_operand(a_type, "--a"), test.a_type, test.a_format);
   set(parse_operand(b_type, "--b"), test.b_type, test.b_format);
   set(parse_operand(d_type, "--out", result_types), test.d_type, test.d_format);
+  if (zeros && !(test.b_format && numbers::is_integer(test.b_type)))
+    refuse("gemm: `--zeros` is for a format of integers, but `--b` is ", b_type, ". Give one such as int4.");
+  if (act_order && !test.b_format)
+    refuse("gemm: `--act-order` is for a format, but `--b` is ", b_type, ". Give one such as int4.");
+  test.b_scales.zeros = zeros;
+  if (act_order) test.b_scales.group_index = GroupIndex::permuted;
   test.a.column_major = a_column_major;
   test.b.column_major = b_column_major;
   test.alpha = alpha;
@@ -122,7 +129,7 @@ void bind_trials(nb::module_& module) {
   nb::class_<GemmCase>(module, "GemmCase")
       .def("__init__", init_case, "m"_a, "n"_a, "k"_a, "batch"_a.none(), "a_type"_a, "b_type"_a, "d_type"_a,
            "a_column_major"_a, "b_column_major"_a, "alpha"_a, "beta"_a.none(), "bias"_a, "activation"_a, "choices"_a,
-           "seed"_a)
+           "seed"_a, "zeros"_a = false, "act_order"_a = false)
       .def_ro("name", &GemmCase::name);
   nb::class_<QuantizeCase>(module, "QuantizeCase").def_ro("name", &QuantizeCase::name);
 

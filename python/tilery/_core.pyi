@@ -191,6 +191,8 @@ class GemmCase:
         activation: str,
         choices: GemmChoices,
         seed: int,
+        zeros: bool = False,
+        act_order: bool = False,
     ) -> None: ...
     name: str
 

@@ -36,4 +36,17 @@ Decoded decoded_input(const GemmOperands& operands) {
   return claim(operands.a, operands.a_scaling) > claim(operands.b, operands.b_scaling) ? Decoded::a : Decoded::b;
 }
 
+bool decodes_to_fp8(const GemmOperands& operands) {
+  const bool is_b = decoded_input(operands) == Decoded::b;
+  const std::optional<Scaling>& weight = is_b ? operands.b_scaling : operands.a_scaling;
+  const std::optional<Scaling>& other = is_b ? operands.a_scaling : operands.b_scaling;
+  if (!weight || (is_b ? operands.b : operands.a).dtype != DType::int4) return false;
+  const int side = is_b ? weight->block.rows : weight->block.columns;
+  const auto other_along_k = is_b ? &BlockShape::columns : &BlockShape::rows;
+  return (side == whole_axis || side % WeightForm::step_k == 0) && !weight->group_index &&
+         (weight->records.present() ? weight->records.scale : weight->scales.dtype) <= fp32 &&
+         is_fp8((is_b ? operands.a : operands.b).dtype) && suits_8_bit_kernels(other, other_along_k) &&
+         (!other || other->block.*other_along_k == whole_axis);
+}
+
 }  // namespace tilery

@@ -7,7 +7,11 @@ namespace tilery {
 enum class Decoded : unsigned char { neither, a, b };
 
 /// Which input a GPU decodes in registers, because the tensor cores cannot take the two as they are. If the other is
-/// narrow too, it is first widened to bf16 in memory. Sizes play no part.
+/// narrow too, it is first widened to bf16 in memory, unless `decodes_to_fp8`. Sizes play no part.
 Decoded decoded_input(const GemmOperands& operands);
+
+/// Whether the decoded input is int4 whose codes meet the other, of FP8, as it is. Its scales then wait for the end of
+/// each step, and those of the other for the end of K.
+bool decodes_to_fp8(const GemmOperands& operands);
 
 }  // namespace tilery

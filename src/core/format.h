@@ -20,6 +20,9 @@ inline constexpr DType element_types[] = {DType::e4m3, DType::e5m2, DType::e2m1,
                                           DType::e3m2, DType::int8, DType::uint8, DType::int4};
 inline constexpr DType scale_types[] = {fp32, bf16, fp16, DType::ue8m0, DType::ue4m3, DType::ue5m3};
 
+/// Frameworks have no ue4m3, so they hold such scales as e4m3.
+constexpr DType scale_meaning(DType type) { return type == DType::e4m3 ? DType::ue4m3 : type; }
+
 std::span<const NamedFormat> format_presets();
 std::optional<Format> find_format(std::string_view name);
 std::optional<std::string_view> preset_name(const Format& format);

@@ -57,6 +57,7 @@ void check_gpu_inputs(OperandRef a, OperandRef b, const GemmOperands& operands) 
   for (const auto& [name, operand] : {std::pair("a", a), std::pair("b", b)}) {
     if (size_bytes(operand.element()) <= 2) continue;
     refuse("gemm: ", gemm_argument(name, operand.view), " is on ", a.view.device,
+           a.view.device == Device::cpu() ? " with an emulated GPU" : "",
            ", where inputs must be bf16 or fp16, or have 8 bits or fewer. Convert them, or use the CPU.");
   }
   const Decoded decoded = decoded_input(operands);

@@ -22,12 +22,12 @@ class Preparer {
   Preparer(KernelInputs& inputs, void* workspace)
       : inputs_(inputs), batch_(inputs.layout.batch), start_(reinterpret_cast<std::uintptr_t>(workspace)) {}
 
-  void run(Input weight, Input values) {
+  void run(Input weight, Input values, bool takes_fp8) {
     const bool is_prepared = weight.scales && weight.scales->records.present();
     if (weight.scales && weight.scales->group_index && weight.matrix.columns > 0)
       order_ = is_prepared ? *weight.scales->group_index : sort(weight);
     if (!is_prepared) shuffle(weight);
-    if (order_ || size_bytes(values.matrix.type) == 1) gather(values);
+    if (order_ || (size_bytes(values.matrix.type) == 1 && !takes_fp8)) gather(values);
     weight.scales->group_index.reset();
   }
 
@@ -98,7 +98,8 @@ KernelInputs::KernelInputs(const GemmOperands& operands, void* workspace) : layo
   if (decoded == Decoded::neither) return;
   const Input a{layout.a, layout.a_scales};
   const Input b{layout.b, layout.b_scales};
-  Preparer(*this, workspace).run(decoded == Decoded::a ? a : b, decoded == Decoded::a ? b : a);
+  Preparer(*this, workspace)
+      .run(decoded == Decoded::a ? a : b, decoded == Decoded::a ? b : a, decodes_to_fp8(operands));
 }
 
 }  // namespace tilery

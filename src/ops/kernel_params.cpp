@@ -14,15 +14,6 @@ BatchShape batch_shape(const BatchSizes& batch) {
   return shape;
 }
 
-StridedMatrix strided_matrix(const MatrixBatch& matrix) {
-  StridedMatrix result{.data = matrix.data,
-                       .row_stride_bytes = matrix.row_stride_bytes,
-                       .column_stride_bytes = matrix.column_stride_bytes,
-                       .type = matrix.type};
-  std::ranges::copy(matrix.batch_stride_bytes, result.batch_stride_bytes);
-  return result;
-}
-
 struct Box {
   int columns;
   int rows;
@@ -141,7 +132,7 @@ ScaleParams scale_params(const GemmLayout& layout, const Sm90Plan& plan, bool is
   const std::optional<ScaleAccess>& scales = is_a ? layout.a_scales : layout.b_scales;
   if (!scales || layout.a.columns == 0) return {.blocks = {.type = fp32}};
   const bool constant = plan.is_constant(is_a);
-  if (plan.config.decodes())
+  if (plan.config.decodes() && (is_a || !plan.config.promotes))
     return {.blocks = {.type = fp32},
             .global_scale = static_cast<const float*>(scales->global_scale),
             .constant = constant};
@@ -228,9 +219,9 @@ Sm90Params sm90_params(Driver& driver, const GemmOperands& operands, const GemmL
     params.scales[0] = scale_params(layout, plan, /*is_a=*/true);
     params.scales[1] = scale_params(layout, plan, /*is_a=*/false);
     const bool vary = plan.problem.a_scales != ScaleKind::tensor || plan.problem.b_scales != ScaleKind::tensor;
-    const bool any_global = params.scales[0].global_scale != nullptr || params.scales[1].global_scale != nullptr;
-    const bool any = plan.config.decodes() ? any_global || plan.config.weight.deferred_bits(plan.config.input) > 0
-                                           : layout.a_scales || layout.b_scales;
+    const auto has_any = [](const ScaleParams& of) { return of.element_bytes > 0 || of.global_scale != nullptr; };
+    const bool any =
+        std::ranges::any_of(params.scales, has_any) || plan.config.weight.deferred_bits(plan.config.input) > 0;
     if (any) params.end_scales = vary ? EndScales::varying : EndScales::one;
   }
   set_epilogue(params.epilogue, operands, layout, plan.swapped);

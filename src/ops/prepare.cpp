@@ -145,16 +145,16 @@ Prepared describe_prepared(const Quantized& weight) {
 }
 
 std::string kind_of(const Prepared& weight) {
-  return concat(weight.format, ", stored as ", weight.stored_shape, " with ",
-                weight.scale_type == DType::e4m3 ? DType::ue4m3 : weight.scale_type, " scales",
-                weight.has_global_scale ? ", with a global scale" : "", weight.has_zeros ? ", with zeros" : "",
-                weight.has_group_index ? ", with a group index" : "", weight.is_transposed ? ", transposed" : "");
+  return concat(weight.format, ", stored as ", weight.stored_shape, " with ", scale_meaning(weight.scale_type),
+                " scales", weight.has_global_scale ? ", with a global scale" : "",
+                weight.has_zeros ? ", with zeros" : "", weight.has_group_index ? ", with a group index" : "",
+                weight.is_transposed ? ", transposed" : "");
 }
 
 bool same_kind(const Prepared& first, const Prepared& second) {
   const auto kind = [](const Prepared& of) {
-    return std::tuple(of.format, of.stored_shape, of.scale_type == DType::e4m3 ? DType::ue4m3 : of.scale_type,
-                      of.has_global_scale, of.has_zeros, of.has_group_index, of.is_transposed);
+    return std::tuple(of.format, of.stored_shape, scale_meaning(of.scale_type), of.has_global_scale, of.has_zeros,
+                      of.has_group_index, of.is_transposed);
   };
   return kind(first) == kind(second);
 }

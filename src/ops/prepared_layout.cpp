@@ -40,7 +40,8 @@ PreparedLayout::PreparedLayout(const Prepared& weight) {
     return shape;
   };
 
-  form = weight_form(element, weight.scale_type, along_columns ? block.columns : block.rows, weight.has_zeros);
+  form = weight_form(element, weight.scale_type, along_columns ? block : BlockShape{block.columns, block.rows},
+                     weight.has_zeros);
   const MatrixBatch one = record_matrix(form, weight.stored_shape[along_columns ? -2 : -1], k);
   records = append(DType::uint8, matrices(one.rows, one.columns));
   if (weight.has_group_index) {
@@ -58,9 +59,8 @@ void check_preparable(std::string_view operation, std::string_view name, const P
   const auto require = [&](bool holds, const auto&... rule) {
     if (!holds) refuse(operation, ": `", name, "` (", format, ' ', weight.shape(), ") ", rule...);
   };
-  require(
-      is_valid(format) && (weight.scale_type == DType::e4m3 || std::ranges::count(scale_types, weight.scale_type) > 0),
-      "has a format or a type of scales that cannot be. Pass what `prepare` returned.");
+  require(is_valid(format) && std::ranges::count(scale_types, scale_meaning(weight.scale_type)) > 0,
+          "has a format or a type of scales that cannot be. Pass what `prepare` returned.");
   require(shape.size() >= 2, "is no matrix. Give it a second axis, of size 1.");
   require(std::ranges::min(shape) >= 0 && std::ranges::max(shape) <= max_extent, "must have sizes from 0 to ",
           max_extent, ". Split it.");

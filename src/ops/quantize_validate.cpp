@@ -84,7 +84,7 @@ void set_recipes(QuantizeOperands& operands, const Quantized& out, const Quantiz
            "zeros.");
   }
   DType& type = operands.scaling.scales.dtype;
-  if (type == DType::e4m3) type = DType::ue4m3;
+  type = scale_meaning(type);
   if (type != format.scale) {
     refuse("quantize: ", scales, " is to be written, so it must have the type ", format.scale, " of ", format,
            ". For other scales, name their type in the format.");
@@ -155,8 +155,7 @@ ConvertScalesOperands validate_convert_scales(const Quantized& x, const Quantize
            ". Make `out` a copy of `x` with other scales.");
   }
   const Argument written{operation, "out.scales", out.scales};
-  const auto meaning = [](DType type) { return type == DType::e4m3 ? DType::ue4m3 : type; };
-  if (meaning(from.scales.dtype) != meaning(to.scales.dtype))
+  if (scale_meaning(from.scales.dtype) != scale_meaning(to.scales.dtype))
     refuse(operation, ": ", written, " must have the type of `x.scales`, ", x.scales.dtype, '.');
   if (count(out.scales.shape) < count(to.scales.shape))
     refuse(operation, ": ", written, " is to be written, so it cannot broadcast. Give it the shape ", to.scales.shape,

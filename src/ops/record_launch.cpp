@@ -14,7 +14,7 @@ std::pair<u32, u32> cta_counts(RecordJob job, const RecordTensors& tensors, cons
   if (job == RecordJob::sort) return {1, ceil_div<u32>(p.given.blocks_across, p.threads)};
   if (job == RecordJob::gather)
     return {ceil_div<u32>(p.given.rows, p.gathered_rows), ceil_div<u32>(p.length, p.threads * p.gathered_positions)};
-  return {tensors.made.rows, tensors.made.columns / p.form.record_bytes()};
+  return {tensors.made.rows, tensors.made.columns / p.form.stride_bytes()};
 }
 
 }  // namespace
@@ -35,10 +35,7 @@ RecordLaunch record_launch(RecordJob job, const RecordTensors& tensors) {
   const auto strided = [&](const std::optional<MatrixBatch>& matrix) {
     if (!matrix || matrix->rows == 0 || matrix->columns == 0)
       return StridedMatrix{.type = matrix ? matrix->type : fp32};
-    StridedMatrix result{.data = matrix->data,
-                         .row_stride_bytes = matrix->row_stride_bytes,
-                         .column_stride_bytes = matrix->column_stride_bytes,
-                         .type = matrix->type};
+    StridedMatrix result = strided_matrix(*matrix);
     for (int axis = 0, kept = 0; axis < batch.axes; ++axis) {
       if (result_strides[axis] != 0) result.batch_stride_bytes[kept++] = matrix->batch_stride_bytes[axis];
     }
@@ -62,7 +59,7 @@ RecordLaunch record_launch(RecordJob job, const RecordTensors& tensors) {
     given.interleaved = scales->interleaved;
   }
   p.made = strided(made);
-  if (job != RecordJob::gather) p.made.column_stride_bytes = form.record_bytes();
+  if (job != RecordJob::gather) p.made.column_stride_bytes = form.stride_bytes();
   p.order = strided(order);
   p.positions = strided(positions);
   p.length = static_cast<int>(order ? order->columns : codes.columns);

@@ -6,6 +6,7 @@
 #include "numbers/codes.h"
 #include "plan/entry_point.h"
 #include "plan/pairwise_cover.h"
+#include "plan/weight_records.h"
 
 namespace tilery {
 namespace {
@@ -23,21 +24,31 @@ std::vector<WeightForm> weight_forms() {
       }
     }
   }
+  for (WeightForm form : std::vector(forms)) {
+    if (form.blocks != 1) continue;
+    for (const SharedScales shared : {SharedScales::along_k, SharedScales::across_rows}) {
+      form.shared = shared;
+      if (shared == SharedScales::along_k || may_share_across_rows(form)) forms.push_back(form);
+    }
+  }
   return forms;
 }
 
 std::vector<Sm90Config> without_epilogues() {
   std::vector<Sm90Config> configs;
   for (const WeightForm& form : weight_forms()) {
-    for (const DType input : {bf16, fp16}) {
+    for (const DType other : {bf16, fp16, DType::e4m3, DType::e5m2}) {
+      if (is_fp8(other) && !form.decodes_to_fp8()) continue;
       for (const Sm90Tile& tile : sm90_tiles_for_decoding) {
         configs.push_back({.consumers = tile.consumers,
                            .tile_m = tile.m,
                            .tile_n = tile.n,
-                           .input = input,
+                           .input = decoded_type(other),
                            .a_k_major = true,
                            .b_k_major = true,
+                           .b_input = other,
                            .scales = Scales::at_end,
+                           .promotes = is_fp8(other),
                            .weight = form});
       }
     }
@@ -54,8 +65,8 @@ std::vector<Sm90Config> decoding_configs(Coverage coverage) {
   if (coverage == Coverage::pairwise) {
     kinds = pairwise_cover(kinds, [](const Sm90Config& c) {
       const auto number = [](auto... values) { return std::array{static_cast<int>(values)...}; };
-      return number(c.tile_m << 10 | c.tile_n, c.input, c.weight.element, c.weight.scale, c.weight.blocks,
-                    c.weight.zeros);
+      return number(c.tile_m << 10 | c.tile_n, c.b_input, c.weight.element, c.weight.scale,
+                    c.weight.blocks << 2 | static_cast<int>(c.weight.shared), c.weight.zeros);
     });
   }
   std::vector<Sm90Config> configs;

@@ -20,6 +20,7 @@ constexpr double overlap_loss = 0.164;     // Of the shorter of a step's MMAs an
 constexpr double pass_cycles = 180;        // Starting MMAs that are to be promoted, and hearing that they are done.
 constexpr double decode_cycles = 1.6;      // For each instruction, with two warps to a scheduler.
 constexpr double decode_cycles_of_four = 1.35;
+constexpr double fp8_decode_cycles = 200;  // For one step of a warp.
 constexpr double cycles_between_tiles = 170;
 constexpr double panel_cycles = 290;           // A warp sends its panels one after the other.
 constexpr double store_bytes_per_cycle = 104;  // With all SMs storing.
@@ -93,9 +94,13 @@ double decode_instructions(const WeightForm& form, DType mma) {
 double tensor_cycles(const Sm90Config& c) {
   if (c.decodes()) {
     const int groups = c.consumer_groups();
+    const double mmas = c.mma_m * c.tile_n * c.tile_k() * size_bytes(c.input) / tensor_bytes_per_cycle;
+    if (c.promotes) {
+      const double between_mmas = fp8_decode_cycles + c.accumulators();
+      return std::max(groups * overlapped(mmas, between_mmas), mmas + between_mmas + pass_cycles);
+    }
     const double decoding =
         decode_instructions(c.weight, c.input) * (groups > 2 ? decode_cycles_of_four : decode_cycles);
-    const double mmas = c.mma_m * c.tile_n * c.tile_k() * size_bytes(c.input) / tensor_bytes_per_cycle;
     return groups * std::sqrt(square(decoding) + square(mmas));
   }
   const double read_bytes = c.tile_m * (1.0 + static_cast<double>(c.tile_n) / c.mma_m) * panel_row_bytes;

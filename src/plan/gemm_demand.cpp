@@ -19,7 +19,7 @@ InputDemand input_demand(const Sm90Plan& plan, bool is_a) {
   // What a row has of a step, in units of 128 bytes.
   const double length = !plan.config.decodes() ? 1
                         : is_a                 ? p.weight.record_bytes() / double{WeightForm::rows * panel_row_bytes}
-                                               : 2;
+                                               : size_bytes(p.b_input);
   const double rows = (k_major ? side : round_up(side, panel)) * length;
   const double line_bytes = std::max(alignment, static_cast<double>(extent) * size_bytes(p.input));
   return {.bytes =

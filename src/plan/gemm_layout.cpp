@@ -44,13 +44,14 @@ void absorb_innermost_axis(MatrixBatch& matrix, std::int64_t size) {
   drop_innermost(matrix.batch_stride_bytes);
 }
 
-void set_weight(GemmProblem& problem, const GemmLayout& layout, bool is_b) {
-  const DType other = is_b ? layout.a.type : layout.b.type;
+/// `other` is the type in which the MMA takes the input that is not decoded.
+void set_weight(GemmProblem& problem, const GemmLayout& layout, bool is_b, DType other) {
   problem.weight_is_b = is_b;
   problem.weight_element = is_b ? layout.b.type : layout.a.type;
   problem.weight = weight_form(problem.weight_element, is_b ? layout.b_scales : layout.a_scales);
-  problem.input = problem.b_input = size_bytes(other) > 1 ? other : bf16;
-  problem.a_scales = problem.b_scales = ScaleKind::tensor;
+  problem.input = problem.b_input = other;
+  (is_b ? problem.b_input : problem.input) = decoded_type(other);
+  (is_b ? problem.b_scales : problem.a_scales) = ScaleKind::tensor;
 }
 
 bool valid_tma_stride(std::int64_t bytes) {
@@ -118,6 +119,15 @@ ScaleAccess scale_access(const Scaling& scaling, bool transpose) {
           .packs_rows = scaling.packed_axis == (transpose ? -1 : -2),
           .group_index = scaling.group_index ? std::optional(matrix_batch(*scaling.group_index)) : std::nullopt,
           .records = scaling.records};
+}
+
+StridedMatrix strided_matrix(const MatrixBatch& matrix) {
+  StridedMatrix result{.data = matrix.data,
+                       .row_stride_bytes = matrix.row_stride_bytes,
+                       .column_stride_bytes = matrix.column_stride_bytes,
+                       .type = matrix.type};
+  std::ranges::copy(matrix.batch_stride_bytes, result.batch_stride_bytes);
+  return result;
 }
 
 GemmLayout gemm_layout(const GemmOperands& operands) {
@@ -210,7 +220,8 @@ GemmProblem gemm_problem(const GemmLayout& layout, Activation activation, std::o
                          const Preparation& preparation) {
   const bool decodes = layout.decodes_a() || layout.decodes_b();
   const auto place = [&](const MatrixBatch& input) {
-    if (decodes && size_bytes(input.type) == 1) return Placement{.alignment_bytes = l2_line_bytes};
+    if (&input == &layout.a ? layout.decodes_a() : layout.decodes_b())
+      return Placement{.alignment_bytes = l2_line_bytes};
     Placement placement = place_input(input, layout.batch);
     const bool fits_decoding = placement.k_major && placement.alignment_bytes == tma_alignment_bytes;
     if (decodes && !fits_decoding) return Placement{.alignment_bytes = 0};
@@ -245,7 +256,7 @@ GemmProblem gemm_problem(const GemmLayout& layout, Activation activation, std::o
                       .a_scales = scale_kind(layout.a_scales),
                       .b_scales = scale_kind(layout.b_scales),
                       .preparation = preparation};
-  if (decodes) set_weight(problem, layout, layout.decodes_b());
+  if (decodes) set_weight(problem, layout, layout.decodes_b(), layout.decodes_b() ? layout.a.type : layout.b.type);
   return problem;
 }
 
@@ -255,8 +266,11 @@ GemmProblem problem_without_tiles(const GemmOperands& operands) {
                       .output = operands.d.dtype,
                       .activation = operands.activation,
                       .b_input = operands.b.dtype};
-  if (const Decoded decoded = decoded_input(operands); decoded != Decoded::neither)
-    set_weight(problem, gemm_layout(operands), decoded == Decoded::b);
+  if (const Decoded decoded = decoded_input(operands); decoded != Decoded::neither) {
+    const DType other = decoded == Decoded::b ? operands.a.dtype : operands.b.dtype;
+    set_weight(problem, gemm_layout(operands), decoded == Decoded::b,
+               size_bytes(other) > 1 || decodes_to_fp8(operands) ? other : bf16);
+  }
   return problem;
 }
 

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "core/gemm_operands.h"
+#include "numbers/codes.h"
 #include "plan/gemm_plan.h"
 #include "schedule/batch.h"
 
@@ -66,9 +67,9 @@ struct GemmLayout {
   std::optional<ScaleAccess> b_scales;
   std::optional<ScaleAccess> d_scales;  // A layout that has them is never swapped.
 
-  /// Whether that input is narrow, and the other is not. A GEMM kernel takes it only as records.
-  [[nodiscard]] bool decodes_a() const { return size_bytes(a.type) < size_bytes(b.type); }
-  [[nodiscard]] bool decodes_b() const { return size_bytes(b.type) < size_bytes(a.type); }
+  /// Whether that input is narrower than the other. A GEMM kernel takes it only as records.
+  [[nodiscard]] bool decodes_a() const { return numbers::width_bits(a.type) < numbers::width_bits(b.type); }
+  [[nodiscard]] bool decodes_b() const { return numbers::width_bits(b.type) < numbers::width_bits(a.type); }
   /// The same product, as b^T a^T.
   [[nodiscard]] GemmLayout swapped() const;
 };
@@ -77,6 +78,9 @@ struct GemmLayout {
 BatchSizes batch_sizes(const TensorView& view);
 MatrixBatch matrix_batch(const TensorView& view);
 ScaleAccess scale_access(const Scaling& scaling, bool transpose);
+
+/// As kernels take it.
+StridedMatrix strided_matrix(const MatrixBatch& matrix);
 
 GemmLayout gemm_layout(const GemmOperands& operands);
 

@@ -45,7 +45,7 @@ Scales GemmProblem::scales() const {
 }
 
 bool GemmProblem::needs_promotion(bool fast_accumulate) const {
-  return scales() > Scales::at_end || (is_fp8(input) && !fast_accumulate);
+  return scales() > Scales::at_end || (is_fp8(input) && (!fast_accumulate || weight.present()));
 }
 
 void GemmCost::correct(double factor) {

@@ -50,7 +50,7 @@ struct GemmProblem {
   DType b_input = input;
   ScaleKind a_scales = ScaleKind::tensor;
   ScaleKind b_scales = ScaleKind::tensor;
-  // If one input is decoded, both `input` and `b_input` are the type that it becomes.
+  // If one input is decoded, `input` and `b_input` are the types that the MMA takes.
   WeightForm weight{};
   DType weight_element = bf16;  // As it is given.
   bool weight_is_b = false;

@@ -14,9 +14,11 @@ const char* name_of(Scales scales) {
 }
 
 std::string name_of_inputs(const Sm90Config& c) {
-  if (const WeightForm& w = c.weight; w.present())
-    return concat(w.element, w.blocks > 0 ? concat('_', w.scale, '_', w.step_k / w.blocks) : "",
-                  w.zeros ? "_zeros" : "", "_to_", c.input);
+  if (const WeightForm& w = c.weight; w.present()) {
+    const char* const shared = std::array{"", "_along_k", "_across_rows"}[static_cast<int>(w.shared)];
+    return concat(w.element, w.blocks > 0 ? concat('_', w.scale, '_', w.step_k / w.blocks, shared) : "",
+                  w.zeros ? "_zeros" : "", is_fp8(c.input) ? "_by_" : "_to_", c.b_input);
+  }
   if (size_bytes(c.input) == 1)
     return concat(c.input, '_', c.b_input, '_', name_of(c.scales), c.promotes ? "_promoting" : "");
   return concat(c.input, '_', c.a_k_major ? 'k' : 'm', c.b_k_major ? 'k' : 'n');
@@ -28,12 +30,12 @@ KernelSource sm90_gemm_source(const Sm90Config& c) {
   const std::string name =
       concat("tilery_", kernel_name(c.consumers), '_', c.tile_m, 'x', c.tile_n, '_', name_of_inputs(c), '_', c.output,
              '_', c.activation, c.loader == Loader::tma ? "" : "_cp_async");
-  const std::string function =
-      concat("sm90_gemm<Sm90Config{Consumers{", static_cast<int>(c.consumers), "}, ", c.tile_m, ", ", c.tile_n,
-             ", DType::", c.input, ", DType::", c.output, ", ", std::boolalpha, c.a_k_major, ", ", c.b_k_major,
-             ", Activation::", c.activation, ", Loader::", c.loader, ", DType::", c.b_input,
-             ", Scales::", name_of(c.scales), ", ", c.promotes, ", {DType::", c.weight.element,
-             ", DType::", c.weight.scale, ", ", c.weight.blocks, ", ", c.weight.zeros, "}}>");
+  const std::string function = concat(
+      "sm90_gemm<Sm90Config{Consumers{", static_cast<int>(c.consumers), "}, ", c.tile_m, ", ", c.tile_n,
+      ", DType::", c.input, ", DType::", c.output, ", ", std::boolalpha, c.a_k_major, ", ", c.b_k_major,
+      ", Activation::", c.activation, ", Loader::", c.loader, ", DType::", c.b_input, ", Scales::", name_of(c.scales),
+      ", ", c.promotes, ", {DType::", c.weight.element, ", DType::", c.weight.scale, ", ", c.weight.blocks, ", ",
+      c.weight.zeros, ", SharedScales{", static_cast<int>(c.weight.shared), "}}}>");
   KernelSource source = entry_point(name, "gemm/sm90.cuh", "Sm90Params", c.threads(), function);
   if (c.consumer_groups() > 1) source.least_registers = c.registers();
   return source;

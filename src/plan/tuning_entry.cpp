@@ -14,6 +14,7 @@
 #include "plan/gemm_layout.h"
 #include "plan/gemm_planner.h"
 #include "plan/targets.h"
+#include "plan/weight_records.h"
 
 namespace tilery {
 namespace {
@@ -39,6 +40,10 @@ void for_each_key_field(auto& key, const auto& visit) {
   visit("sm_limit", key.sm_limit);
   visit("batch_invariant", key.batch_invariant);
   visit("constant_b", key.constant_b);
+  if (key.problem.weight.present()) {
+    visit("weight", key.problem.weight_element);
+    visit("weight_is_b", key.problem.weight_is_b);
+  }
   if (size_bytes(key.problem.input) > 1) return;
   visit("b_input", key.problem.b_input);
   visit("a_scales", key.problem.a_scales);
@@ -112,8 +117,9 @@ void read(Field field, Loader& loader) { loader = parse_loader(lower_case(field.
 
 void read(Field field, DType& type) {
   using enum DType;
-  type = field.name == "output" ? field.one_of({bf16, fp16, fp32, e4m3, e5m2, int32})
-                                : field.one_of({bf16, fp16, e4m3, e5m2, int8});
+  type = field.name == "output"   ? field.one_of({bf16, fp16, fp32, e4m3, e5m2, int32})
+         : field.name == "weight" ? field.one_of({int4, e2m1, e2m3, e3m2, e4m3, e5m2, int8, uint8})
+                                  : field.one_of({bf16, fp16, e4m3, e5m2, int8});
 }
 
 void read(Field field, ScaleKind& kind) {
@@ -161,6 +167,22 @@ bool may_skip_promotion(const GemmProblem& problem) {
   return problem.needs_promotion(false) && !problem.needs_promotion(true);
 }
 
+/// A key knows only the elements of a decoded input, since its records may change with any release.
+void forget_records(GemmProblem& problem) {
+  if (!problem.weight.present()) return;
+  problem.weight = weight_form(problem.weight_element, std::nullopt);
+  problem.preparation = {};
+}
+
+void check_decoding(const TuningEntry& entry) {
+  const GemmProblem& p = entry.key.problem;
+  const auto [own, other] = p.weight_is_b ? std::pair(p.b_input, p.input) : std::pair(p.input, p.b_input);
+  if (own != decoded_type(other) || (size_bytes(other) == 1 && !(is_fp8(other) && p.weight_element == DType::int4)))
+    refuse("no kernel decodes a `weight` of ", p.weight_element, " to ", own, " beside ", other, '.');
+  if (p.output > fp32) refuse("`output` is ", p.output, ", but with a `weight` it must be bf16, fp16 or fp32.");
+  if (entry.choices.stages) refuse("`stages` is given, but with a `weight` it depends on the scales. Leave it out.");
+}
+
 /// The planner trusts its problem, which usually comes from validated tensors.
 void check_key(const TuningKey& key) {
   const auto check_range = [](std::string_view name, std::int64_t value, std::int64_t least, std::int64_t most) {
@@ -187,9 +209,11 @@ void check_key(const TuningKey& key) {
     refuse("`output` is int32, which takes an `input` of int8 and no `activation`.");
   if (key.fast_accumulate && !may_skip_promotion(p))
     refuse("`fast_accumulate` is true, but has no effect with these types and scales. Make it false.");
-  if (size_bytes(p.input) == 1 &&
+  if ((size_bytes(p.input) == 1 || p.weight.present()) &&
       !(p.a_k_major && p.b_k_major && (p.a_alignment_bytes | p.b_alignment_bytes) % 16 == 0))
-    refuse("8-bit inputs are repacked unless TMA loads them along K. Make them k_major, with an alignment of 16 or 0.");
+    refuse(
+        "8-bit inputs, and those beside a `weight`, are repacked unless TMA loads them along K. Make them k_major, "
+        "with an alignment of 16 or 0.");
 }
 
 }  // namespace
@@ -212,8 +236,9 @@ std::optional<TuningKey> tuning_key(const GemmProblem& problem, const GemmChoice
                           .batch_invariant = choices.batch_invariant,
                           .constant_b = choices.constant_b,
                           .fast_accumulate = choices.fast_accumulate};
-  if (choices != keyed || problem.weight.present()) return {};
+  if (choices != keyed) return {};
   GemmProblem coarse = problem;
+  forget_records(coarse);
   for (int* bytes : {&coarse.a_alignment_bytes, &coarse.b_alignment_bytes})
     *bytes = std::min(*bytes, tma_alignment_bytes);
   return TuningKey{.gpu = gpu.name,
@@ -225,11 +250,11 @@ std::optional<TuningKey> tuning_key(const GemmProblem& problem, const GemmChoice
                    .fast_accumulate = choices.fast_accumulate && may_skip_promotion(problem)};
 }
 
-Sm90Plan TuningEntry::plan() const {
+Sm90Plan TuningEntry::plan(const GemmProblem& problem) const {
   GpuDescription gpu = describe_target("sm_90a");
   gpu.name = key.gpu;
   gpu.sm_count = key.sm_count;
-  return plan_sm90(key.problem, choices, gpu);
+  return plan_sm90(problem, choices, gpu);
 }
 
 std::string format_tuning_entry(const TuningEntry& entry) {
@@ -245,6 +270,8 @@ std::string format_tuning_entry(const TuningEntry& entry) {
 TuningEntry parse_tuning_entry(std::string_view line) {
   auto fields = split_fields(line);
   TuningEntry entry;
+  GemmProblem& problem = entry.key.problem;
+  if (fields.contains("weight")) problem.weight.element = DType::int4;  // Any, until it is read.
   const char* missing = nullptr;
   for_each_key_field(entry.key, [&](const char* name, auto& value) {
     if (const auto field = fields.extract(name)) {
@@ -259,7 +286,9 @@ TuningEntry parse_tuning_entry(std::string_view line) {
   if (!fields.empty()) refuse("there is no field `", fields.begin()->first, "`. Check its spelling.");
   if (missing != nullptr) refuse('`', missing, "` is missing. Add it, or delete the line and tune the shape again.");
 
-  if (GemmProblem& problem = entry.key.problem; size_bytes(problem.input) > 1) problem.b_input = problem.input;
+  if (size_bytes(problem.input) > 1) problem.b_input = problem.input;
+  forget_records(problem);
+  if (problem.weight.present()) check_decoding(entry);
   check_key(entry.key);
   entry.choices.sm_limit = entry.key.sm_limit;
   entry.choices.batch_invariant = entry.key.batch_invariant;

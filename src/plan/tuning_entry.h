@@ -23,15 +23,16 @@ struct TuningKey {
   bool operator==(const TuningKey& other) const;
 };
 
-/// Nothing if the caller names a choice that is no part of a key, or if an input is decoded.
+/// Nothing if the caller names a choice that is no part of a key.
 std::optional<TuningKey> tuning_key(const GemmProblem& problem, const GemmChoices& choices, const GpuDescription& gpu);
 
 struct TuningEntry {
   TuningKey key;
   GemmChoices choices;  // With the key's own limit and promises.
 
-  /// For the key's GPU, which need not be present.
-  [[nodiscard]] Sm90Plan plan() const;
+  /// For the key's GPU, which need not be present, and a problem that has the key.
+  [[nodiscard]] Sm90Plan plan(const GemmProblem& problem) const;
+  [[nodiscard]] Sm90Plan plan() const { return plan(key.problem); }
 };
 
 std::string format_tuning_entry(const TuningEntry& entry);

@@ -13,19 +13,26 @@ bool fills_more_than_fp16(const Format& format) {
          numbers::largest(format.element) * numbers::largest(format.scale) > numbers::largest(fp16);
 }
 
-WeightForm weight_form(DType element, DType scale, int block_k, bool has_zeros) {
-  return {.element = stored_element(element),
-          .scale = scale == DType::ue4m3 ? DType::e4m3 : scale,
-          .blocks = block_k == whole_axis ? 1 : WeightForm::step_k / std::gcd(block_k, WeightForm::step_k),
-          .zeros = has_zeros || element == DType::uint8};
+WeightForm weight_form(DType element, DType scale, BlockShape block, bool has_zeros) {
+  const int block_k = block.columns;
+  WeightForm form{.element = stored_element(element),
+                  .scale = scale == DType::ue4m3 ? DType::e4m3 : scale,
+                  .blocks = block_k == whole_axis ? 1 : WeightForm::step_k / std::gcd(block_k, WeightForm::step_k),
+                  .zeros = has_zeros || element == DType::uint8};
+  if (block_k == whole_axis) {
+    form.shared = SharedScales::along_k;
+  } else if (may_share_across_rows(form) && (block.rows == whole_axis || block.rows % WeightForm::rows == 0)) {
+    form.shared = SharedScales::across_rows;
+  }
+  return form;
 }
 
 WeightForm weight_form(DType element, const std::optional<ScaleAccess>& scales) {
-  if (!scales) return {.element = element};
+  if (!scales) return {.element = stored_element(element)};
   if (scales->records.present()) return scales->records;
   // The host does not know how many columns a group index gives each block.
   const int block_k = scales->group_index ? WeightForm::mma_k : scales->block.columns;
-  return weight_form(element, scales->blocks.type, block_k, scales->zeros.has_value());
+  return weight_form(element, scales->blocks.type, {scales->block.rows, block_k}, scales->zeros.has_value());
 }
 
 MatrixBatch record_matrix(const WeightForm& form, std::int64_t rows, std::int64_t length) {
@@ -34,7 +41,7 @@ MatrixBatch record_matrix(const WeightForm& form, std::int64_t rows, std::int64_
   };
   return {.type = DType::uint8,
           .rows = count(rows, WeightForm::rows),
-          .columns = count(length, WeightForm::step_k) * form.record_bytes()};
+          .columns = (count(length, WeightForm::step_k) - 1) * form.stride_bytes() + form.record_bytes()};
 }
 
 }  // namespace tilery

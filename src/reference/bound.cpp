@@ -5,8 +5,6 @@
 #include <limits>
 
 #include "base.h"
-#include "core/parallel.h"
-
 #include "core/decoded_input.h"
 
 namespace tilery::reference {
@@ -35,7 +33,8 @@ constexpr double steepest_activation = 1.13;  // gelu, at the square root of 2.
 }  // namespace
 
 ErrorBound::ErrorBound(const GemmOperands& operands, Arithmetic arithmetic) : alpha_(std::abs(operands.alpha)) {
-  const bool decodes = arithmetic != Arithmetic::float64 && decoded_input(operands) != Decoded::neither;
+  const bool decodes =
+      arithmetic != Arithmetic::float64 && decoded_input(operands) != Decoded::neither && !decodes_to_fp8(operands);
   const Model& model = arithmetic == Arithmetic::float64               ? float64
                        : size_bytes(operands.a.dtype) == 1 && !decodes ? eight_bit
                                                                        : tensor_core;

@@ -56,7 +56,8 @@ Expectation expect_scale(DType element, std::span<const Expectation> block) {
 }
 
 bool uses_fp8_tensor_cores(const GemmOperands& operands, Arithmetic arithmetic) {
-  return arithmetic != Arithmetic::float64 && is_fp8(operands.a.dtype) && decoded_input(operands) == Decoded::neither;
+  return arithmetic != Arithmetic::float64 &&
+         ((is_fp8(operands.a.dtype) && decoded_input(operands) == Decoded::neither) || decodes_to_fp8(operands));
 }
 
 bool has_scales_along_k(const GemmOperands& operands) {
@@ -68,10 +69,12 @@ class Checker {
  public:
   Checker(const GemmOperands& operands, CheckMode mode, Arithmetic arithmetic)
       : operands_(operands),
-        decoded_(arithmetic != Arithmetic::float64 ? decoded_input(operands) : Decoded::neither),
+        decoded_(arithmetic != Arithmetic::float64 && !decodes_to_fp8(operands) ? decoded_input(operands)
+                                                                                : Decoded::neither),
         bounded_(mode == CheckMode::bounded && operands.d.dtype != DType::int32),
         loses_fp8_bits_(bounded_ && uses_fp8_tensor_cores(operands, arithmetic)),
-        promoted_(arithmetic != Arithmetic::fast_accumulate || has_scales_along_k(operands)),
+        promoted_(arithmetic != Arithmetic::fast_accumulate || has_scales_along_k(operands) ||
+                  decodes_to_fp8(operands)),
         bound_(operands, arithmetic) {}
 
   /// How many plain multiply-adds each product costs.
@@ -206,7 +209,7 @@ class Checker {
   }
 
   const GemmOperands& operands_;
-  Decoded decoded_;
+  Decoded decoded_;  // To 16 bits.
   bool bounded_;
   bool loses_fp8_bits_;
   bool promoted_;

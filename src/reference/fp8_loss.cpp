@@ -30,13 +30,14 @@ struct Strip {
 };
 
 std::vector<Strip> load_step(const ScaledMatrix& matrix, Indices lines, std::int64_t k_begin, std::int64_t k_end) {
-  // A tensor core aligns a subnormal as if it were the smallest normal number.
-  const double floor = matrix.codes().dtype == DType::e4m3 ? 0x1p-6 : 0x1p-14;
+  // A tensor core aligns a subnormal as if it were the smallest normal number. int4 counts in e4m3's subnormals.
+  const DType type = matrix.codes().dtype;
+  const double floor = type == DType::int4 ? 8 : type == DType::e4m3 ? 0x1p-6 : 0x1p-14;
   std::vector<Strip> strips((lines.size() + lanes - 1) / lanes);
   for (std::size_t line = 0; line < lines.size(); ++line) {
     Strip& strip = strips[line / lanes];
     for (std::int64_t k = k_begin; k < k_end; ++k) {
-      const double code = matrix.codes().at(lines[line], k);
+      const double code = matrix.code(lines[line], k);
       if (code == 0 || !std::isfinite(code)) continue;
       strip.codes[k - k_begin][line % lanes] = static_cast<float>(code);
       strip.binades[k - k_begin][line % lanes] = static_cast<float>(std::max(binade(code), floor));

@@ -1,5 +1,6 @@
 // GEMMs in which one input is decoded.
 #include <array>
+#include <utility>
 
 #include "core/format.h"
 #include "core/text.h"
@@ -29,12 +30,17 @@ void add_variants(CaseList& list) {
     GemmCase test{.m = c.tile_n + 5,
                   .n = 2 * c.tile_m + 70,
                   .k = 2 * w.step_k + 37,
-                  .a_type = c.input,
+                  .a_type = c.b_input,
                   .b_type = w.element,
                   .d_type = c.output,
                   .activation = c.activation,
                   .choices = {.tile = {{c.tile_n, c.tile_m}}, .sm_limit = 2, .schedule = Schedule::data_parallel}};
-    if (w.blocks > 0) test.b_format = Format{w.element, w.scale == e4m3 ? ue4m3 : w.scale, {1, w.step_k / w.blocks}};
+    if (w.blocks > 0) {
+      test.b_format = Format{w.element,
+                             w.scale == e4m3 ? ue4m3 : w.scale,
+                             {w.shared == SharedScales::across_rows ? 128 : 1,
+                              w.shared == SharedScales::along_k ? whole_axis : w.step_k / w.blocks}};
+    }
     test.b_scales.zeros = w.zeros;
     const std::string name = concat("mixed/variant/", sm90_gemm_source(c).name.substr(std::size("tilery")));
     list.add(name, aligned(test));
@@ -46,6 +52,7 @@ void add_variants(CaseList& list) {
     test.bias = true;
     test.b_scales.global_scale = test.b_format && !(c.input == fp16 && fills_more_than_fp16(*test.b_format));
     test.b_scales.prepared = true;
+    if (c.promotes) test.a_format = Format{c.b_input, fp32, {1, whole_axis}};
     test.choices.cluster = {1, 2};
     list.add_normal(name + "_epilogue", test);
   }
@@ -65,6 +72,10 @@ void add_formats(CaseList& list) {
                                                      {e3m2, ue8m0, {3, 96}},
                                                      {uint8, fp32, {1, 256}}}))
     list.add(concat("mixed/format/", format.element, '_', format.block), on_narrow_tile(linear(format, 7, 70, 900)));
+  GemmCase long_rows = on_narrow_tile(linear({int4, fp16, {1, whole_axis}}, 3, 300, 2500));
+  long_rows.b_scales.zeros = true;
+  long_rows.choices.sm_limit = 2;
+  list.add("mixed/format/one_scale_for_more_steps_than_stages", long_rows);
 }
 
 void add_operands(CaseList& list) {
@@ -108,6 +119,30 @@ void add_operands(CaseList& list) {
   list.add_both("mixed/operands/uneven_groups", uneven);
 }
 
+/// The FP8 tensor cores multiply these.
+void add_fp8_by_int4(CaseList& list) {
+  const auto add = [&](std::string_view name, auto change) {
+    GemmCase test = on_narrow_tile(linear(formats::int4, 19, 131, 263));
+    test.a_format = formats::fp8_row;
+    test.b_scales.zeros = test.b_scales.prepared = true;
+    change(test);
+    list.add_both(concat("mixed/fp8_by_int4/", name), test);
+  };
+  add("k_0", [](GemmCase& test) { test.k = 0; });
+  add("one_scale", [](GemmCase& test) { test.a_format = formats::fp8; });
+  add("global_scales", [](GemmCase& test) { test.a_scales.global_scale = test.b_scales.global_scale = true; });
+  add("long_blocks", [](GemmCase& test) { test.b_format = Format{int4, fp16, {1, 256}}; });
+  add("values_by_columns", [](GemmCase& test) { test.a.column_major = true; });
+  add("one_weight_for_a_batch", [](GemmCase& test) { test = aligned(test), test.a_batch = {2, 3}; });
+  add("crossed_batches", [](GemmCase& test) { test.a_batch = {2, 1}, test.b_batch = {2}; });
+  add("fast_accumulate", [](GemmCase& test) { test.choices.fast_accumulate = true; });
+  add("weight_as_a", [](GemmCase& test) {
+    std::swap(test.a_format, test.b_format);
+    std::swap(test.a_scales, test.b_scales);
+    test.choices.tile = TileShape{.m = 128, .n = 16};
+  });
+}
+
 /// Both inputs are block-scaled.
 void add_pairs(CaseList& list) {
   const auto add = [&](const Format& of_a, const Format& of_b) {
@@ -135,9 +170,17 @@ void add_pairs(CaseList& list) {
 }
 
 void add_schedules(CaseList& list) {
-  for (const TileShape tile : {TileShape{.m = 16, .n = 128}, TileShape{.m = 64, .n = 256}}) {
+  struct Kind {
+    TileShape tile;
+    Format weight;
+    std::optional<Format> values{};
+  };
+  for (const Kind& kind : {Kind{{.m = 16, .n = 128}, formats::nvfp4}, Kind{{.m = 64, .n = 256}, formats::nvfp4},
+                           Kind{{.m = 32, .n = 128}, {int4, fp16, {1, whole_axis}}, formats::fp8_row}}) {
+    const TileShape tile = kind.tile;
     const auto add = [&](const std::string& name, GemmChoices choices) {
-      GemmCase test = aligned(linear(formats::nvfp4, tile.m + 3, tile.n + 9, 1100));
+      GemmCase test = aligned(linear(kind.weight, tile.m + 3, tile.n + 9, 1100));
+      test.a_format = kind.values;
       test.bias = true;
       test.choices = std::move(choices);
       test.choices.tile = tile;
@@ -159,6 +202,7 @@ void add_schedules(CaseList& list) {
 void add_mixed_cases(CaseList& list, bool runs_kernels) {
   add_formats(list);
   add_operands(list);
+  add_fp8_by_int4(list);
   add_pairs(list);
   if (!runs_kernels) return;
   add_variants(list);
@@ -179,6 +223,11 @@ void add_large_mixed_cases(CaseList& list) {
   both.a_format = formats::nvfp4;
   both.a_scales.global_scale = both.b_scales.prepared = true;
   list.add_both("large/mixed/nvfp4_by_nvfp4", both);
+  for (const std::int64_t m : {16, 2000}) {
+    GemmCase by_fp8 = linear(formats::int4, m, 4096, 10944);
+    by_fp8.a_format = formats::fp8_row;
+    list.add_both(concat("large/mixed/fp8_by_int4_m_", m), by_fp8);
+  }
 }
 
 }  // namespace tilery

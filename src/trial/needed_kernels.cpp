@@ -21,6 +21,7 @@ void add_kernels(const Sm90Plan& plan, std::vector<KernelSource>& sources) {
   if (!plan.config.decodes()) return;
   for (const RecordJob job : {RecordJob::shuffle, RecordJob::settle, RecordJob::restore})
     add_kernel(record_source({job, plan.problem.weight_element}), sources);
+  if (plan.problem.preparation.gathers) add_kernel(record_source({RecordJob::sort, bf16}), sources);  // For act-order.
 }
 
 }  // namespace
@@ -36,7 +37,7 @@ std::vector<KernelSource> kernels_for_case(const GemmCase& test, const GpuDescri
   const std::shared_ptr<const TuningFile> file = loaded_tuning();
   for (const auto& [entry, line] : file->rows) {
     const GpuDescription other{.name = entry.key.gpu, .sm_count = entry.key.sm_count};
-    if (tuning_key(problem, test.choices, other) == entry.key) add_kernels(entry.plan(), sources);
+    if (tuning_key(problem, test.choices, other) == entry.key) add_kernels(entry.plan(problem), sources);
   }
   return sources;
 }
@@ -68,7 +69,10 @@ std::vector<KernelSource> kernels_for_any_size(GemmCase test, const GpuDescripti
     }
   }
   const std::shared_ptr<const TuningFile> file = loaded_tuning();
-  for (const auto& [entry, line] : file->rows) add_kernels(entry.plan(), sources);
+  for (const auto& [entry, line] : file->rows) {
+    // Such a key does not name its kernel. Every tile for decoding is among the candidates anyway.
+    if (!entry.key.problem.weight.present()) add_kernels(entry.plan(), sources);
+  }
   return sources;
 }
 

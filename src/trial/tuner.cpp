@@ -45,9 +45,6 @@ TuneReport tune_gemm(const GemmCase& test, Device device, std::optional<std::siz
   if (!driver || driver->gpu().emulated) refuse("tune: only a real GPU can time kernels. Choose a cuda device.");
   const GemmProblem problem = case_problem(test, driver->gpu()).problem;
   if (problem.m == 0) refuse("tune: the result is empty, so there is nothing to time. Give sizes of 1 or more.");
-  if (problem.weight.present())
-    refuse("tune: a tuning file has no entries for ", problem.weight_element, " by ", problem.input,
-           ". Pass choices to `gemm` instead.");
   const std::optional<TuningKey> key = tuning_key(problem, test.choices, driver->gpu());
   if (!key)
     refuse(
@@ -64,6 +61,7 @@ TuneReport tune_gemm(const GemmCase& test, Device device, std::optional<std::siz
 
   GemmCase winner = test;
   winner.choices = plans[report.winner].choices();
+  if (problem.weight.present()) winner.choices.stages.reset();
   winner.entry = Entry::plan;
   report.check = run_trial(winner, device, /*timed=*/false);
   if (report.check.passed) report.entry = TuningEntry{.key = *key, .choices = winner.choices};

@@ -8,7 +8,8 @@ foreach(part core emulator ops plan reference runtime trial)
     add_executable(${part}_tests ${sources})
     target_include_directories(${part}_tests PRIVATE .)
     target_compile_definitions(${part}_tests PRIVATE GOLDEN_TUNING="${PROJECT_SOURCE_DIR}/tests/data/tuning_v1.txt"
-      GOLDEN_8_BIT_TUNING="${PROJECT_SOURCE_DIR}/tests/data/tuning_v1_8_bit.txt")
+      GOLDEN_8_BIT_TUNING="${PROJECT_SOURCE_DIR}/tests/data/tuning_v1_8_bit.txt"
+      GOLDEN_DECODED_TUNING="${PROJECT_SOURCE_DIR}/tests/data/tuning_v1_decoded.txt")
     target_link_libraries(${part}_tests PRIVATE tilery_internal GTest::gmock GTest::gtest_main)
     gtest_discover_tests(${part}_tests DISCOVERY_MODE PRE_TEST)
   endif()

@@ -58,6 +58,46 @@ def test_extreme_e8m0_scales(device, exponent, undone_by, prepare):
     assert_exact(integers(5, 96, device=device) * 2.0**undone_by, w, prepare)
 
 
+@BOTH_WAYS
+@pytest.mark.parametrize("of_x", ["mxfp4", "mxfp8"])
+@pytest.mark.parametrize("exponent", [125, -124])
+def test_extreme_scales_on_both_sides_cancel(device, of_x, exponent, prepare):
+    x = ty.quantize(integers(5, 96, device=device), of_x)
+    x.scales.fill_(127 + (-120 if exponent > 0 else 118))
+    w = every_code(70, 96, format="mxfp4", device=device)
+    w.scales.fill_(127 + exponent)
+    assert_exact(x, w, prepare)
+
+
+@BOTH_WAYS
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2], ids=["e4m3", "e5m2"])
+@pytest.mark.parametrize("group", [128, None])
+def test_fp8_meets_every_int4_code_with_every_zero(device, group, dtype, prepare):
+    """Each row of x picks one column of w."""
+    generator = torch.Generator().manual_seed(0)
+    nibbles = torch.stack([torch.randperm(256, generator=generator) % 16 for _ in range(16)]).byte().to(device)
+    zeros = torch.arange(16, dtype=torch.uint8, device=device)[:, None].repeat(1, 2 if group else 1)
+    scales = (torch.rand(zeros.shape, generator=generator) - 0.5).half().to(device)
+    w = ty.Quantized(nibbles[:, ::2] | nibbles[:, 1::2] << 4, scales, int4(group), zeros=zeros)
+    assert_exact(torch.eye(256, device=device).mul(-3).to(dtype), w, prepare)
+
+
+@pytest.mark.parametrize(
+    ("of_x", "of_w", "widened"),
+    [
+        ("fp8_row", "int4", False),
+        ("fp8", "int4:bf16:1xall", False),
+        ("fp8_row", "int4:fp16:1x64", True),
+        ("fp8_1x128", "int4", True),
+        ("fp8_row", "mxfp4", True),
+    ],
+)
+def test_which_fp8_activations_are_widened(tilery, of_x, of_w, widened):
+    result = tilery("explain", "gemm", 4, 64, 256, "--a", of_x, "--b", of_w, "--json")
+    assert result.code == 0
+    assert ("a widened" in result.out) == widened
+
+
 def test_the_greatest_scale_and_nan(device):
     codes = torch.full((2, 16), 0x1A, dtype=torch.uint8, device=device)  # -1 and 0.5.
     w = ty.Quantized(codes, torch.tensor([[254], [255]], dtype=torch.uint8, device=device), "mxfp4")
@@ -157,6 +197,20 @@ def test_the_command_line_prepares_the_weight(tilery, target):
     report = json.loads(result.out)
     assert (result.code, report["passed"]) == (0, True)
     assert "shuffled" not in report["kernel"]
+
+
+def test_the_command_line_names_zeros_and_act_order(tilery, target):
+    result = tilery("gemm", 4, 64, 256, "--b", "int4", "--zeros", "--act-order", "--device", target, "--json")
+    report = json.loads(result.out)
+    assert (result.code, report["passed"]) == (0, True)
+    assert "a reordered" in report["kernel"]
+
+
+@pytest.mark.parametrize(("b", "flag"), [("nvfp4", "--zeros"), ("bf16", "--act-order")])
+def test_they_need_a_format_that_has_them(tilery, b, flag):
+    result = tilery("gemm", 4, 64, 256, "--b", b, flag)
+    assert result.code != 0
+    assert f"`{flag}` is for a format" in result.err
 
 
 @pytest.mark.gpu

@@ -97,14 +97,13 @@ def test_it_is_a_snapshot_that_outlives_the_original():
         ("fp8_128x128", 32),
         ("int8_row", 32),
         *((ty.Format("int4", "fp16", (1, group)), bits) for group in (32, 64, 128) for bits in (16, 20)),
-        (ty.Format("int4", "fp16", (1, None)), 16),
+        *((ty.Format("int4", "fp16", (1, None)), bits) for bits in (16, 20)),
+        ("fp8", 32),
     ],
     ids=str,
 )
-def test_it_takes_at_most_5_percent_more_than_a_checkpoint(request, format, scale_bits, n, k):
+def test_it_takes_at_most_5_percent_more_than_a_checkpoint(format, scale_bits, n, k):
     w = ty.quantize(torch.zeros(1, k), format)
-    if k == 2880 and (w.format.block[0] > 1 or w.format.block[1] is None):
-        request.applymarker(pytest.mark.xfail(strict=True, reason="5.4%: repeated scales, on top of K's padding"))
     scales = w.scales.expand(-(-n // (w.format.block[0] or n)), -1)
     zeros = torch.zeros((), dtype=torch.uint8).expand(scales.shape) if scale_bits == 20 else None  # Of 4 bits each.
     w = ty.Quantized(w.codes.expand(n, -1), scales, format, zeros=zeros)

@@ -46,6 +46,8 @@ OutType = Annotated[
 Layouts = Annotated[Layout, typer.Option(help="A, then B: r is row-major and c is column-major.")]
 Batch = Annotated[int | None, typer.Option(callback=within_64_bits, help="Multiply this many pairs.")]
 Activation = Annotated[str, typer.Option(metavar="NAME", help="relu, gelu or silu.")]
+Zeros = Annotated[bool, typer.Option("--zeros", help="B has zero points, as in AWQ.")]
+ActOrder = Annotated[bool, typer.Option("--act-order", help="B has a group index, as GPTQ's desc_act makes.")]
 
 SHAPES_HELP = "A suite such as gemm or fp8, a CSV file with the columns m, n and k, or three sizes M N K."
 
@@ -60,6 +62,8 @@ class Form:
     layout: Layout = Layout.rc
     batch: int | None = None
     activation: str = "none"
+    zeros: bool = False
+    act_order: bool = False
 
     @property
     def types(self) -> tuple[str, str, str]:
@@ -98,6 +102,8 @@ class Form:
             self.activation,
             choices,
             seed,
+            self.zeros,
+            self.act_order,
         )
 
 

@@ -108,6 +108,8 @@ def gemm(
     k: cases.K,
     a: cases.AType = "bf16",
     b: cases.BType = None,
+    zeros: cases.Zeros = False,
+    act_order: cases.ActOrder = False,
     out: cases.OutType = None,
     layout: cases.Layouts = cases.Layout.rc,
     batch: cases.Batch = None,
@@ -119,7 +121,7 @@ def gemm(
     choices: _core.GemmChoices,
 ) -> None:
     """Show the plan for a GEMM, its predicted time, the runners-up and what was refused."""
-    form = cases.Form(a, b, out, layout, batch, activation)
+    form = cases.Form(a, b, out, layout, batch, activation, zeros, act_order)
     gpu, target = choose_target(arch)
     found = _core.explain_gemm(form.case(m, n, k, choices), gpu)
     title = f"{form.title(m, n, k)}, layout {layout.value}"

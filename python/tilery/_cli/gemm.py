@@ -28,6 +28,8 @@ def gemm(
     k: cases.K,
     a: cases.AType = "bf16",
     b: cases.BType = None,
+    zeros: cases.Zeros = False,
+    act_order: cases.ActOrder = False,
     out: cases.OutType = None,
     layout: cases.Layouts = cases.Layout.rc,
     batch: cases.Batch = None,
@@ -45,7 +47,7 @@ def gemm(
     choices: _core.GemmChoices,
 ) -> None:
     """Run one GEMM on random inputs, check it and time it."""
-    form = cases.Form(a, b, out, layout, batch, activation)
+    form = cases.Form(a, b, out, layout, batch, activation, zeros, act_order)
     case = form.case(m, n, k, choices, alpha=alpha, beta=beta, bias=bias, seed=seed)
     place = choose_device(device, input_seed=seed, sms=sms, resident_clusters=resident_clusters, budget=budget)
     try:

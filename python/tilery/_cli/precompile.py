@@ -44,6 +44,8 @@ def precompile(
     ] = None,
     a: cases.AType = "bf16",
     b: cases.BType = None,
+    zeros: cases.Zeros = False,
+    act_order: cases.ActOrder = False,
     out: cases.OutType = None,
     layout: cases.Layouts = cases.Layout.rc,
     batch: cases.Batch = None,
@@ -61,7 +63,7 @@ def precompile(
     choices: _core.GemmChoices,
 ) -> None:
     """Fill the kernel cache ahead of time. Needs NVRTC, but no GPU."""
-    form = cases.Form(a, b, out, layout, batch, activation)
+    form = cases.Form(a, b, out, layout, batch, activation, zeros, act_order)
     gpu, target = choose_target(arch)
     names_a_gemm = shapes or form != cases.Form() or choices.to_dict()
     if everything:

@@ -45,6 +45,8 @@ def tune(
     path: Annotated[Path, typer.Option("--output", metavar="FILE", help="The tuning file to make or add to.")],
     a: cases.AType = "bf16",
     b: cases.BType = None,
+    zeros: cases.Zeros = False,
+    act_order: cases.ActOrder = False,
     out: cases.OutType = None,
     layout: cases.Layouts = cases.Layout.rc,
     batch: cases.Batch = None,
@@ -68,7 +70,7 @@ def tune(
     gpu = choose_device(device).gpu
     if gpu is None:
         raise InvalidArgument(f'`--device` is "{device}", but only a GPU can time kernels. Give cuda or cuda:N.')
-    form = cases.Form(a, b, out, layout, batch, activation)
+    form = cases.Form(a, b, out, layout, batch, activation, zeros, act_order)
     choices = _core.GemmChoices(
         sm_limit=sm_limit, batch_invariant=batch_invariant, constant_b=constant_b, fast_accumulate=fast_accumulate
     )

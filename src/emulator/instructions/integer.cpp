@@ -129,6 +129,19 @@ u64 permute_bytes(Type /*type*/, u64 low, u64 high, u64 selectors) {
   return result;
 }
 
+/// The fourth operand gives only bytes that a mask on the first leaves out, and masks are unknown.
+void decode_byte_distances(Decoder& d) {
+  const Slot to = d.destination();
+  const std::array from{d.source(), d.source(), d.source()};
+  const auto distances = [](u64 a, u64 b) {
+    u64 result = 0;
+    for (u64 byte = 0xff; byte <= 0xff000000; byte <<= 8)
+      result |= std::max(a & byte, b & byte) - std::min(a & byte, b & byte);
+    return result;
+  };
+  d.emit([=](Step& step) { step.assign(to, distances, from[0], from[1]); });
+}
+
 void decode_lop3(Decoder& d) {
   d.require("b32");
   const Slot to = d.destination();
@@ -189,6 +202,7 @@ void add_integer(Opcodes& opcodes) {
   opcodes["bfi"] = decode_insert_field;
   opcodes["prmt"] = [](Decoder& d) { emit_ternary(d, permute_bytes); };
   opcodes["lop3"] = decode_lop3;
+  opcodes["vabsdiff4.u32.u32.u32"] = decode_byte_distances;
   opcodes["setp"] = decode_setp;
 }
 

@@ -81,6 +81,7 @@ TEST(Integers, HaveTheirBitsMoved) {
       {"bfe.s32 %r0, -1, 4, 0", 0},
       {"bfe.s32 %r0, 0x80000000, 40, 4", 0xffffffff},
       {"bfe.u64 %d0, 0xf000000000000000, 60, 8", 0xf},
+      {"vabsdiff4.u32.u32.u32 %r0, 0xff000f03, 0x01fe0f08, 7", 0xfefe0005},
       {"bfi.b32 %r0, 0xff5, 0x1111, 4, 4", 0x1151},
       {"bfi.b32 %r0, 0xff, 1, 28, 8", 0xf0000001},
       {"bfi.b64 %d0, 0xff, 1, 64, 8", 1},

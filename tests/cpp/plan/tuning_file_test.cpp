@@ -90,6 +90,38 @@ TEST_F(Tuning, AnEightBitEntryThatNoCallCanMatchIsRefused) {
     EXPECT_THAT([&] { read(replaced(read_file(GOLDEN_8_BIT_TUNING), from, to)); }, is_refused_with(message));
 }
 
+TEST_F(Tuning, AnEntryForADecodedWeightServesAnyOfItsScales) {
+  const TuningFile file = read_tuning(GOLDEN_DECODED_TUNING);
+  ASSERT_EQ(file.rows.size(), 2);
+  for (const TuningFile::Row& row : file.rows)
+    EXPECT_THAT(read_file(GOLDEN_DECODED_TUNING), testing::HasSubstr(format_tuning_entry(row.entry) + '\n'));
+  const GpuDescription gpu{.name = "NVIDIA H100 80GB HBM3", .sm_count = 132};
+  GemmProblem problem{.m = 16, .n = 4096, .k = 8192, .weight_element = DType::e2m1, .weight_is_b = true};
+  for (const int blocks : {4, 8}) {
+    problem.weight = {.element = DType::e2m1, .scale = fp32, .blocks = blocks};
+    problem.preparation.shuffles = blocks == 8;
+    ASSERT_EQ(file.find(tuning_key(problem, {}, gpu).value()), file.rows.data());
+    const Sm90Plan plan = file.rows[0].entry.plan(problem);
+    EXPECT_EQ(std::tuple(plan.config.weight, plan.config.tile_m, plan.splits), std::tuple(problem.weight, 256, 4));
+  }
+  problem.weight_element = problem.weight.element = DType::int4;
+  EXPECT_EQ(file.find(tuning_key(problem, {}, gpu).value()), nullptr);
+  EXPECT_TRUE(file.rows[1].entry.plan().config.promotes);
+}
+
+TEST_F(Tuning, AnEntryForAWeightThatNoKernelDecodesIsRefused) {
+  const std::vector<std::array<std::string, 3>> edits{
+      {"weight=e2m1", "weight=nvfp4", "line 4: `weight` is \"nvfp4\""},
+      {"e2m1 weight_is_b=true", "e2m1", "line 4: `weight_is_b` is missing"},
+      {"weight=int4", "weight=e2m1", "line 5: no kernel decodes"},
+      {"b_input=e4m3", "b_input=e5m2", "line 5: no kernel decodes"},
+      {"output=fp32", "output=e4m3", "line 5: `output` is e4m3"},
+      {"splits=4", "splits=4 stages=4", "line 4: `stages` is given"},
+  };
+  for (const auto& [from, to, message] : edits)
+    EXPECT_THAT([&] { read(replaced(read_file(GOLDEN_DECODED_TUNING), from, to)); }, is_refused_with(message));
+}
+
 TEST_F(Tuning, AnEditedFileReadsAsTheCleanOne) {
   std::string upper = golden;
   for (char& c : upper) c = static_cast<char>(std::toupper(c));

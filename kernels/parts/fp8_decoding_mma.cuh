@@ -1,0 +1,53 @@
+#pragma once
+
+#include "parts/fp8_decoder.cuh"
+#include "parts/promoted_sums.cuh"
+
+namespace tilery {
+
+/// One warpgroup's product for one tile, if A is int4 and B is FP8. The MMAs take A's codes from registers, and each
+/// step's product meets its scales as it is promoted.
+///
+/// The sums and a step's product leave room for only one step's fragments. So a warpgroup decodes while it adds up,
+/// which takes other pipes, and meanwhile the tensor cores work for the other.
+template <Sm90Config C>
+class Fp8DecodingMma {
+ public:
+  using Sums = Sm90Sums<C>;
+
+  TILERY_DEVICE Fp8DecodingMma(const void* /*stages*/, u32 first_row) : record_(first_row / WeightForm::rows) {
+    sums_.clear();
+  }
+
+  template <class Stage>
+  TILERY_DEVICE void fetch(const Stage& stage) {
+    decoder_.fetch(stage.records[record_]);
+  }
+
+  /// The step before must have been promoted.
+  TILERY_DEVICE void decode() {
+    factors_ = decoder_.decode(a_);
+#pragma unroll
+    for (int i = 0; i < Decoder::fragments * 4; ++i) ptx::pin(a_[i / 4][i % 4]);
+  }
+
+  template <class Stage>
+  TILERY_DEVICE void start(const Stage& stage) {
+    start_mma_from_registers<C>(sums_.part, a_, stage.b[0].descriptor(0), /*accumulate=*/false);
+  }
+
+  TILERY_DEVICE void wait() { wait_for_mma(sums_.part); }
+  TILERY_DEVICE void promote() { sums_.add(0, factors_); }
+  TILERY_DEVICE Sums& finish() { return sums_.total; }
+
+ private:
+  using Decoder = Fp8Decoder<C.weight>;
+
+  PromotedSums<C> sums_;
+  Decoder decoder_;
+  u32 a_[Decoder::fragments][4];
+  typename Decoder::Factors factors_;
+  u32 record_;
+};
+
+}  // namespace tilery

@@ -1,0 +1,44 @@
+// What ty.Quantized and ty.Prepared have in common. Each lists the members that hold its arrays, or None, in `arrays`.
+#pragma once
+
+#include <array>
+#include <string_view>
+
+#include "array.h"
+#include "core/text.h"
+
+namespace tilery::python {
+
+/// `name` is T, which takes two axes, or mT, which takes more too.
+[[noreturn]] inline void refuse_transpose(std::string_view type, std::string_view name, const Dims& shape) {
+  if (shape.size() < 2) refuse(type, ": `", name, "` needs two axes, but the shape is ", shape, '.');
+  refuse(type, ": `", name, "` is for one matrix, but the shape is ", shape, ". Use `mT` for a batch.");
+}
+
+template <class Holder>
+Holder moved(Holder self, nb::handle device) {
+  const nb::object move = nb::module_::import_("tilery._frameworks").attr("move");
+  for (const auto array : Holder::arrays) {
+    if (!(self.*array).is_none()) self.*array = move(self.*array, device);
+  }
+  return self;
+}
+
+/// An array may refer back to what holds it, as an attribute of a parameter does. The collector must see that cycle, or
+/// the memory is never freed; it can break it at the array.
+template <class Holder, auto... Others>
+nb::type_slots collector_slots() {
+  const traverseproc traverse = [](PyObject* object, visitproc visit, void* arg) {
+    Py_VISIT(Py_TYPE(object));
+    if (!nb::inst_ready(object)) return 0;
+    const auto* self = nb::inst_ptr<Holder>(object);
+    for (const auto array : Holder::arrays) Py_VISIT((self->*array).ptr());
+    for (const auto other : std::array<nb::object Holder::*, sizeof...(Others)>{Others...})
+      Py_VISIT((self->*other).ptr());
+    return 0;
+  };
+  static const std::array<PyType_Slot, 2> slots{{{Py_tp_traverse, reinterpret_cast<void*>(traverse)}, {0, nullptr}}};
+  return nb::type_slots(slots.data());
+}
+
+}  // namespace tilery::python
