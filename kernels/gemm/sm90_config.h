@@ -83,6 +83,7 @@ struct Sm90Config {
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int pass_accumulators() const {
     return tile_n > 192 ? tile_n / 4 : tile_n / 2;
   }
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr int passes() const { return accumulators() / pass_accumulators(); }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr bool scales_each_step() const { return scales > Scales::at_end; }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int columns_per_scale() const {
     return scales == Scales::wide_blocks ? smaller(tile_n & -tile_n, wide_block) : 1;

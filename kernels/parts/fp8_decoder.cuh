@@ -34,12 +34,11 @@ class Fp8Decoder {
 #pragma unroll
       for (int i = 0; i < 4; ++i) codes_[4 * half + i] = ptx::pick_bytes(both.words[i], both.words[4 + i], selector);
     }
-    scales_.load_if(true, record + W.scales_offset_bytes() + thread / 4 * scales_.bytes);
     if constexpr (W.zeros) zeros_.load_if(true, record + W.zeros_offset_bytes() + thread / 4 * zeros_.bytes);
   }
 
   /// Words 0 and 2 of a fragment lie in the first row, and 1 and 3 in the second.
-  TILERY_DEVICE Factors decode(u32 (&words)[fragments][4]) const {
+  TILERY_DEVICE void decode(u32 (&words)[fragments][4]) const {
 #pragma unroll
     for (int i = 0; i < 4 * fragments; ++i) {
       const u32 codes = codes_[i / 2] >> i % 2 * 4 & in_all_bytes(0xf);
@@ -48,7 +47,12 @@ class Fp8Decoder {
       const u32 signs = zero + in_all_bytes(0x7f) - codes;
       words[i / 4][i % 4] = ptx::mask_and_merge(signs, in_all_bytes(0x80), ptx::byte_distances(codes, zero));
     }
-    return {scales_[0] * steps_in_one, scales_[1] * steps_in_one};
+  }
+
+  TILERY_DEVICE static Factors factors(const char* record) {
+    Packed<W.scale, 2> scales;
+    scales.load_if(true, record + W.scales_offset_bytes() + ptx::thread_index() % warpgroup_threads / 4 * scales.bytes);
+    return {scales[0] * steps_in_one, scales[1] * steps_in_one};
   }
 
  private:
@@ -59,7 +63,6 @@ class Fp8Decoder {
   TILERY_DEVICE static constexpr u32 in_all_bytes(u32 bits) { return bits * 0x01010101; }
 
   u32 codes_[2 * fragments];
-  Packed<W.scale, 2> scales_;
   Packed<DType::uint8, 2> zeros_;
 };
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "parts/fp8_decoder.cuh"
+#include "parts/operand_tile.cuh"
 #include "parts/promoted_sums.cuh"
 
 namespace tilery {
@@ -9,13 +10,16 @@ namespace tilery {
 /// step's product meets its scales as it is promoted.
 ///
 /// The sums and a step's product leave room for only one step's fragments. So a warpgroup decodes while it adds up,
-/// which takes other pipes, and meanwhile the tensor cores work for the other.
+/// which takes other pipes, and meanwhile the tensor cores work for the other. That gap is longer than the other's
+/// MMAs, so it pays to decode once for two passes.
 template <Sm90Config C>
 class Fp8DecodingMma {
  public:
   using Sums = Sm90Sums<C>;
 
-  TILERY_DEVICE Fp8DecodingMma(const void* /*stages*/, u32 first_row) : record_(first_row / WeightForm::rows) {
+  template <class Stage>
+  TILERY_DEVICE Fp8DecodingMma(const Stage* stages, u32 first_row)
+      : b_(stages->b[0].descriptor(0), sizeof(Stage)), record_(first_row / WeightForm::rows) {
     sums_.clear();
   }
 
@@ -24,20 +28,25 @@ class Fp8DecodingMma {
     decoder_.fetch(stage.records[record_]);
   }
 
+  /// Of the step that has started.
+  template <class Stage>
+  TILERY_DEVICE void fetch_scales(const Stage& stage) {
+    factors_ = Decoder::factors(stage.records[record_]);
+  }
+
   /// The step before must have been promoted.
   TILERY_DEVICE void decode() {
-    factors_ = decoder_.decode(a_);
+    decoder_.decode(a_);
 #pragma unroll
     for (int i = 0; i < Decoder::fragments * 4; ++i) ptx::pin(a_[i / 4][i % 4]);
   }
 
-  template <class Stage>
-  TILERY_DEVICE void start(const Stage& stage) {
-    start_mma_from_registers<C>(sums_.part, a_, stage.b[0].descriptor(0), /*accumulate=*/false);
+  TILERY_DEVICE void start(u32 stage, int pass) {
+    start_mma_from_registers<C>(sums_.part, a_, b_.at(stage, pass * C.tile_n / C.passes()), /*accumulate=*/false);
   }
 
   TILERY_DEVICE void wait() { wait_for_mma(sums_.part); }
-  TILERY_DEVICE void promote() { sums_.add(0, factors_); }
+  TILERY_DEVICE void promote(int pass) { sums_.add(pass, factors_); }
   TILERY_DEVICE Sums& finish() { return sums_.total; }
 
  private:
@@ -47,6 +56,7 @@ class Fp8DecodingMma {
   Decoder decoder_;
   u32 a_[Decoder::fragments][4];
   typename Decoder::Factors factors_;
+  StageDescriptor b_;
   u32 record_;
 };
 

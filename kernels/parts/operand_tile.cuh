@@ -26,28 +26,22 @@ struct alignas(swizzle_atom_bytes) OperandTile {
   }
 };
 
-/// The descriptors of a ring of K-major tiles, each one multiply-add away. The shuffles keep the compiler from working
-/// them out afresh while the tensor cores wait.
-class StageDescriptors {
+/// The descriptors of one K-major tile in each stage of a ring, each one multiply-add away. The shuffle keeps the
+/// compiler from working them out afresh while the tensor cores wait.
+class StageDescriptor {
  public:
-  template <class Stage>
-  TILERY_DEVICE StageDescriptors(const Stage* stages, u32 first_row)
-      : high_(stages->a.descriptor(0) >> 32 << 32),
-        a_(ptx::uniform(static_cast<u32>(stages->a.descriptor(first_row)))),
-        b_(ptx::uniform(static_cast<u32>(stages->b.descriptor(0)))),
-        stage_units_(sizeof(Stage) / 16) {}
+  TILERY_DEVICE StageDescriptor(u64 in_first_stage, u32 stage_bytes)
+      : high_(in_first_stage >> 32 << 32),
+        low_(ptx::uniform(static_cast<u32>(in_first_stage))),
+        stage_units_(stage_bytes / 16) {}
 
-  [[nodiscard]] TILERY_DEVICE u64 a(u32 stage, u32 row) const { return moved(a_, stage, row); }
-  [[nodiscard]] TILERY_DEVICE u64 b(u32 stage, u32 column) const { return moved(b_, stage, column); }
-
- private:
-  [[nodiscard]] TILERY_DEVICE u64 moved(u32 low, u32 stage, u32 lines) const {
-    return high_ | (low + stage * stage_units_ + lines * (panel_row_bytes / 16));
+  [[nodiscard]] TILERY_DEVICE u64 at(u32 stage, u32 line) const {
+    return high_ | (low_ + stage * stage_units_ + line * (panel_row_bytes / 16));
   }
 
+ private:
   u64 high_;
-  u32 a_;
-  u32 b_;
+  u32 low_;
   u32 stage_units_;
 };
 

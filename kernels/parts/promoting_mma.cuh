@@ -19,7 +19,8 @@ class PromotingMma {
   using Sums = Sm90Sums<C>;
 
   template <class Stage>
-  TILERY_DEVICE PromotingMma(const Stage* stages, u32 first_row) : stages_(stages, first_row) {}
+  TILERY_DEVICE PromotingMma(const Stage* stages, u32 first_row)
+      : a_(stages->a.descriptor(first_row), sizeof(Stage)), b_(stages->b.descriptor(0), sizeof(Stage)) {}
 
   TILERY_DEVICE void start(u32 stage) { start_pass(stage, 0); }
 
@@ -43,16 +44,17 @@ class PromotingMma {
 
  private:
   static constexpr int pass_values = C.pass_accumulators();
-  static constexpr int passes = Sums::size / pass_values;
+  static constexpr int passes = C.passes();
 
   TILERY_DEVICE void start_pass(u32 stage, int pass) {
     const int first = pass * pass_values;
-    start_mma<C, 1>(sums_.part, stages_.a(stage, first / Sums::strip_values * C.mma_m),
-                    stages_.b(stage, first % Sums::strip_values * 2), /*accumulate=*/false);
+    start_mma<C, 1>(sums_.part, a_.at(stage, first / Sums::strip_values * C.mma_m),
+                    b_.at(stage, first % Sums::strip_values * 2), /*accumulate=*/false);
   }
 
   PromotedSums<C> sums_;
-  StageDescriptors stages_;
+  StageDescriptor a_;
+  StageDescriptor b_;
 };
 
 }  // namespace tilery

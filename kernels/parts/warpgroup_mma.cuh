@@ -27,12 +27,13 @@ TILERY_DEVICE void start_mma(Value (&values)[Count], u64 a, u64 b, bool accumula
 }
 
 /// The same with A in registers, which are read until a later wait: a fragment for each 32 bytes of B's rows.
-template <Sm90Config C, int Fragments>
-TILERY_DEVICE void start_mma_from_registers(float* values, const u32 (&a)[Fragments][4], u64 b, bool accumulate) {
+template <Sm90Config C, int Count, int Fragments>
+TILERY_DEVICE void start_mma_from_registers(float (&values)[Count], const u32 (&a)[Fragments][4], u64 b,
+                                            bool accumulate) {
   ptx::wgmma_fence();
 #pragma unroll
   for (int i = 0; i < Fragments; ++i)
-    ptx::wgmma_from_registers<C.tile_n, C.input, C.b_input>(values, a[i], b + 2 * i, accumulate || i > 0);
+    ptx::wgmma_from_registers<2 * Count, C.input, C.b_input>(values, a[i], b + 2 * i, accumulate || i > 0);
   ptx::wgmma_commit();
 }
 

@@ -39,7 +39,7 @@ std::vector<Sm90Config> without_epilogues() {
   for (const WeightForm& form : weight_forms()) {
     for (const DType other : {bf16, fp16, DType::e4m3, DType::e5m2}) {
       if (is_fp8(other) && !form.decodes_to_fp8()) continue;
-      for (const Sm90Tile& tile : sm90_tiles_for_decoding) {
+      for (const Sm90Tile& tile : sm90_tiles_for(other, fp32, /*decodes=*/true)) {
         configs.push_back({.consumers = tile.consumers,
                            .tile_m = tile.m,
                            .tile_n = tile.n,
@@ -54,6 +54,17 @@ std::vector<Sm90Config> without_epilogues() {
     }
   }
   return configs;
+}
+
+const char* name_of(RecordJob job) {
+  switch (job) {
+    case RecordJob::sort: return "sort";
+    case RecordJob::shuffle: return "shuffle";
+    case RecordJob::restore: return "restore";
+    case RecordJob::gather: return "gather";
+    case RecordJob::settle: break;
+  }
+  return "settle";
 }
 
 }  // namespace
@@ -82,7 +93,7 @@ std::vector<Sm90Config> decoding_configs(Coverage coverage) {
 }
 
 KernelSource record_source(RecordKernel kernel) {
-  const char* const job = std::array{"sort", "shuffle", "restore", "gather", "settle"}[static_cast<int>(kernel.job)];
+  const char* const job = name_of(kernel.job);
   const bool is_typed =
       kernel.job != RecordJob::sort && kernel.job != RecordJob::settle && size_bytes(kernel.given) == 1;
   return entry_point(concat("tilery_", job, is_typed ? concat('_', kernel.given) : ""), "convert/records.cuh",

@@ -20,7 +20,8 @@ constexpr double overlap_loss = 0.164;     // Of the shorter of a step's MMAs an
 constexpr double pass_cycles = 180;        // Starting MMAs that are to be promoted, and hearing that they are done.
 constexpr double decode_cycles = 1.6;      // For each instruction, with two warps to a scheduler.
 constexpr double decode_cycles_of_four = 1.35;
-constexpr double fp8_decode_cycles = 200;  // For one step of a warp.
+constexpr double fp8_decode_cycles = 300;        // For one step of a warp.
+constexpr double fp8_decode_issue_cycles = 230;  // Of those, what no other warp can use.
 constexpr double cycles_between_tiles = 170;
 constexpr double panel_cycles = 290;           // A warp sends its panels one after the other.
 constexpr double store_bytes_per_cycle = 104;  // With all SMs storing.
@@ -96,8 +97,9 @@ double tensor_cycles(const Sm90Config& c) {
     const int groups = c.consumer_groups();
     const double mmas = c.mma_m * c.tile_n * c.tile_k() * size_bytes(c.input) / tensor_bytes_per_cycle;
     if (c.promotes) {
-      const double between_mmas = fp8_decode_cycles + c.accumulators();
-      return std::max(groups * overlapped(mmas, between_mmas), mmas + between_mmas + pass_cycles);
+      const double adding = 2.0 * c.accumulators();
+      return std::max(groups * std::max(mmas, fp8_decode_issue_cycles + adding),
+                      mmas + fp8_decode_cycles + adding + c.passes() * pass_cycles);
     }
     const double decoding =
         decode_instructions(c.weight, c.input) * (groups > 2 ? decode_cycles_of_four : decode_cycles);
@@ -109,8 +111,7 @@ double tensor_cycles(const Sm90Config& c) {
   if (!c.promotes) return busy;
   // A warpgroup does one thing after the other.
   const double adding = c.accumulators() * (c.scales == Scales::every_column ? 2.5 : 1);
-  const int passes = c.accumulators() / c.pass_accumulators();
-  return std::max(busy, busy / c.groups_per_tile() + adding + passes * pass_cycles);
+  return std::max(busy, busy / c.groups_per_tile() + adding + c.passes() * pass_cycles);
 }
 
 double load_cycles(const Sm90Plan& plan, const InputsDemand& inputs) {
@@ -236,7 +237,9 @@ GemmCost CostModel::uncorrected(const Sm90Plan& plan, const Partition& partition
   const auto& [lead, other, band_width, bands] = inputs_;
   const double occupied = std::min(1.0, sm.ctas / sms_);
   const double store_us = panels_us_ + store_us_ * occupied;
-  const double refill_us = sm.steps > plan.stages ? refill_cycles / cycles_per_us / (plan.stages - 1) : 0;
+  // A warp that decodes reaches into the next stage early, which tells if there is only one other.
+  const double spare_stages = plan.config.decodes() && plan.stages == 2 ? 0.5 : plan.stages - 1;
+  const double refill_us = sm.steps > plan.stages ? refill_cycles / cycles_per_us / spare_stages : 0;
   const double load_us = std::max(load_us_, refill_us);
   double sm_us = sm.steps * step_us(tensor_us_, load_us);
   if (plan.config.consumers != Consumers::pingpong)

@@ -76,8 +76,9 @@ inline constexpr auto sm90_tiles_for_fp8_results = std::to_array<Sm90Tile>({
     {Consumers::pingpong, 64, 128, Unasked::as_given},
 });
 
-/// The narrow input is on the side of 64 rows.
+/// The narrow input is on the side of 64 rows. The first is only for FP8, or too few stages would fit.
 inline constexpr auto sm90_tiles_for_decoding = std::to_array<Sm90Tile>({
+    {Consumers::cooperative, 128, 256, Unasked::either},
     {Consumers::cooperative, 128, 192, Unasked::either},
     {Consumers::cooperative, 128, 128, Unasked::either},
     {Consumers::cooperative, 256, 64, Unasked::either},
@@ -89,7 +90,7 @@ inline constexpr auto sm90_tiles_for_decoding = std::to_array<Sm90Tile>({
 });
 
 constexpr std::span<const Sm90Tile> sm90_tiles_for(DType input, DType output, bool decodes = false) {
-  if (decodes) return sm90_tiles_for_decoding;
+  if (decodes) return std::span(sm90_tiles_for_decoding).subspan(is_fp8(input) ? 0 : 1);
   if (is_fp8(output)) return sm90_tiles_for_fp8_results;
   if (size_bytes(input) == 1) return sm90_tiles_for_bytes;
   return sm90_tiles;

@@ -63,6 +63,19 @@ template __device__ void sm90_gemm<Sm90Config{Consumers::cooperative,
                                               Scales::at_end,
                                               false,
                                               {DType::int8, fp32, 1, true}}>(const Sm90Params&);
+template __device__ void sm90_gemm<Sm90Config{Consumers::cooperative,
+                                              128,
+                                              256,
+                                              DType::e4m3,
+                                              bf16,
+                                              true,
+                                              true,
+                                              Activation::none,
+                                              Loader::tma,
+                                              DType::e5m2,
+                                              Scales::at_end,
+                                              true,
+                                              {DType::int4, fp16, 1, true, SharedScales::along_k}}>(const Sm90Params&);
 template __device__ void record_job<RecordJob::shuffle, DType::int4>(const RecordParams&);
 template __device__ void record_job<RecordJob::gather, DType::e2m3>(const RecordParams&);
 template __device__ void record_job<RecordJob::gather, bf16>(const RecordParams&);

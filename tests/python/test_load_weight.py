@@ -475,6 +475,15 @@ def test_the_wrong_path_of_a_sound_model_gets_the_right_one(tmp_path):
             ty.load_weight(tmp_path / "model-00000.safetensors", name)
 
 
+def test_a_shard_that_lacks_only_the_zeros_is_not_read_as_symmetric(tmp_path):
+    parts = {f"{LAYER}.{part}": tensor.contiguous() for part, tensor in INT4.packed().items()}
+    homes = {key: "b.safetensors" if "zero" in key else "a.safetensors" for key in parts}
+    save_file({key: parts[key] for key in parts if "zero" not in key}, tmp_path / "a.safetensors")
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": homes}))
+    with refused("weight_zero_point` is missing from"):
+        ty.load_weight(tmp_path / "a.safetensors", LAYER)
+
+
 def test_fused_experts_are_named_as_a_layout(tmp_path):
     name, file = "mlp.experts.down_proj", tmp_path / "model.safetensors"
     save_file({name: FP8["weight"][None], f"{name}_scale_inv": torch.ones(1, 2, 2)}, file)

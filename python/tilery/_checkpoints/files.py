@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,8 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 
 from tilery._errors import InvalidArgument
+
+_INDEX = "model.safetensors.index.json"
 
 
 def read_json(path: Path, parse: Callable[[bytes], Any] = json.loads) -> dict[str, Any]:
@@ -52,17 +54,21 @@ def _scan(paths: list[Path]) -> dict[str, str]:
     return homes
 
 
+def _shards(index: Path) -> dict[str, str]:
+    shards = read_json(index, _parse_index).get("weight_map")
+    if not isinstance(shards, dict) or set(map(type, shards.values())) - {str}:
+        raise InvalidArgument(f"{index} has no `weight_map` from tensors to files. Download it again.")
+    return shards
+
+
 def _homes(path: Path) -> dict[str, str]:
     """The file of each tensor, relative to the folder."""
     if not path.is_dir():
         return _scan([path])
     if (single := path / "model.safetensors").exists():
         return _scan([single])
-    if (index := path / "model.safetensors.index.json").exists():
-        shards = read_json(index, _parse_index).get("weight_map")
-        if not isinstance(shards, dict) or set(map(type, shards.values())) - {str}:
-            raise InvalidArgument(f"{index} has no `weight_map` from tensors to files. Download it again.")
-        return shards
+    if (index := path / _INDEX).exists():
+        return _shards(index)
     if files := sorted(path.glob("[!.]*.safetensors")):
         return _scan(files)
     raise InvalidArgument(f"{path} holds no .safetensors file. Pass the folder that does; other kinds are not read.")
@@ -81,6 +87,13 @@ class Checkpoint:
         if self.path.is_dir() or all(file.name == self.path.name for file in self.folder.glob("*.safetensors*")):
             return ""
         return f" If the file is one shard of a model, pass the folder {self.folder}."
+
+    def elsewhere(self, prefix: str) -> list[str]:
+        """If this is one shard, the tensors with that prefix which the index beside it puts in others."""
+        with suppress(InvalidArgument):  # A bare file needs no index.
+            if not self.path.is_dir() and self.path.name in (shards := _shards(self.folder / _INDEX)).values():
+                return [key for key in shards if key.startswith(prefix) and key not in self.homes]
+        return []
 
     def read(self, key: str) -> Any:
         home = self.folder / self.homes[key]

@@ -64,6 +64,9 @@ class Layer:
                     "is not implemented: read the tensors with safetensors, and give them to `ty.Quantized`"
                 )
             raise InvalidArgument(f"{self._path} {fault}. The nearest layers are: {nearest}.{self._hint()}")
+        for key in checkpoint.elsewhere(self._prefix) if self.name else []:
+            if key.removeprefix(self._prefix) not in _UNRELATED:
+                raise InvalidArgument(f"`{key}` is missing from {self._path}.{self._hint()}")
         # With no prefix, a name with a dot belongs to another layer.
         kept = [part for part in (parts if self.name else own) if part not in _UNRELATED]
         self._tensors = {part: checkpoint.read(self._key(part)) for part in kept}

@@ -1,0 +1,29 @@
+// The shared memory of the Hopper GEMM.
+#pragma once
+
+#include "gemm/sm90_config.h"
+#include "parts/cluster_reducer.cuh"
+#include "parts/ring.cuh"
+#include "parts/stages.cuh"
+#include "parts/staging.cuh"
+#include "parts/tile_scales.cuh"
+#include "parts/turns.cuh"
+
+namespace tilery {
+
+using Sm90Ring = Ring<Sm90Config::max_stages>;
+
+template <Sm90Config C>
+struct Sm90Shared {
+  using Stage = Either<C.decodes(), RecordsStage<C>, TilesStage<C>>;
+
+  RingBarriers<C.max_stages> ring;
+  TurnBarriers turns;
+  ClusterReducer<C.warps_per_tile()> layers;
+  RingBarriers<1> tile_scales;  // For scales that are applied at the end. Others come with their stage.
+  alignas(C.barrier_bytes()) ScaleSlot<C> scales[larger(C.scale_slots(), 1)];
+  Staging staging[C.consumer_groups() * warpgroup_warps];
+  Stage stages[C.max_stages];  // The launch provides only as many as it uses.
+};
+
+}  // namespace tilery
