@@ -211,9 +211,9 @@ void check_key(const TuningKey& key) {
     refuse("`fast_accumulate` is true, but has no effect with these types and scales. Make it false.");
   if ((size_bytes(p.input) == 1 || p.weight.present()) &&
       !(p.a_k_major && p.b_k_major && (p.a_alignment_bytes | p.b_alignment_bytes) % 16 == 0))
-    refuse(
-        "8-bit inputs, and those beside a `weight`, are repacked unless TMA loads them along K. Make them k_major, "
-        "with an alignment of 16 or 0.");
+    refuse(p.weight.present() ? "inputs beside a `weight`" : "8-bit inputs",
+           " are repacked unless TMA loads them along K. Make them k_major, "
+           "with an alignment of 16 or 0.");
 }
 
 }  // namespace

@@ -73,7 +73,6 @@ void add_formats(CaseList& list) {
                                                      {uint8, fp32, {1, 256}}}))
     list.add(concat("mixed/format/", format.element, '_', format.block), on_narrow_tile(linear(format, 7, 70, 900)));
   GemmCase long_rows = on_narrow_tile(linear({int4, fp16, {1, whole_axis}}, 3, 300, 2500));
-  long_rows.b_scales.zeros = true;
   long_rows.choices.sm_limit = 2;
   list.add("mixed/format/one_scale_for_more_steps_than_stages", long_rows);
 }
@@ -115,6 +114,7 @@ void add_operands(CaseList& list) {
   add("by_int4_with_zeros", [](GemmCase& test) { test.a_format = formats::int4, test.a_scales.zeros = true; });
 
   GemmCase uneven = on_narrow_tile(linear({int4, fp16, {1, 64}}, 5, 70, 301));
+  uneven.b_scales.zeros = true;
   uneven.b_scales.group_index = GroupIndex::uneven;
   list.add_both("mixed/operands/uneven_groups", uneven);
 }
@@ -124,7 +124,7 @@ void add_fp8_by_int4(CaseList& list) {
   const auto add = [&](std::string_view name, auto change) {
     GemmCase test = on_narrow_tile(linear(formats::int4, 19, 131, 263));
     test.a_format = formats::fp8_row;
-    test.b_scales.zeros = test.b_scales.prepared = true;
+    test.b_scales.prepared = true;
     change(test);
     list.add_both(concat("mixed/fp8_by_int4/", name), test);
   };
@@ -171,12 +171,14 @@ void add_pairs(CaseList& list) {
 
 void add_schedules(CaseList& list) {
   struct Kind {
-    TileShape tile;
+    std::string_view name;
     Format weight;
     std::optional<Format> values{};
+    TileShape tile{.m = 16, .n = 128};
   };
-  for (const Kind& kind : {Kind{{.m = 16, .n = 128}, formats::nvfp4}, Kind{{.m = 64, .n = 256}, formats::nvfp4},
-                           Kind{{.m = 32, .n = 128}, {int4, fp16, {1, whole_axis}}, formats::fp8_row}}) {
+  for (const Kind& kind :
+       {Kind{"16x128", formats::nvfp4}, Kind{"64x256", formats::nvfp4, {}, {.m = 64, .n = 256}},
+        Kind{"whole_rows", {int4, fp16, {1, whole_axis}}}, Kind{"fp8", formats::int4, formats::fp8_row}}) {
     const TileShape tile = kind.tile;
     const auto add = [&](const std::string& name, GemmChoices choices) {
       GemmCase test = aligned(linear(kind.weight, tile.m + 3, tile.n + 9, 1100));
@@ -184,7 +186,7 @@ void add_schedules(CaseList& list) {
       test.bias = true;
       test.choices = std::move(choices);
       test.choices.tile = tile;
-      list.add(concat("mixed/schedule/", tile.m, 'x', tile.n, '_', name), test);
+      list.add(concat("mixed/schedule/", kind.name, '_', name), test);
     };
     for (const Reduction reduction :
          {Reduction::ordered, Reduction::unordered, Reduction::separate, Reduction::cluster}) {
@@ -227,6 +229,13 @@ void add_large_mixed_cases(CaseList& list) {
     GemmCase by_fp8 = linear(formats::int4, m, 4096, 10944);
     by_fp8.a_format = formats::fp8_row;
     list.add_both(concat("large/mixed/fp8_by_int4_m_", m), by_fp8);
+  }
+  for (const Reduction reduction : {Reduction::ordered, Reduction::unordered, Reduction::separate}) {
+    GemmCase two_passes = linear(formats::int4, 1100, 2100, 4096);
+    two_passes.a_format = formats::fp8_row;
+    two_passes.b_scales.zeros = true;
+    two_passes.choices = {.tile = {{256, 128}}, .schedule = Schedule::stream_k, .reduction = reduction};
+    list.add_both(concat("large/mixed/fp8_by_int4_in_two_passes_", reduction), two_passes);
   }
 }
 
