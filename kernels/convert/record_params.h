@@ -52,6 +52,10 @@ struct RecordPlace {
     return position >= p.length ? -1 : order.exists() ? order.at<int>(0, position) : position;
   }
 
+  [[nodiscard]] TILERY_HOST_DEVICE int omitted_bytes() const {
+    return p.form.omitted_bytes(p.length - across * WeightForm::step_k);
+  }
+
   TILERY_HOST_DEVICE void copy_global_scale() const {
     if (p.global_scale_from != nullptr && matrix == 0 && (thread | across | down) == 0)
       *p.global_scale_to = *p.global_scale_from;

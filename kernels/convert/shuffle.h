@@ -38,8 +38,8 @@ struct RecordBlock {
     row = place.down * form.rows + RecordPairs::row(row_pair % form.row_pairs, index % 2);
     position =
         (form.shared == SharedScales::along_k ? 0 : place.across) * form.step_k + block * form.step_k / form.blocks;
-    scale = record + form.scales_offset_bytes() + index * size_bytes(form.scale);
-    zero = record + form.zeros_offset_bytes() + index;
+    scale = record + (form.scales_offset_bytes() - place.omitted_bytes() + index * size_bytes(form.scale));
+    zero = record + (form.zeros_offset_bytes() - place.omitted_bytes() + index);
   }
 
   TILERY_HOST_DEVICE static int count(const RecordPlace& place) {
@@ -75,8 +75,9 @@ TILERY_HOST_DEVICE void shuffle_codes(const RecordPlace& place, DType element) {
     return stored_code(element,
                        column < 0 ? empty_code(place, element, row, position) : place.given.code(element, row, column));
   };
+  const int stored_pairs = place.omitted_bytes() > 0 ? pairs.per_thread / 2 : pairs.per_thread;
   TILERY_ROLLED
-  for (int first = 0; first < pairs.per_thread; first += pairs.per_word) {
+  for (int first = 0; first < stored_pairs; first += pairs.per_word) {
     u32 word = 0;
     for (int i = 0; i < pairs.per_word; ++i)
       word |= pair_in_word(stored_element(element), code(first + i, 0) | code(first + i, 1) << 16, i);

@@ -24,7 +24,7 @@ class RecordLoader {
 
   TILERY_DEVICE void prefetch(int k) const {
 #pragma unroll
-    for (int i = 0; i < count; ++i) ptx::bulk_prefetch_to_l2(address(i, k), bytes);
+    for (int i = 0; i < count; ++i) ptx::bulk_prefetch_to_l2(address(i, k), bytes - omitted_bytes(k));
   }
 
   template <class Stage>
@@ -32,8 +32,12 @@ class RecordLoader {
     // Scales that serve all of K stay in each stage for the rest of the tile.
     const bool with_scales = shared_bytes > 0 && stages_without_scales_-- > 0;
     landed.arrive_and_expect(count * (bytes + (with_scales ? shared_bytes : 0)));
-#pragma unroll
-    for (int i = 0; i < count; ++i) ptx::bulk_load(stage.records[i], address(i, k), bytes, landed, policy_);
+    if (const u32 omitted = omitted_bytes(k); omitted == 0) {
+      load_each(stage, 0, k, bytes, landed);
+    } else {
+      load_each(stage, 0, k, omitted, landed);
+      load_each(stage, omitted, k, bytes - omitted, landed);
+    }
     if (with_scales) load_shared_scales(stage, landed);
   }
 
@@ -44,12 +48,24 @@ class RecordLoader {
 
   [[nodiscard]] TILERY_DEVICE const char* address(int i, u32 k) const { return rows_[i] + u64{k / C.tile_k()} * bytes; }
 
+  [[nodiscard]] TILERY_DEVICE u32 omitted_bytes(int k) const {
+    constexpr WeightForm form = C.weight;  // Or it would be read from global memory.
+    return form.omitted_bytes(input_.k - k);
+  }
+
+  template <class Stage>
+  TILERY_DEVICE void load_each(Stage& stage, u32 to_offset, int k, u32 size, ptx::Mbarrier& landed) const {
+#pragma unroll
+    for (int i = 0; i < count; ++i) ptx::bulk_load(stage.records[i] + to_offset, address(i, k), size, landed, policy_);
+  }
+
   template <class Stage>
   TILERY_DEVICE void load_shared_scales(Stage& stage, ptx::Mbarrier& landed) const {
-    const int last_k = larger(input_.k - 1, 0);
+    const int last_k = larger(input_.k - 1, 0) & -C.tile_k();
+    const u32 offset = bytes - omitted_bytes(last_k);
 #pragma unroll
     for (int i = 0; i < count; ++i)
-      ptx::bulk_load(stage.records[i] + bytes, address(i, last_k) + bytes, shared_bytes, landed, policy_);
+      ptx::bulk_load(stage.records[i] + bytes, address(i, last_k) + offset, shared_bytes, landed, policy_);
   }
 
   const InputParams& input_;

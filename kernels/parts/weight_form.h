@@ -18,7 +18,8 @@ enum class SharedScales : unsigned char {
 ///     scales   [half of K][pair of rows][block][row]    one half serves both if there is one block
 ///     zeros    likewise                                 a byte each
 ///
-/// A thread holds a pair of rows, 8 apart, and four threads share it.
+/// A thread holds a pair of rows, 8 apart, and four threads share it. A last record whose second half of K would be
+/// empty is stored without those codes.
 struct WeightForm {
   static constexpr int rows = 64;
   static constexpr int step_k = 128;
@@ -39,6 +40,11 @@ struct WeightForm {
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int vectors_per_half() const { return code_bits() / 4; }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int blocks_per_half() const { return larger(blocks / 2, 1); }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int scales_offset_bytes() const { return rows * step_k * code_bits() / 8; }
+  /// What a stored record lacks, if so much of K is left where it begins. Its first half is then loaded twice, and
+  /// meets zeros the second time. That would make NaN of e5m2's infinity.
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr int omitted_bytes(int left_k) const {
+    return left_k <= step_k / 2 && element != DType::e5m2 ? scales_offset_bytes() / 2 : 0;
+  }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int scale_count() const {
     return shared == SharedScales::across_rows ? vector_bytes / size_bytes(scale) : rows * blocks;
   }

@@ -1,5 +1,6 @@
 #include "ops/record_launch.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "convert/shuffle.h"
@@ -14,7 +15,7 @@ std::pair<u32, u32> cta_counts(RecordJob job, const RecordTensors& tensors, cons
   if (job == RecordJob::sort) return {1, ceil_div<u32>(p.given.blocks_across, p.threads)};
   if (job == RecordJob::gather)
     return {ceil_div<u32>(p.given.rows, p.gathered_rows), ceil_div<u32>(p.length, p.threads * p.gathered_positions)};
-  return {tensors.made.rows, tensors.made.columns / p.form.stride_bytes()};
+  return {tensors.made.rows, std::max(ceil_div<u32>(p.length, WeightForm::step_k), 1U)};
 }
 
 }  // namespace

@@ -39,9 +39,11 @@ MatrixBatch record_matrix(const WeightForm& form, std::int64_t rows, std::int64_
   const auto count = [](std::int64_t size, std::int64_t side) {
     return std::max<std::int64_t>(ceil_div(size, side), 1);
   };
+  const std::int64_t before_last = count(length, WeightForm::step_k) - 1;
+  const auto left_k = static_cast<int>(length - before_last * WeightForm::step_k);
   return {.type = DType::uint8,
           .rows = count(rows, WeightForm::rows),
-          .columns = (count(length, WeightForm::step_k) - 1) * form.stride_bytes() + form.record_bytes()};
+          .columns = before_last * form.stride_bytes() + form.record_bytes() - form.omitted_bytes(left_k)};
 }
 
 }  // namespace tilery

@@ -87,7 +87,9 @@ def test_it_is_a_snapshot_that_outlives_the_original():
     assert repr(prepared.T) == "<Prepared nvfp4 [64, 8], transposed>"
 
 
-@pytest.mark.parametrize(("n", "k"), [(1024, 4096), (576, 7168), (5760, 2880), (2048, 7392)])
+@pytest.mark.parametrize(
+    ("n", "k"), [(1024, 4096), (576, 7168), (5760, 2880), (2048, 7392), (2048, 704), (192, 576), (960, 960)]
+)
 @pytest.mark.parametrize(
     ("format", "scale_bits"),
     [
