@@ -276,7 +276,7 @@ class Search {
                        " parts, which is more than `sm_limit`. Raise that, or use another reduction.");
     }
     const int inbox_bytes = c.inbox_bytes(splits);
-    return inbox_bytes <= plan_.stages * c.stage_bytes() ||
+    return inbox_bytes <= plan_.stages * c.stage_bytes() || plan_.stages <= stages_beside_inbox(splits) ||
            turn_down("a cluster `reduction` in ", splits, " needs the memory of ",
                      ceil_div(inbox_bytes, c.stage_bytes()), " `stages`, but there are ", plan_.stages,
                      ". Use more, or another reduction.");
@@ -350,13 +350,18 @@ class Search {
     if (all_ != nullptr) all_->plans.push_back(plan_);
   }
 
+  [[nodiscard]] int stages_beside_inbox(int splits) const {
+    const Sm90Config& c = plan_.config;
+    return (useful_shared_bytes() - c.shared_bytes(0) - c.inbox_bytes(splits)) / c.stage_bytes();
+  }
+
   /// Beside the ring, sums can be sent without asking first. That is worth the stages that a deep ring can spare.
   void place_inbox() {
     constexpr int deep_stages = 8;
     plan_.inbox_beside_ring = false;
     if (plan_.layers() == 1) return;
     const Sm90Config& c = plan_.config;
-    const int beside = (useful_shared_bytes() - c.shared_bytes(0) - c.inbox_bytes(plan_.splits)) / c.stage_bytes();
+    const int beside = stages_beside_inbox(plan_.splits);
     const auto steps = static_cast<int>(ceil_div<u32>(plan_.problem.k_steps().count, plan_.splits));
     const bool spare =
         beside >= std::clamp(steps, min_stages, deep_stages) && beside * c.stage_bytes() >= c.inbox_bytes(plan_.splits);

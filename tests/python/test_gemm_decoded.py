@@ -10,6 +10,9 @@ from scaled import act_order, every_code, values
 from support import assert_same, integers, run_python
 
 BOTH_WAYS = pytest.mark.parametrize("prepare", [lambda w: w, ty.prepare], ids=["given", "prepared"])
+ON_KERNELS = pytest.mark.parametrize(
+    "target", ["emu:sm_90a", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True
+)
 
 
 def int4(group):
@@ -96,6 +99,20 @@ def test_which_fp8_activations_are_widened(tilery, of_x, of_w, widened):
     result = tilery("explain", "gemm", 4, 64, 256, "--a", of_x, "--b", of_w, "--json")
     assert result.code == 0
     assert ("a widened" in result.out) == widened
+
+
+@BOTH_WAYS
+@pytest.mark.parametrize("k", [64, 65, 192])
+@pytest.mark.parametrize("format", [int4(32), int4(None), "fp8_128x128"], ids=str)
+def test_a_last_step_of_about_half(device, format, k, prepare):
+    assert_exact(integers(5, k, device=device), every_code(70, k, format=format, device=device), prepare)
+
+
+@ON_KERNELS
+def test_sums_of_a_cluster_may_lie_beside_a_ring_too_small_for_them(device):
+    x = integers(5, 512, device=device).to(torch.float8_e4m3fn)
+    w = every_code(70, 512, format="int4", device=device)
+    assert_exact(x, w, tile=(192, 128), stages=2, splits=4, reduction="cluster")
 
 
 def test_the_greatest_scale_and_nan(device):
@@ -199,6 +216,7 @@ def test_the_command_line_prepares_the_weight(tilery, target):
     assert "shuffled" not in report["kernel"]
 
 
+@ON_KERNELS
 def test_the_command_line_names_zeros_and_act_order(tilery, target):
     result = tilery("gemm", 4, 64, 256, "--b", "int4", "--zeros", "--act-order", "--device", target, "--json")
     report = json.loads(result.out)
