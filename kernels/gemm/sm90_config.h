@@ -106,7 +106,7 @@ struct Sm90Config {
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int registers() const { return (64 << 10) / threads() / 8 * 8; }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int loader_registers() const {
     if (consumer_groups() > 2) return 32;
-    if (decodes() && promotes && tile_n > 128) return 24;
+    if (decodes() && promotes && tile_n > 128) return 24;  // The fewest allowed: consumers need all the rest.
     return scales_each_step() && has_short_steps() ? 72 : 40;
   }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int consumer_registers() const {

@@ -44,7 +44,7 @@ class Fp8Decoder {
       const u32 codes = codes_[i / 2] >> i % 2 * 4 & in_all_bytes(0xf);
       const u32 zero =
           W.zeros ? ptx::pick_bytes(zeros_.words[0], 0, i % 2 * 0x1111) : in_all_bytes(numbers::int4_offset);
-      const u32 signs = zero + in_all_bytes(0x7f) - codes;
+      const u32 signs = zero + in_all_bytes(0x7f) - codes;  // Bit 7 is set where the zero is greater.
       words[i / 4][i % 4] = ptx::mask_and_merge(signs, in_all_bytes(0x80), ptx::byte_distances(codes, zero));
     }
   }

@@ -95,7 +95,8 @@ void init_case(GemmCase* self, std::int64_t m, std::int64_t n, std::int64_t k, s
   set(parse_operand(b_type, "--b"), test.b_type, test.b_format);
   set(parse_operand(d_type, "--out", result_types), test.d_type, test.d_format);
   if (zeros && !(test.b_format && numbers::is_integer(test.b_type)))
-    refuse("gemm: `--zeros` is for a format of integers, but `--b` is ", b_type, ". Give one such as int4.");
+    refuse("gemm: `--zeros` is for a format of scaled integers, but `--b` is ", b_type,
+           ". Give int4 or int8_row, say.");
   if (act_order && !test.b_format)
     refuse("gemm: `--act-order` is for a format, but `--b` is ", b_type, ". Give one such as int4.");
   test.b_scales.zeros = zeros;

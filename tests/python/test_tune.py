@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import tilery as ty
+from scaled import every_code, values
 from support import assert_same, integers, product, run_python
 from tilery import _core
 
@@ -73,6 +74,22 @@ def test_a_tuned_call_is_right(path):
     assert_same(d, product(a, b))
 
 
+@pytest.mark.parametrize("prepare", [lambda w: w, ty.prepare], ids=["given", "prepared"])
+def test_a_tuned_call_that_decodes_is_right(path, prepare):
+    text = GOLDEN.with_name("tuning_v1_decoded.txt").read_text()
+    for old, new in ("NVIDIA H100 80GB HBM3", "emulated sm_90a"), ("=132", "=8"), ("n=4096 k=8192", "n=256 k=512"):
+        text = text.replace(old, new)
+    path.write_text(text)
+    ty.load_tuning(path)
+    x, w = integers(16, 512), every_code(256, 512, format="mxfp4")
+    with ty.emulate("sm_90a", sms=8):
+        b = prepare(w).T
+        y = ty.gemm(x, b)
+        kernel = _core.describe_gemm(x, b, y, _core.GemmChoices())
+    assert all(part in kernel for part in ("16x256x128", "split_k in 4, cluster reduction"))
+    assert_same(y, (values(x) @ values(w).T).bfloat16())
+
+
 def test_winners_are_shown_and_added_to_the_file(tilery, outcomes, path):
     for entry in ENTRIES[:2]:
         outcomes.append(entry)
@@ -130,3 +147,17 @@ def test_calls_follow_what_was_tuned(tilery, path, sizes):
     d = ty.gemm(a, b, constant_b=True)
     assert _core.describe_gemm(a, b, d, _core.GemmChoices(constant_b=True)) == found["kernel"]
     assert_same(d, product(a, b))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("types", ["--b int4 --zeros", "--a fp8_row --b int4"])
+def test_a_decoded_gemm_follows_what_was_tuned(tilery, path, types):
+    call = [64, 1024, 2048, *types.split()]
+    tuned = tilery("tune", *call, "--output", path, "--candidates", 6)
+    assert tuned.code == 0, tuned.out + tuned.err
+    ty.load_tuning(path)
+    found = json.loads(tilery("explain", "gemm", *call, "--json").out)
+    ran = json.loads(tilery("gemm", *call, "--json").out)
+    assert found["tuning"]
+    assert found["kernel"] in tuned.out
+    assert (ran["kernel"], ran["passed"]) == (found["kernel"], True)
