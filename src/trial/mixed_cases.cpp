@@ -24,6 +24,13 @@ GemmCase on_narrow_tile(GemmCase test) {
   return test;
 }
 
+/// Like `add_both`, but K is not cut on normal data, so that the bits do not depend on the number of SMs.
+void add_with_fixed_bits(CaseList& list, const std::string& name, GemmCase test) {
+  list.add(name, test);
+  test.choices.schedule = Schedule::data_parallel;
+  list.add_normal(name + "_normal", test);
+}
+
 void add_variants(CaseList& list) {
   for (const Sm90Config& c : decoding_configs(Coverage::pairwise)) {
     const WeightForm& w = c.weight;
@@ -60,7 +67,7 @@ void add_variants(CaseList& list) {
 
 void add_formats(CaseList& list) {
   for (const auto& [name, format] : format_presets()) {
-    list.add_both(concat("mixed/format/", name), aligned(on_narrow_tile(linear(format, 7, 150, 400))));
+    add_with_fixed_bits(list, concat("mixed/format/", name), aligned(on_narrow_tile(linear(format, 7, 150, 400))));
     GemmCase first{.m = 150, .n = 7, .k = 135, .d_type = fp32, .choices = {.tile = {{128, 16}}}, .a_format = format};
     list.add(concat("mixed/format/", name, "_as_a"), first);
   }
@@ -126,7 +133,7 @@ void add_fp8_by_int4(CaseList& list) {
     test.a_format = formats::fp8_row;
     test.b_scales.prepared = true;
     change(test);
-    list.add_both(concat("mixed/fp8_by_int4/", name), test);
+    add_with_fixed_bits(list, concat("mixed/fp8_by_int4/", name), test);
   };
   add("k_0", [](GemmCase& test) { test.k = 0; });
   add("one_scale", [](GemmCase& test) { test.a_format = formats::fp8; });
@@ -152,7 +159,7 @@ void add_pairs(CaseList& list) {
     test.alpha = 0.5;
     test.beta = 2;
     const auto word = [](const Format& of) { return concat(of.element, '_', of.scale, '_', of.block.columns); };
-    list.add_both(concat("mixed/pair/", word(of_a), "_by_", word(of_b)), test);
+    add_with_fixed_bits(list, concat("mixed/pair/", word(of_a), "_by_", word(of_b)), test);
   };
   for (const DType scale : {ue8m0, ue4m3, ue5m3}) {
     for (const int block : {16, 32}) add({e2m1, scale, {1, block}}, {e2m1, scale, {1, block}});
