@@ -19,8 +19,10 @@ struct CodePairs {
   }
 };
 
-/// Its bits in bf16.
-TILERY_DEVICE constexpr u32 power_of_two(int exponent) { return (127 + exponent) << 7; }
+template <DType Type = bf16>
+TILERY_DEVICE constexpr u32 power_of_two(int exponent) {
+  return Type == bf16 ? (127 + exponent) << 7 : (15 + exponent) << 10;
+}
 
 /// Two neighbouring bytes of a word, each as the low byte of a half. The high bytes are those of `base`.
 TILERY_DEVICE u32 spread_bytes(u32 word, int pair, u32 base = 0) {
@@ -35,10 +37,13 @@ inline constexpr u32 whole_numbers = Type == bf16 ? 0x43004300 : 0x64006400;
 template <>
 struct CodePairs<DType::int4> {
   static constexpr u32 usual_zero = numbers::int4_offset;
-  static constexpr int tiny_exponent = -133;
+  TILERY_DEVICE static constexpr int tiny_exponent(DType type) { return type == bf16 ? -133 : -24; }
 
-  /// As bf16 these bits are the codes times 2 to the `tiny_exponent`, and 16 times that for an odd `i`.
-  TILERY_DEVICE static u32 tiny_values(u32 word, int i) { return word >> i / 2 * 8 & in_both_halves(0xf << i % 2 * 4); }
+  /// These bits are the codes times 2 to the `tiny_exponent`, and 16 times that for an odd `i`.
+  template <DType>
+  TILERY_DEVICE static u32 tiny_values(u32 word, int i) {
+    return word >> i / 2 * 8 & in_both_halves(0xf << i % 2 * 4);
+  }
 
   template <DType Type>
   TILERY_DEVICE static u32 values(u32 word, int i) {
@@ -59,24 +64,19 @@ struct CodePairs<DType::int8> {
 
 template <>
 struct CodePairs<DType::e2m1> : E2m1Bits {
-  static constexpr int tiny_exponent = -126;
+  TILERY_DEVICE static constexpr int tiny_exponent(DType type) { return type == bf16 ? -126 : -14; }
 
-  /// As bf16 these bits are the values times 2 to the `tiny_exponent`. As fp16, it is -14.
-  template <DType Type = bf16>
+  /// These bits are the values times 2 to the `tiny_exponent`.
+  template <DType Type>
   TILERY_DEVICE static u32 tiny_values(u32 word, int i) {
-    constexpr int up = Type == bf16 ? 0 : 3;  // fp16 has three more bits of fraction.
-    if (i == 3) {
-      const u32 without_fraction = ptx::mask_and_merge(word >> (3 - up), exponent << up, word << 1 & sign);
-      return ptx::mask_and_merge(word >> (7 - up), fraction << up, without_fraction);
-    }
-    if (Type == bf16) return word << 3 * i & (sign | magnitude);
-    return ptx::mask_and_merge(word << (3 * i + up), magnitude << up, word << 3 * i & sign);
+    u32 bits = rotate_left(word, turn(i)) & turning(i);
+    if (i == 3) bits = ptx::mask_and_merge(word >> -top_turn, top, bits);
+    return Type == bf16 ? bits : bits * 9 & (sign | magnitude << 3);  // fp16 has three more bits of fraction.
   }
 
   template <DType Type>
   TILERY_DEVICE static u32 values(u32 word, int i) {
-    constexpr u32 two_to_14_in_fp16 = 0x7400;
-    constexpr u32 undoing = Type == bf16 ? power_of_two(-tiny_exponent) : two_to_14_in_fp16;
+    constexpr u32 undoing = power_of_two<Type>(-tiny_exponent(Type));
     return ptx::multiply_pairs<Type>(tiny_values<Type>(word, i), in_both_halves(undoing));
   }
 };

@@ -26,21 +26,12 @@ class Decoder {
     if constexpr (W.zeros) zeros_.load_if(true, record + W.zeros_offset_bytes() + row_pair * zeros_.bytes);
   }
 
-  /// Pairs 0 and 2 of a fragment lie in the first row, and 1 and 3 in the second.
-  TILERY_DEVICE void decode(u32 (&pairs)[4], int fragment) const {
-    const int block = fragment * W.blocks_per_half() / fragments;
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const int place = 4 * fragment + i;
-      const u32 word = codes_[place / pairs_per_word / 4].words[place / pairs_per_word % 4];
-      if constexpr (W.deferred_bits(Type) > 0) {
-        pairs[i] = scaled_from_tiny(Codes::tiny_values(word, i), block, i % 2);
-      } else {
-        u32 pair = Codes::template values<exact>(word, place % pairs_per_word);
-        if constexpr (numbers::is_integer(W.element)) pair = ptx::subtract_pairs<exact>(pair, zero(block, i % 2));
-        pairs[i] = scaled(pair, block, i % 2);
-      }
+  /// For a whole warp.
+  TILERY_DEVICE void decode(u32 (&pairs)[fragments][4]) const {
+    if constexpr (W.favours_small_scales(Type)) {
+      if (!ptx::any_lane(has_scale_above_one())) return decode_each</*ScalesAreSmall=*/true>(pairs);
     }
+    decode_each</*ScalesAreSmall=*/false>(pairs);
   }
 
  private:
@@ -48,6 +39,48 @@ class Decoder {
 
   static constexpr int pairs_per_word = 16 / W.code_bits();
   static constexpr DType exact = W.scales_in_pairs(Type) ? Type : fp16;  // Holds every code less its zero.
+
+  /// Pairs 0 and 2 of a fragment lie in the first row, and 1 and 3 in the second.
+  template <bool ScalesAreSmall>
+  TILERY_DEVICE void decode_each(u32 (&pairs)[fragments][4]) const {
+#pragma unroll
+    for (int place = 0; place < 4 * fragments; ++place) {
+      const u32 word = codes_[place / pairs_per_word / 4].words[place / pairs_per_word % 4];
+      const int block = place / 4 * W.blocks_per_half() / fragments;
+      u32& pair = pairs[place / 4][place % 4];
+      if constexpr (ScalesAreSmall) {
+        pair = with_small_scale(word, place % pairs_per_word, block, place % 2);
+      } else {
+        pair = with_any_scale(word, place % pairs_per_word, block, place % 2);
+      }
+    }
+  }
+
+  [[nodiscard]] TILERY_DEVICE u32 with_any_scale(u32 word, int i, int block, int row) const {
+    if constexpr (W.deferred_bits(Type) > 0) {
+      return scaled_from_tiny(Codes::template tiny_values<Type>(word, i), block, row);
+    } else {
+      u32 pair = Codes::template values<exact>(word, i);
+      if constexpr (numbers::is_integer(W.element)) pair = ptx::subtract_pairs<exact>(pair, zero(block, row));
+      return scaled(pair, block, row);
+    }
+  }
+
+  /// Of e8m0 scales. NaN counts as above.
+  [[nodiscard]] TILERY_DEVICE bool has_scale_above_one() const {
+    u32 any = 0;
+#pragma unroll
+    for (int i = 0; i < scales_.word_count; ++i) any |= scales_.words[i];
+    return (any & 0x80808080) != 0;
+  }
+
+  /// An e8m0 scale of 1 or less leaves room in bf16's exponent to undo all of the `tiny_exponent`. The result has
+  /// the same bits as `with_any_scale` gives.
+  [[nodiscard]] TILERY_DEVICE u32 with_small_scale(u32 word, int i, int block, int row) const {
+    const u32 exponents =
+        spread_bytes(scales_.words[block / 2], block % 2) + in_both_halves(-Codes::tiny_exponent(bf16));
+    return ptx::multiply_pairs<bf16>(Codes::template tiny_values<bf16>(word, i), ptx::half_twice(exponents << 7, row));
+  }
 
   [[nodiscard]] TILERY_DEVICE u32 zero(int block, int row) const {
     if constexpr (!W.zeros) return whole_numbers<exact> | in_both_halves(Codes::usual_zero);
@@ -66,12 +99,12 @@ class Decoder {
   }
 
   [[nodiscard]] TILERY_DEVICE u32 scaled_from_tiny(u32 pair, int block, int row) const {
-    constexpr int lift = -Codes::tiny_exponent - W.deferred_bits(Type);
+    constexpr int lift = -Codes::tiny_exponent(Type) - W.deferred_bits(Type);
     constexpr int second_row_bits = W.element == DType::int4 ? 4 : 0;
     const auto scale_times = [&](u32 factors) {
-      return ptx::half_twice(ptx::multiply_pairs<bf16>(scales_of_both_rows(block), factors), row);
+      return ptx::half_twice(ptx::multiply_pairs<Type>(scales_of_both_rows(block), factors), row);
     };
-    const u32 scale = scale_times(power_of_two(lift) | power_of_two(lift - second_row_bits) << 16);
+    const u32 scale = scale_times(power_of_two<Type>(lift) | power_of_two<Type>(lift - second_row_bits) << 16);
     if constexpr (W.zeros) {
       const u32 zeros = spread_bytes(zeros_.words[block / 2], block % 2);
       pair = ptx::subtract_pairs<bf16>(pair, ptx::half_twice(zeros << row * second_row_bits, row));
@@ -80,7 +113,7 @@ class Decoder {
       constexpr u32 minus_eight = 0x8000 | power_of_two(3 - W.deferred_bits(Type));
       return ptx::fma_bf16_pairs(pair, scale, scale_times(in_both_halves(minus_eight)));
     }
-    return ptx::multiply_pairs<bf16>(pair, scale);
+    return ptx::multiply_pairs<Type>(pair, scale);
   }
 
   [[nodiscard]] TILERY_DEVICE u32 scales_of_both_rows(int block) const {

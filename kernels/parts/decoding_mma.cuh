@@ -26,8 +26,7 @@ class DecodingMma {
   TILERY_DEVICE void start(const Stage& stage, int half, bool accumulate) {
     constexpr int fragments = Decoder<C.weight, C.input>::fragments;
     u32 a[fragments][4];
-#pragma unroll
-    for (int i = 0; i < fragments; ++i) decoder_.decode(a[i], i);
+    decoder_.decode(a);
 #pragma unroll
     for (int i = 0; i < fragments * 4; ++i) ptx::pin(a[i / 4][i % 4]);
     start_mma_from_registers<C>(sums_.values, a, stage.b[half].descriptor(0), accumulate);

@@ -70,13 +70,18 @@ struct WeightForm {
     return code_bits() == 4 && scale != fp32;
   }
 
-  /// As they lie in their words, 4-bit codes are already tiny bf16 numbers. If the scales have a short range, they can
+  /// As they lie in their words, 4-bit codes are already tiny numbers. If the scales have a short range, they can
   /// make up for most of that. The values then stay too small by 2 to this power, until the sums are finished.
   /// Their codes are 2^-133 and 2^-126 of the values, and bf16 has room for 2^111 times an fp16 scale, and 2^119 times
-  /// an e4m3 one.
+  /// an e4m3 one. In fp16, e2m1's are 2^-14, and there is room for 2^7.
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int deferred_bits(DType mma) const {
-    if (mma != bf16) return 0;
-    return element == DType::int4 && scale == fp16 ? 22 : element == DType::e2m1 && scale == DType::e4m3 ? 7 : 0;
+    if (element == DType::e2m1 && scale == DType::e4m3) return 7;
+    return element == DType::int4 && scale == fp16 && mma == bf16 ? 22 : 0;
+  }
+
+  /// Whether scales of 1 or less, as those of weights below 8 are, make up for all of that, and save a multiplication.
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr bool favours_small_scales(DType mma) const {
+    return element == DType::e2m1 && scale == DType::ue8m0 && mma == bf16;
   }
 
   bool operator==(const WeightForm&) const = default;

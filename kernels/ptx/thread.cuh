@@ -49,6 +49,15 @@ TILERY_DEVICE bool elect_one() {
   return elected != 0;
 }
 
+/// For a whole warp.
+TILERY_DEVICE bool any_lane(bool condition) {
+  u32 any;
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; vote.sync.any.pred p, p, -1; selp.u32 %0, 1, 0, p; }"
+               : "=r"(any)
+               : "r"(u32{condition}));
+  return any != 0;
+}
+
 TILERY_DEVICE void sync_warp() { asm volatile("bar.warp.sync -1;" ::: "memory"); }
 TILERY_DEVICE void sync_cta() { asm volatile("bar.sync 0;" ::: "memory"); }
 

@@ -83,8 +83,9 @@ double decode_instructions(const WeightForm& form, DType mma) {
   constexpr double pairs = 32;
   constexpr double loop = 50;
   const bool is_int4 = form.element == DType::int4;
-  double per_pair = form.element == DType::e2m1 ? 3.4 : is_int4 ? 2.75 : form.element == DType::int8 ? 2 : 1;
-  if (form.deferred_bits(mma) == 0) {
+  double per_pair = is_int4 ? 2.75 : form.element == DType::int8 ? 2 : 1;
+  if (form.element == DType::e2m1) per_pair = mma == bf16 ? 2.9 : 4.9;
+  if (form.deferred_bits(mma) == 0 && !form.favours_small_scales(mma)) {
     per_pair += form.scales_in_pairs(mma) ? 1 : 5;
   } else if (is_int4) {
     per_pair = form.zeros ? 3.25 : 2.25;

@@ -61,6 +61,26 @@ def test_extreme_e8m0_scales(device, exponent, undone_by, prepare):
     assert_exact(integers(5, 96, device=device) * 2.0**undone_by, w, prepare)
 
 
+@pytest.mark.parametrize("shuffled", [False, True], ids=["in_order", "shuffled"])
+def test_each_e2m1_code_with_each_e8m0_scale(device, shuffled):
+    """A warp whose 16 rows all have small scales takes a shorter way."""
+    order = torch.randperm(4096, generator=torch.Generator().manual_seed(0)) if shuffled else torch.arange(4096)
+    codes, scales = (column.byte().to(device)[:, None] for column in (order % 16, order // 16))
+    w = ty.Quantized(codes, scales, "mxfp4", shape=(4096, 1))
+    got = ty.gemm(torch.ones(1, 1, dtype=torch.bfloat16, device=device), ty.prepare(w).T, out_dtype="fp32")
+    assert_same(got, values(w).masked_fill(scales == 255, torch.nan).T.float())
+
+
+@pytest.mark.parametrize("block", [16, 32, 64, 128])
+def test_one_large_e8m0_scale_among_small_ones(device, block):
+    """Each run of 17 rows has it in another block."""
+    blocks = 128 // block
+    w = every_code(17 * blocks, 128, format=ty.Format("e2m1", "ue8m0", (1, block)), device=device)
+    w.scales.fill_(126)
+    w.scales[::17].fill_diagonal_(132)
+    assert_exact(integers(5, 128, device=device), w, ty.prepare)
+
+
 @BOTH_WAYS
 @pytest.mark.parametrize("of_x", ["mxfp4", "mxfp8"])
 @pytest.mark.parametrize("exponent", [125, -124])
