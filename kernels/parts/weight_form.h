@@ -79,7 +79,7 @@ struct WeightForm {
     return element == DType::int4 && scale == fp16 && mma == bf16 ? 22 : 0;
   }
 
-  /// Whether scales of 1 or less, as those of weights below 8 are, make up for all of that, and save a multiplication.
+  /// Whether scales of 1 or less, as those of weights up to 6 are, make up for all of that, and save a multiplication.
   [[nodiscard]] TILERY_HOST_DEVICE constexpr bool favours_small_scales(DType mma) const {
     return element == DType::e2m1 && scale == DType::ue8m0 && mma == bf16;
   }

@@ -71,13 +71,21 @@ def test_each_e2m1_code_with_each_e8m0_scale(device, shuffled):
     assert_same(got, values(w).masked_fill(scales == 255, torch.nan).T.float())
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=["bf16", "fp16"])
+def test_each_e2m1_code_with_each_ue4m3_scale(device, dtype):
+    order = torch.arange(127 * 16, device=device)[:, None]
+    format = ty.Format("e2m1", "ue4m3", (1, 16))
+    w = ty.Quantized((order % 16).byte(), (order // 16).byte(), format, shape=(len(order), 1))
+    assert_exact(torch.ones(1, 1, dtype=dtype, device=device), w, ty.prepare)
+
+
+@pytest.mark.parametrize("first_row", [0, 8])
 @pytest.mark.parametrize("block", [16, 32, 64, 128])
-def test_one_large_e8m0_scale_among_small_ones(device, block):
-    """Each run of 17 rows has it in another block."""
-    blocks = 128 // block
-    w = every_code(17 * blocks, 128, format=ty.Format("e2m1", "ue8m0", (1, block)), device=device)
+def test_one_large_e8m0_scale_among_small_ones(device, block, first_row):
+    """Each warp has it in another block. A thread's two rows are 8 apart."""
+    w = every_code(16 * (128 // block), 128, format=ty.Format("e2m1", "ue8m0", (1, block)), device=device)
     w.scales.fill_(126)
-    w.scales[::17].fill_diagonal_(132)
+    w.scales[first_row::17].fill_diagonal_(132)
     assert_exact(integers(5, 128, device=device), w, ty.prepare)
 
 
