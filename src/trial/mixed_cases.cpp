@@ -24,9 +24,10 @@ GemmCase on_narrow_tile(GemmCase test) {
   return test;
 }
 
-/// Like `add_both`, but K is not cut on normal data, so that the bits do not depend on the number of SMs.
+/// As planned, and on normal data also with K uncut, where the bits do not depend on the number of SMs.
 void add_with_fixed_bits(CaseList& list, const std::string& name, GemmCase test) {
   list.add(name, test);
+  list.add_normal(name + "_planned_normal", test);
   test.choices.schedule = Schedule::data_parallel;
   list.add_normal(name + "_normal", test);
 }
