@@ -71,7 +71,7 @@ def decode(name, codes):
     if name in TYPES:
         return codes.view(TYPES[name]).double()
     if name == "ue8m0":
-        return (codes.double() - 127).exp2()
+        return (codes.double() - 127).exp2().masked_fill(codes == 255, torch.nan)
     if name == "int4":
         return codes.double() - 8
     exponent_bits, fraction_bits = SMALL_FLOATS[name]

@@ -25,6 +25,13 @@ def assert_exact(x, w, prepare=lambda w: w, **options):
     assert_same(ty.gemm(x, prepare(w).mT, out_dtype="fp32", **options), expected)
 
 
+def assert_decodes(codes, scales, format, prepare=ty.prepare, dtype=torch.bfloat16):
+    """As one column, so that infinity and NaN meet no 0."""
+    w = ty.Quantized(codes.byte()[:, None], scales.byte()[:, None], format, shape=(len(codes), 1))
+    got = ty.gemm(torch.ones(1, 1, dtype=dtype, device=codes.device), prepare(w).T, out_dtype="fp32")
+    assert_same(got, values(w).T.float())
+
+
 @BOTH_WAYS
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=["bf16", "fp16"])
 @pytest.mark.parametrize(
@@ -41,13 +48,10 @@ def test_all_16_codes(device, format, zeros, dtype, prepare):
 @BOTH_WAYS
 @pytest.mark.parametrize("element", ["e2m1", "e2m3", "e3m2", "e4m3", "e5m2", "int8", "uint8"])
 def test_each_code_alone(device, element, prepare):
-    """One column, so that infinity and NaN meet no 0. bf16 holds all these values."""
+    """bf16 holds all these values."""
     count = {"e2m1": 16, "e2m3": 64, "e3m2": 64}.get(element, 256)
-    codes = torch.arange(count, dtype=torch.uint8, device=device)[:, None]
-    scales = torch.full((count, 1), 128, dtype=torch.uint8, device=device)
-    w = ty.Quantized(codes, scales, ty.Format(element, "ue8m0", (1, 32)), shape=(count, 1))
-    got = ty.gemm(torch.ones(1, 1, dtype=torch.bfloat16, device=device), prepare(w).T, out_dtype="fp32")
-    assert_same(got, values(w).T.float())
+    codes = torch.arange(count, device=device)
+    assert_decodes(codes, torch.full_like(codes, 128), ty.Format(element, "ue8m0", (1, 32)), prepare)
 
 
 @BOTH_WAYS
@@ -65,18 +69,13 @@ def test_extreme_e8m0_scales(device, exponent, undone_by, prepare):
 def test_each_e2m1_code_with_each_e8m0_scale(device, shuffled):
     """A warp whose 16 rows all have small scales takes a shorter way."""
     order = torch.randperm(4096, generator=torch.Generator().manual_seed(0)) if shuffled else torch.arange(4096)
-    codes, scales = (column.byte().to(device)[:, None] for column in (order % 16, order // 16))
-    w = ty.Quantized(codes, scales, "mxfp4", shape=(4096, 1))
-    got = ty.gemm(torch.ones(1, 1, dtype=torch.bfloat16, device=device), ty.prepare(w).T, out_dtype="fp32")
-    assert_same(got, values(w).masked_fill(scales == 255, torch.nan).T.float())
+    assert_decodes(order.to(device) % 16, order.to(device) // 16, "mxfp4")
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=["bf16", "fp16"])
 def test_each_e2m1_code_with_each_ue4m3_scale(device, dtype):
-    order = torch.arange(127 * 16, device=device)[:, None]
-    format = ty.Format("e2m1", "ue4m3", (1, 16))
-    w = ty.Quantized((order % 16).byte(), (order // 16).byte(), format, shape=(len(order), 1))
-    assert_exact(torch.ones(1, 1, dtype=dtype, device=device), w, ty.prepare)
+    order = torch.arange(127 * 16, device=device)
+    assert_decodes(order % 16, order // 16, ty.Format("e2m1", "ue4m3", (1, 16)), dtype=dtype)
 
 
 @pytest.mark.parametrize("first_row", [0, 8])

@@ -1,40 +1,30 @@
-"""`load_weight` on checkpoints that are made here: the variants of each format, the configuration and the errors."""
-
-import json
-import os
-import re
-import sys
-import time
-import timeit
-from itertools import product
-from types import SimpleNamespace
+"""`load_weight` on layers that are made here: the variants of each format, and those that are refused."""
 
 import pytest
 import torch
-from safetensors.torch import save_file
 
 import tilery as ty
 from checkpoints import LAYER, Int4, compressed_tensors, save_model
+from layers import (
+    AWQ,
+    BLOCKS,
+    DIVIDING,
+    FP8,
+    GPTQ,
+    GPTQ_V2,
+    INT4,
+    MODELOPT,
+    NVFP4,
+    ONE_SCALE,
+    PACKED,
+    grouped,
+    mixed,
+    modelopt,
+    refused,
+    without,
+)
 from scaled import scaled, values
 from support import assert_same
-
-GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 32, "sym": False, "desc_act": False}
-GPTQ_V2 = {**GPTQ, "checkpoint_format": "gptq_v2"}
-AWQ = {"quant_method": "awq", "bits": 4, "group_size": 32, "zero_point": True, "version": "gemm"}
-PACKED = compressed_tensors("pack-quantized", num_bits=4, type="int", strategy="group", group_size=32, symmetric=False)
-BLOCKS = {"quant_method": "fp8", "fmt": "e4m3", "activation_scheme": "dynamic", "weight_block_size": [128, 128]}
-
-
-def refused(message):
-    return pytest.raises(ty.InvalidArgument, match=f"^load_weight: .*{re.escape(message)}")
-
-
-def modelopt(algorithm, **more):
-    return {"quant_method": "modelopt", "quant_algo": algorithm, **more}
-
-
-def without(tensors, *parts):
-    return {part: tensor for part, tensor in tensors.items() if part not in parts}
 
 
 @pytest.fixture
@@ -114,17 +104,7 @@ def test_a_loaded_layer_runs_in_the_kernel(device, load):
     assert_same(ty.gemm(x.to(device), w.T, out_dtype="fp32").cpu(), (values(x) @ values(q).T).float())
 
 
-NVFP4 = ty.quantize(torch.randn(8, 64), "nvfp4", global_scale=torch.tensor(2**-9))
-MODELOPT = {"weight": NVFP4.codes, "weight_scale": NVFP4.scales, "weight_scale_2": NVFP4.global_scale}
-DIVIDING = {"weight_packed": NVFP4.codes, "weight_scale": NVFP4.scales, "weight_global_scale": torch.tensor([512.0])}
 CT_NVFP4 = compressed_tensors("nvfp4-pack-quantized", num_bits=4, type="float", group_size=16)
-
-
-def mixed(*targets):
-    """One group for each target, of which only the last fits an NVFP4 layer."""
-    formats = ["pack-quantized"] * (len(targets) - 1) + ["nvfp4-pack-quantized"]
-    groups = {f"group_{i}": {"targets": [target], "format": formats[i]} for i, target in enumerate(targets)}
-    return {"quant_method": "compressed-tensors", "format": "mixed-precision", "config_groups": groups}
 
 
 @pytest.mark.parametrize(
@@ -145,10 +125,6 @@ def test_nvfp4_and_its_activation_scale_multiply(load, tensors, config):
     w = load(tensors | given, config)
     assert_same(w.dequantize(), NVFP4.dequantize())
     assert_same(w.T.input_scale, torch.tensor(0.125))
-
-
-def grouped(format, **groups):
-    return {"quant_method": "compressed-tensors", "format": format, "config_groups": groups}
 
 
 @pytest.mark.parametrize("format", ["pack-quantized", "mixed-precision"])
@@ -184,9 +160,6 @@ def test_a_group_without_weights_is_no_rival(load, ours, theirs):
     group = {"targets": [ours], "weights": {"group_size": 96}}
     config = grouped("pack-quantized", a=group, b={"targets": [theirs], "weights": None})
     assert_same(load(without(layer.packed(), "weight_g_idx"), config).dequantize(), layer.values)
-
-
-ONE_SCALE = {"weight": scaled(8, 64, format="e4m3"), "weight_scale": torch.ones(())}
 
 
 @pytest.mark.parametrize(
@@ -230,91 +203,12 @@ def test_a_layer_that_is_not_quantized_is_a_tensor(tmp_path, name):
     assert_same(ty.load_weight(save_model(tmp_path, Int4().gptq(), GPTQ), name), torch.eye(4).half())
 
 
-V2_MODEL = {"model_type": "llama", "quantization_config": GPTQ_V2}
-
-
-@pytest.mark.parametrize(
-    ("file", "content", "encoding"),
-    [
-        ("config.json", V2_MODEL, "utf-8-sig"),
-        ("config.json", V2_MODEL, "utf-16"),
-        ("config.json", {"quantization_config": None, "text_config": V2_MODEL}, "utf-8"),
-        ("quantize_config.json", {"bits": 4, "group_size": 32, "format": "gptq_v2"}, "utf-8-sig"),
-    ],
-)
-def test_the_configuration_is_found_as_it_was_saved(tmp_path, file, content, encoding):
-    layer = Int4()  # If version 2 went unnoticed, every zero would be wrong.
-    save_model(tmp_path, layer.gptq(2), GPTQ if file != "config.json" else None)
-    (tmp_path / file).write_text(json.dumps(content, indent=1), encoding, newline="\r\n")
-    assert_same(ty.load_weight(tmp_path, LAYER).dequantize(), layer.values)
-
-
-def test_modelopt_has_a_file_of_its_own(tmp_path):
-    file = save_model(tmp_path, MODELOPT) / "hf_quant_config.json"
-    content = json.dumps({"producer": {"name": "modelopt"}, "quantization": {"quant_algo": "NVFP4", "group_size": 16}})
-    file.write_text(content)
-    assert ty.load_weight(tmp_path, LAYER).format == "nvfp4"
-    file.write_text(content.replace("NVFP4", "W4A16_AWQ"))
-    with refused('hf_quant_config.json is "W4A16_AWQ", but Tilery implements only'):
-        ty.load_weight(tmp_path, LAYER)
-    save_model(tmp_path, MODELOPT, BLOCKS)
-    with refused('config.json is "fp8", but `quant_method` in'):
-        ty.load_weight(tmp_path, LAYER)
-
-
-def test_config_stands_in_for_that_of_the_folder(tmp_path):
-    layer = Int4()
-    save_model(tmp_path, layer.gptq(2), AWQ)
-    (file := tmp_path / "mine.json").write_text(json.dumps(V2_MODEL))
-    for config in (GPTQ_V2, V2_MODEL, file, str(file), SimpleNamespace(to_dict=lambda: V2_MODEL)):
-        for path in (tmp_path, str(tmp_path / "model.safetensors")):
-            assert_same(ty.load_weight(path, LAYER, config).dequantize(), layer.values)
-
-
-@pytest.mark.parametrize("symmetric", [False, True])
-@pytest.mark.parametrize("config", [None, {"quant_method": "gptq", "group_size": 32}])
-@pytest.mark.parametrize("path", ["", "model.safetensors"])
-@pytest.mark.parametrize(("file", "content"), [("config.json", V2_MODEL), ("quantize_config.json", GPTQ_V2)])
-def test_a_gptq_version_that_is_not_given_is_the_folders(tmp_path, file, content, path, config, symmetric):
-    layer = Int4(symmetric=symmetric)
-    (save_model(tmp_path, layer.gptq(2)) / file).write_text(json.dumps(content))
-    assert_same(ty.load_weight(tmp_path / path, LAYER, config).dequantize(), layer.values)
-
-
-@pytest.mark.parametrize(
-    ("beside", "config", "symmetric"),
-    [
-        (json.dumps(V2_MODEL), {**GPTQ, "checkpoint_format": "gptq"}, False),
-        (json.dumps(V2_MODEL), None, True),
-        (json.dumps({"quantization_config": PACKED}), None, False),
-        ("{", None, False),
-        ("{", GPTQ, False),
-    ],
-    ids=["overruled", "told_by_zeros", "unrelated", "damaged", "damaged_and_replaced"],
-)
-def test_version_1_loads_beside_another_configuration(tmp_path, beside, config, symmetric):
-    layer = Int4(symmetric=symmetric)
-    (save_model(tmp_path, layer.gptq()) / "config.json").write_text(beside)
-    assert_same(ty.load_weight(tmp_path / "model.safetensors", LAYER, config).dequantize(), layer.values)
-
-
-@pytest.mark.parametrize("key", ["text_config", "llm_config"])
-def test_the_settings_of_a_multimodal_model(tmp_path, key):
-    layer = Int4()
-    config = {"model_type": "vision", "vision_config": {}, key: {"quantization_config": GPTQ_V2}}
-    assert_same(ty.load_weight(save_model(tmp_path, layer.gptq(2)), LAYER, config).dequantize(), layer.values)
-
-
 def test_what_only_looks_like_more_is_taken(load):
     router = {"weight": torch.ones(2, 2), "e_score_correction_bias": torch.ones(2)}
     assert_same(load(router), router["weight"])
     assert load(INT4.packed(), {**PACKED, "transform_config": {"config_groups": {}}}).format.element == "int4"
     static = load(FP8 | {"activation_scale": torch.tensor(0.5)}, {**BLOCKS, "activation_scheme": "static"})
     assert_same(static.input_scale, torch.tensor(0.5))
-
-
-INT4 = Int4()
-FP8 = {"weight": scaled(136, 256, format="e4m3"), "weight_scale_inv": torch.ones(2, 2)}
 
 
 @pytest.mark.parametrize(
@@ -387,128 +281,3 @@ FP8 = {"weight": scaled(136, 256, format="e4m3"), "weight_scale_inv": torch.ones
 def test_the_cause_is_named(load, tensors, config, message):
     with refused(message):
         load(tensors, config)
-
-
-@pytest.mark.parametrize("name", ["model.layers.1.mlp", "layers.1.mlp.down_proj", ""])
-def test_an_unknown_layer_gets_the_nearest_names(tmp_path, name):
-    with refused(f"has no weight of a layer {name!r}. The nearest layers are") as raised:
-        ty.load_weight(save_model(tmp_path, INT4.gptq()), name)
-    assert repr(LAYER) in str(raised.value)
-
-
-@pytest.mark.parametrize(
-    ("file", "change", "message"),
-    [
-        ("model-00000.safetensors", lambda data: data[:-1], "model-00000.safetensors is truncated"),
-        ("model-00001.safetensors", lambda data: data[:20], "model-00001.safetensors is truncated"),
-        ("model-00002.safetensors", lambda data: b"", "model-00002.safetensors is truncated"),
-        ("model.safetensors.index.json", lambda data: data.replace(b"00001", b"00099"), "00099.safetensors does not"),
-        ("model.safetensors.index.json", lambda data: data.replace(b"00001", b"00002"), "where the index puts it"),
-        ("model.safetensors.index.json", lambda data: b"{}", "has no `weight_map`"),
-        ("config.json", lambda data: data[:-9], "config.json cannot be read as JSON"),
-        ("config.json", lambda data: b"[]", "must hold a JSON object"),
-        ("config.json", lambda data: b'{"quantization_config": "gptq"}', "is 'gptq', but must be an object"),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
-)
-def test_a_damaged_file_is_named(tmp_path, file, change, message):
-    path = save_model(tmp_path, INT4.gptq(), GPTQ, sharded=True) / file
-    path.write_bytes(change(path.read_bytes()))
-    with refused(message):
-        ty.load_weight(tmp_path, LAYER)
-
-
-def test_only_the_shards_of_the_layer_are_needed_and_only_during_the_call(tmp_path):
-    save_model(tmp_path, MODELOPT, sharded=True)
-    (tmp_path / "model-00005.safetensors").unlink()
-    w = ty.load_weight(tmp_path, LAYER)
-    for shard in tmp_path.glob("*.safetensors"):
-        shard.write_bytes(bytes(shard.stat().st_size))
-    assert_same(w.dequantize(), NVFP4.dequantize())
-
-
-def test_an_index_of_many_experts_costs_about_as_much_as_parsing_it(tmp_path):
-    index = save_model(tmp_path, MODELOPT, sharded=True) / "model.safetensors.index.json"
-    homes = json.loads(index.read_text())["weight_map"]
-    for i, e, name, part in product(range(61), range(256), ("up", "gate", "down"), ("weight", "weight_scale_inv")):
-        homes[f"model.layers.{i}.mlp.experts.{e}.{name}_proj.{part}"] = "absent.safetensors"
-    index.write_text(text := json.dumps({"weight_map": homes}))
-
-    def seconds(call):
-        return min(timeit.repeat(call, timer=time.thread_time, repeat=2, number=1))
-
-    def mistype():
-        with refused("The nearest layers are: 'model.layers.9.mlp.experts.9.down_proj'"):
-            ty.load_weight(tmp_path, "model.layers.9.mlp.experts.9.dwn_proj")
-
-    parsing = seconds(lambda: json.loads(text))
-    assert seconds(lambda: ty.load_weight(tmp_path, LAYER)) < 3 * parsing
-    assert seconds(mistype) < 30 * parsing
-
-
-def test_a_change_of_the_index_is_seen_though_its_size_and_time_stay(tmp_path):
-    index = save_model(tmp_path, MODELOPT, sharded=True) / "model.safetensors.index.json"
-    ty.load_weight(tmp_path, LAYER)
-    before = index.stat()
-    (tmp_path / "model-00000.safetensors").rename(tmp_path / "model-00099.safetensors")
-    index.write_text(index.read_text().replace("00000", "00099"))
-    os.utime(index, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert_same(ty.load_weight(tmp_path, LAYER).dequantize(), NVFP4.dequantize())
-
-
-def test_shards_need_no_index_unless_they_repeat_a_tensor(tmp_path):
-    (save_model(tmp_path, MODELOPT, sharded=True) / "model.safetensors.index.json").unlink()
-    assert_same(ty.load_weight(tmp_path, LAYER).dequantize(), NVFP4.dequantize())
-    save_file({f"{LAYER}.weight": NVFP4.codes}, tmp_path / "old.safetensors")
-    with refused("weight` is in both"):
-        ty.load_weight(tmp_path, LAYER)
-
-
-def test_the_wrong_path_of_a_sound_model_gets_the_right_one(tmp_path):
-    save_model(tmp_path, INT4.packed(), PACKED, sharded=True)
-    with refused(f"holds no tensors. Pass the model's folder, {tmp_path}."):
-        ty.load_weight(tmp_path / "model.safetensors.index.json", LAYER)
-    with refused(f"`config` is a folder. Pass the path of a JSON file, such as {tmp_path / 'config.json'}."):
-        ty.load_weight(tmp_path, LAYER, tmp_path)
-    for name in (LAYER, "lm_head"):
-        with refused(f"If the file is one shard of a model, pass the folder {tmp_path}."):
-            ty.load_weight(tmp_path / "model-00000.safetensors", name)
-
-
-def test_a_shard_that_lacks_only_the_zeros_is_not_read_as_symmetric(tmp_path):
-    parts = {f"{LAYER}.{part}": tensor.contiguous() for part, tensor in INT4.packed().items()}
-    homes = {key: "b.safetensors" if "zero" in key else "a.safetensors" for key in parts}
-    save_file({key: parts[key] for key in parts if "zero" not in key}, tmp_path / "a.safetensors")
-    (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": homes}))
-    with refused("weight_zero_point` is missing from"):
-        ty.load_weight(tmp_path / "a.safetensors", LAYER)
-
-
-def test_fused_experts_are_named_as_a_layout(tmp_path):
-    name, file = "mlp.experts.down_proj", tmp_path / "model.safetensors"
-    save_file({name: FP8["weight"][None], f"{name}_scale_inv": torch.ones(1, 2, 2)}, file)
-    with refused("as of fused experts, is not implemented") as raised:
-        ty.load_weight(file, name)
-    assert "shard" not in str(raised.value).replace(str(file), "")
-
-
-def test_settings_that_disagree_are_both_spelled_as_json(tmp_path):
-    (save_model(tmp_path, INT4.gptq(), GPTQ) / "quantize_config.json").write_text('{"desc_act": true}')
-    with refused(f"is false, but `desc_act` in {tmp_path / 'quantize_config.json'} is true."):
-        ty.load_weight(tmp_path, LAYER)
-
-
-def test_bad_arguments(tmp_path, monkeypatch):
-    with refused("holds no .safetensors file"):
-        ty.load_weight(tmp_path, LAYER)
-    with refused("absent does not exist"):
-        ty.load_weight(tmp_path / "absent", LAYER)
-    with refused("`path` is None"):
-        ty.load_weight(None, LAYER)
-    with refused("`name` is None"):
-        ty.load_weight(save_model(tmp_path, MODELOPT), None)
-    with refused("`config` is 4"):
-        ty.load_weight(tmp_path, LAYER, 4)
-    monkeypatch.setitem(sys.modules, "safetensors", None)
-    with pytest.raises(ty.Unavailable, match="pip install safetensors"):
-        ty.load_weight(tmp_path, LAYER)
