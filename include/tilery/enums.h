@@ -20,6 +20,7 @@ enum class DType : unsigned char {
   ue8m0,  // This and the next two have no sign, and serve as scales.
   ue4m3,
   ue5m3,
+  int64,  // Only for indices.
 };
 
 inline constexpr DType bf16 = DType::bf16;
@@ -32,11 +33,28 @@ inline constexpr DType fp64 = DType::fp64;
 __host__ __device__
 #endif
 constexpr int size_bytes(DType dtype) {
-  return dtype == fp64 ? 8 : dtype == fp32 || dtype == DType::int32 ? 4 : dtype == bf16 || dtype == fp16 ? 2 : 1;
+  if (dtype == fp64 || dtype == DType::int64) return 8;
+  return dtype == fp32 || dtype == DType::int32 ? 4 : dtype == bf16 || dtype == fp16 ? 2 : 1;
 }
 
 /// `gelu` is the exact form, x * Phi(x), and `silu` is x / (1 + exp(-x)). All of them pass NaN on.
-enum class Activation : unsigned char { none, relu, gelu, silu };
+/// A gated one makes a column of the result from two of the product, so the result is half as wide.
+enum class Activation : unsigned char {
+  none,
+  relu,
+  gelu,
+  silu,
+  swiglu,          // silu(gate) * up. The gates are the first half of the columns.
+  clamped_swiglu,  // As in gpt-oss: the gates are the even columns. With g = min(gate, 7) and u = clamp(up, -7, 7),
+                   // it is g / (1 + exp(-1.702 g)) * (u + 1).
+};
+
+#ifdef __CUDACC__
+__host__ __device__
+#endif
+constexpr bool is_gated(Activation activation) {
+  return activation >= Activation::swiglu;
+}
 
 /// The direction in which successive tiles advance.
 enum class Raster : unsigned char { along_m, along_n };

@@ -42,9 +42,9 @@ inline constexpr BlockShape fresh_scale_block{1, 128};
 struct GemmOperands {
   TensorView a;                    // (batch..., M, K)
   TensorView b;                    // (batch..., K, N)
-  TensorView d;                    // (batch..., M, N)
+  TensorView d;                    // (batch..., M, N), or N / 2 under a gated activation
   std::optional<TensorView> c;     // (batch..., M, N); absent when beta is 0
-  std::optional<TensorView> bias;  // (N)
+  std::optional<TensorView> bias;  // (N); in a grouped GEMM also (G, N)
   double alpha = 1;
   double beta = 0;
   Activation activation = Activation::none;
