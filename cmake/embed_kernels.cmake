@@ -2,7 +2,7 @@
 
 set(public "${PROJECT_SOURCE_DIR}/include/tilery")
 file(GLOB_RECURSE embedded_files CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/kernels/*" "${public}/schedule/*")
-list(APPEND embedded_files "${public}/enums.h" "${public}/scheduler.h")
+list(APPEND embedded_files "${public}/enums.h" "${public}/group_description.h" "${public}/scheduler.h")
 
 set(embedded_source "${PROJECT_BINARY_DIR}/embedded_headers.cpp")
 set(embed_script "${CMAKE_CURRENT_LIST_DIR}/write_embedded_headers.cmake")

@@ -27,4 +27,7 @@ using Either = typename Choice<First, A, B>::Type;
 
 TILERY_HOST_DEVICE constexpr bool is_fp8(DType type) { return type == DType::e4m3 || type == DType::e5m2; }
 
+/// Whether the gates are the first half of a weight. Otherwise they alternate with the ups, if there are any.
+TILERY_HOST_DEVICE constexpr bool gates_by_halves(Activation activation) { return activation == Activation::swiglu; }
+
 }  // namespace tilery

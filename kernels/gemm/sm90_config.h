@@ -25,6 +25,14 @@ enum class Scales : unsigned char {
 /// What a matrix of results is multiplied by, if the scales are applied at the end.
 enum class EndScales : unsigned char { none, one, varying };
 
+/// Where the tiles come from.
+enum class Grouping : unsigned char {
+  none,     // A fixed schedule over a batch.
+  shifted,  // A table of groups that share their tensors.
+  trimmed,  // The same, if they share out a K that is dense.
+  listed,   // A table of groups that each have their own parameters.
+};
+
 struct Sm90Config {
   static constexpr int cut_multiple_steps = 1;  // Each step has its own copy of the scales, so a cut may split a block.
   static constexpr int panel_rows = 64;         // Of a 16-bit input that is not K-major, and also its columns.
@@ -48,7 +56,19 @@ struct Sm90Config {
   Scales scales = Scales::none;
   bool promotes = false;  // Each step's product is added to the sums in fp32, outside the tensor cores.
   WeightForm weight{};    // Of A, if it is decoded to `input`. Its records then hold all but its global scale.
+  Grouping grouping = Grouping::none;
+  bool gathers = false;     // The tokens, which lie across from the weight.
+  bool gates_rows = false;  // A gated activation pairs rows, and not columns. Only if A is decoded.
 
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr bool grouped() const { return grouping != Grouping::none; }
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr int token_input() const { return decodes() ? 1 : 0; }
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr bool loads_halves(bool is_a) const {
+    return gates_by_halves(activation) && is_a == gates_rows;
+  }
+  /// Of the result.
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr int stored_columns() const {
+    return is_gated(activation) && !gates_rows ? tile_n / 2 : tile_n;
+  }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr bool decodes() const { return weight.present(); }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int tile_k() const {
     return decodes() ? WeightForm::step_k : panel_row_bytes / size_bytes(input);
@@ -86,7 +106,8 @@ struct Sm90Config {
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int passes() const { return accumulators() / pass_accumulators(); }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr bool scales_each_step() const { return scales > Scales::at_end; }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int columns_per_scale() const {
-    return scales == Scales::wide_blocks ? smaller(tile_n & -tile_n, wide_block) : 1;
+    const int adjacent = loads_halves(/*is_a=*/false) ? tile_n / 2 : tile_n;
+    return scales == Scales::wide_blocks ? smaller(adjacent & -adjacent, wide_block) : 1;
   }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int column_scales() const { return tile_n / columns_per_scale(); }
   /// Small tiles have short steps, and so need their scales more steps ahead. Large ones have no room for that.
@@ -107,6 +128,7 @@ struct Sm90Config {
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int loader_registers() const {
     if (consumer_groups() > 2) return 32;
     if (decodes() && promotes && tile_n > 128) return 24;  // The fewest allowed: consumers need all the rest.
+    if (gathers) return 56;
     return scales_each_step() && has_short_steps() ? 72 : 40;
   }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int consumer_registers() const {
@@ -129,17 +151,16 @@ struct Sm90Config {
 
 /// The cluster's shape, the number of stages, the schedule and the reduction are run-time values: they cost nothing in
 /// the loop, and every combination would otherwise be a kernel to compile.
-struct Sm90Params {
-  InputParams inputs[2];  // A and B.
-  EpilogueParams epilogue;
-  TileSchedule schedule;
+struct Sm90Params : OperandParams {
+  TileSchedule schedule;  // For groups it gives only the cluster.
   ReductionParams reduction;
   u32 stages;
   int lead_steps;            // By which one warpgroup finishes the last tile before the other. Fewer than the stages.
   int next_grid_lead_steps;  // Before its last load, a CTA lets the next grid start.
   BatchShape batch;
-  ScaleParams scales[2];
   EndScales end_scales;
+  TableParams table;
+  const OperandParams* listed;
 };
 
 }  // namespace tilery

@@ -8,6 +8,7 @@
 #include "parts/staging.cuh"
 #include "parts/tile_scales.cuh"
 #include "parts/turns.cuh"
+#include "parts/work_queue.cuh"
 
 namespace tilery {
 
@@ -15,11 +16,14 @@ using Sm90Ring = Ring<Sm90Config::max_stages>;
 
 template <Sm90Config C>
 struct Sm90Shared {
-  using Stage = Either<C.decodes(), RecordsStage<C>, TilesStage<C>>;
+  using Stage = Sm90Stage<C>;
 
   RingBarriers<C.max_stages> ring;
   TurnBarriers turns;
-  ClusterReducer<C.warps_per_tile()> layers;
+  union {  // Groups have no layers.
+    ClusterReducer<C.warps_per_tile()> layers;
+    WorkQueue queue;
+  };
   RingBarriers<1> tile_scales;  // For scales that are applied at the end. Others come with their stage.
   alignas(C.barrier_bytes()) ScaleSlot<C> scales[larger(C.scale_slots(), 1)];
   Staging staging[C.consumer_groups() * warpgroup_warps];

@@ -6,6 +6,7 @@
 #include "parts/fp8_decoding_mma.cuh"
 #include "parts/promoting_mma.cuh"
 #include "parts/tile_store.cuh"
+#include "parts/trimming_ring.cuh"
 #include "parts/warpgroup_mma.cuh"
 
 namespace tilery {
@@ -18,8 +19,8 @@ TILERY_DEVICE constexpr bool stores_early(const Sm90Config& c) {
 }
 
 /// Leaves the last step running, and returns its stage.
-template <Sm90Config C, class Epilogue, class Turns>
-TILERY_DEVICE u32 multiply(WarpgroupMma<C>& mma, Sm90Shared<C>& shared, Sm90Ring& ring, Epilogue& epilogue,
+template <Sm90Config C, class AnyRing, class Epilogue, class Turns>
+TILERY_DEVICE u32 multiply(WarpgroupMma<C>& mma, Sm90Shared<C>& shared, AnyRing& ring, Epilogue& epilogue,
                            Turns& turns, int steps, int waiting_step) {
   u32 in_use = 0;
   int step = 0;
@@ -92,8 +93,8 @@ TILERY_DEVICE void decode_and_promote(Fp8DecodingMma<C>& mma, Sm90Shared<C>& sha
 }
 
 /// Of two passes, the first is final while the second still runs, and `near_end` may store it.
-template <Sm90Config C, class Epilogue, class NearEnd>
-TILERY_DEVICE void multiply_and_promote(PromotingMma<C>& mma, Sm90Shared<C>& shared, Sm90Ring& ring, Epilogue& epilogue,
+template <Sm90Config C, class AnyRing, class Epilogue, class NearEnd>
+TILERY_DEVICE void multiply_and_promote(PromotingMma<C>& mma, Sm90Shared<C>& shared, AnyRing& ring, Epilogue& epilogue,
                                         const Work& work, int warp_row, NearEnd near_end) {
   u32 in_use = ring.wait_full();
   int step = 0;
@@ -118,6 +119,16 @@ TILERY_DEVICE void multiply_and_promote(PromotingMma<C>& mma, Sm90Shared<C>& sha
     finish_step();
     in_use = next;
   } while (++step < work.steps());
+}
+
+/// The ring as the steps of one tile see it.
+template <Sm90Config C, class AnyWork>
+TILERY_DEVICE decltype(auto) ring_for(const AnyWork& work, Sm90Ring& ring, Sm90Shared<C>& shared, u32 warp) {
+  if constexpr (C.grouping == Grouping::trimmed) {
+    return TrimmingRing<C, Sm90Ring>{ring, shared.stages, work.entry, warp};
+  } else {
+    return ring;
+  }
 }
 
 template <Sm90Config C>

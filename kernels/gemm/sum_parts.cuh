@@ -44,7 +44,7 @@ TILERY_DEVICE void sum_parts(const SumPartsParams& p) {
   static_assert(sizeof(Staging) == SumPartsParams::staging_bytes_per_warp);
   const u32 warp = ptx::warp_index();
   auto& shared = *reinterpret_cast<SumPartsShared*>(&ptx::dynamic_shared<char>() + warp * p.shared_bytes_per_warp());
-  Epilogue<Piece, Output, Act, 0> epilogue{p.epilogue, p.batch, shared.staging};
+  Epilogue<Piece, Output, Act, EpilogueForm{}> epilogue{p.epilogue, p.batch, shared.staging};
   const ClusterLayout& cluster = p.schedule.cluster();
   const u32 tile_rows = p.strips_per_tile.divisor() * p.piece_side;
   const u32 tile_columns = p.pieces_per_strip.divisor() * p.piece_side;
@@ -65,7 +65,7 @@ TILERY_DEVICE void sum_parts(const SumPartsParams& p) {
     const Corner corner{.batch = tile.batch,
                         .row = static_cast<int>(tile.m * tile_rows + row),
                         .column = static_cast<int>(tile.n * tile_columns + in_strip * p.piece_side)};
-    epilogue.begin(corner);
+    epilogue.begin(p.epilogue, corner);
     if (parts.count == 1 || !epilogue.inside()) continue;
     const u32 in_block = (cluster.place(tiles) * p.strips_per_tile.divisor() + strip) * p.pieces_per_strip.divisor();
     auto sums = sum_piece<Piece>(p, shared, parts, in_block + in_strip);

@@ -73,11 +73,4 @@ struct Accumulator {
   float values[size];
 };
 
-/// Where a warp's first strip lies in the output.
-struct Corner {
-  u32 batch;
-  int row;
-  int column;
-};
-
 }  // namespace tilery

@@ -21,9 +21,18 @@ TILERY_DEVICE float gelu(float x) {
   return x * (x < 0.0F ? tail : 1.0F - tail);
 }
 
-TILERY_DEVICE float silu(float x) {
+/// x * sigmoid(slope * x).
+TILERY_DEVICE float silu(float x, float slope = 1.0F) {
   constexpr float log2_e = 1.44269504F;
-  return x * ptx::approximate_reciprocal(1.0F + ptx::approximate_exp2(x * -log2_e));
+  return x * ptx::approximate_reciprocal(1.0F + ptx::approximate_exp2(x * (-log2_e * slope)));
+}
+
+template <Activation Act>
+TILERY_DEVICE float gate(float gate, float up) {
+  static_assert(is_gated(Act));
+  constexpr float limit = 7;
+  if constexpr (Act == Activation::swiglu) return silu(gate) * up;
+  return silu(ptx::min(gate, limit), 1.702F) * (ptx::max(ptx::min(up, limit), -limit) + 1.0F);
 }
 
 template <Activation Act>

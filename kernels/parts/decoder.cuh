@@ -14,8 +14,7 @@ class Decoder {
  public:
   static constexpr int fragments = W.step_k / 2 / W.mma_k;
 
-  TILERY_DEVICE void fetch(const char* record, int half) {
-    const u32 thread = ptx::thread_index() % warpgroup_threads;
+  TILERY_DEVICE void fetch(const char* record, u32 thread, int half) {
 #pragma unroll
     for (int i = 0; i < W.vectors_per_half(); ++i)
       codes_[i].load_if(true,

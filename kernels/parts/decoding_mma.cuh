@@ -1,6 +1,7 @@
 #pragma once
 
 #include "parts/decoder.cuh"
+#include "parts/record_reader.cuh"
 #include "parts/warpgroup_mma.cuh"
 
 namespace tilery {
@@ -13,12 +14,12 @@ class DecodingMma {
  public:
   using Sums = Sm90Sums<C>;
 
-  TILERY_DEVICE DecodingMma(const void* /*stages*/, u32 first_row) : record_(first_row / WeightForm::rows) {}
+  TILERY_DEVICE DecodingMma(const void* /*stages*/, u32 first_row) : reader_(first_row) {}
 
   /// After the half before it has started.
   template <class Stage>
   TILERY_DEVICE void fetch(const Stage& stage, int half) {
-    decoder_.fetch(stage.records[record_], half);
+    decoder_.fetch(stage.records[reader_.record], reader_.thread, half);
   }
 
   /// The half before the previous one must have finished.
@@ -29,6 +30,7 @@ class DecodingMma {
     decoder_.decode(a);
 #pragma unroll
     for (int i = 0; i < fragments * 4; ++i) ptx::pin(a[i / 4][i % 4]);
+    if (C.gathers && half == 0) ptx::fence_async_proxy();  // cp.async writes as a thread does.
     start_mma_from_registers<C>(sums_.values, a, stage.b[half].descriptor(0), accumulate);
   }
 
@@ -43,7 +45,7 @@ class DecodingMma {
  private:
   Sums sums_ TILERY_OVERWRITTEN;
   Decoder<C.weight, C.input> decoder_;
-  u32 record_;
+  RecordReader<C> reader_;
 };
 
 }  // namespace tilery

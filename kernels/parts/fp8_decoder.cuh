@@ -23,8 +23,7 @@ class Fp8Decoder {
 
   /// A byte of a record holds one K of both rows. Records are laid out for 16-bit fragments, so the four neighbours
   /// along K that a thread needs here are in the words of two threads.
-  TILERY_DEVICE void fetch(const char* record) {
-    const u32 thread = ptx::thread_index() % warpgroup_threads;
+  TILERY_DEVICE void fetch(const char* record, u32 thread) {
     const char* const first = record + (thread / 4 * 4 + thread % 2 * 2) * W.vector_bytes;
     const u32 selector = thread % 4 < 2 ? 0x6420 : 0x7531;
 #pragma unroll
@@ -49,9 +48,9 @@ class Fp8Decoder {
     }
   }
 
-  TILERY_DEVICE static Factors factors(const char* record) {
+  TILERY_DEVICE static Factors factors(const char* record, u32 thread) {
     Packed<W.scale, 2> scales;
-    scales.load_if(true, record + W.scales_offset_bytes() + ptx::thread_index() % warpgroup_threads / 4 * scales.bytes);
+    scales.load_if(true, record + W.scales_offset_bytes() + thread / 4 * scales.bytes);
     return {scales[0] * steps_in_one, scales[1] * steps_in_one};
   }
 

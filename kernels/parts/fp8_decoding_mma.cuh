@@ -3,6 +3,7 @@
 #include "parts/fp8_decoder.cuh"
 #include "parts/operand_tile.cuh"
 #include "parts/promoted_sums.cuh"
+#include "parts/record_reader.cuh"
 
 namespace tilery {
 
@@ -19,19 +20,19 @@ class Fp8DecodingMma {
 
   template <class Stage>
   TILERY_DEVICE Fp8DecodingMma(const Stage* stages, u32 first_row)
-      : b_(stages->b[0].descriptor(0), sizeof(Stage)), record_(first_row / WeightForm::rows) {
+      : b_(stages->b[0].descriptor(0), sizeof(Stage)), reader_(first_row) {
     sums_.clear();
   }
 
   template <class Stage>
   TILERY_DEVICE void fetch(const Stage& stage) {
-    decoder_.fetch(stage.records[record_]);
+    decoder_.fetch(stage.records[reader_.record], reader_.thread);
   }
 
   /// Of the step that has started.
   template <class Stage>
   TILERY_DEVICE void fetch_scales(const Stage& stage) {
-    factors_ = Decoder::factors(stage.records[record_]);
+    factors_ = Decoder::factors(stage.records[reader_.record], reader_.thread);
   }
 
   /// The step before must have been promoted.
@@ -57,7 +58,7 @@ class Fp8DecodingMma {
   u32 a_[Decoder::fragments][4];
   typename Decoder::Factors factors_;
   StageDescriptor b_;
-  u32 record_;
+  RecordReader<C> reader_;
 };
 
 }  // namespace tilery

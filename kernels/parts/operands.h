@@ -3,12 +3,26 @@
 
 #include "ptx/tensor_map.h"
 #include "schedule/batch.h"
+#include "schedule/groups.h"
 
 namespace tilery {
 
 /// Shared memory holds tiles as panels: rows of this many bytes, whose 16-byte units are permuted by the row's number.
 inline constexpr int panel_row_bytes = 128;
 inline constexpr int swizzle_atom_bytes = 8 * panel_row_bytes;
+
+/// Where a tile, or a warp's first strip of it, lies in the product.
+struct Corner {
+  BatchIndex batch;
+  int row;
+  int column;
+};
+
+/// Which line of a gated weight is at `offset` in the tile at `first`, if gates and ups each fill half of both.
+template <int TileExtent>
+TILERY_HOST_DEVICE int line_in_halves(int first, int offset, int extent) {
+  return first / 2 + (offset < TileExtent / 2 ? offset : offset - TileExtent / 2 + extent / 2);
+}
 
 /// The map's third axis steps by a common divisor of the batch strides, so any number of batch axes, broadcast or
 /// reversed, becomes one coordinate: `first_slice` plus the batch's offset.
@@ -26,6 +40,11 @@ struct StridedMatrix {
   DType type;
 };
 
+struct StridedVector {
+  const char* data;  // Null if absent.
+  i64 stride_bytes;
+};
+
 /// What one step loads of a tile.
 struct TileLoad {
   int whole_extent;  // From here on, its boxes come through the edge map.
@@ -33,11 +52,12 @@ struct TileLoad {
 };
 
 /// A or B, as `extent` rows or columns by K. Each loader has its own fields.
-struct InputParams {
+struct alignas(128) InputParams {  // So that a map which a kernel writes is one line.
   TmaMatrix tma;
   TensorMap edge_map;  // Its box is cut short: TMA fills in zeros more slowly than it loads.
   int extent;
-  int whole_tiles;
+  int whole_tiles_extent;
+  int edge_rows;  // Of that box, if groups end anywhere along the extent. Otherwise 0.
   TileLoad loads[3];     // For a whole tile, for the one that follows those, and for any further one.
   int head_start_steps;  // How much is fetched into L2 while the earlier grid still runs.
   bool evict_first;      // L2 need not keep it.
@@ -46,6 +66,7 @@ struct InputParams {
   int k;
   int vector_bytes;          // 4, 8 or 16: what all of `dense_rows` start at a multiple of.
   StridedMatrix dense_rows;  // Turned so that its rows are dense. If it is decoded, these are rows of records.
+  const u32* sources;  // If it is gathered: which of `dense_rows` each row is.
 };
 
 /// The scales of A or B.
@@ -56,6 +77,7 @@ struct ScaleParams {
   Divider block_steps;
   int element_bytes;  // With 0, and the type fp32, they are all 1.
   bool in_fours;      // Each row has its own, and those of a step are dense and aligned to 16 bytes.
+  bool shifted;       // Groups share out its rows.
   bool constant;      // They may be read before the earlier grids have finished.
 };
 
@@ -72,14 +94,17 @@ TILERY_HOST_DEVICE constexpr int output_panel_columns(int tile_columns, int elem
 /// d = activation(alpha * accumulator + bias + beta * c).
 struct EpilogueParams {
   TmaMatrix d_tma;
-  int rows;
+  int rows;  // Of d.
   int columns;
   int tma_rows;  // Panels that end within these limits are stored through `d_tma`, the others through `d`.
   int tma_columns;
   float alpha;
   float beta;
+  StridedVector alphas;  // For each group, in fp32. They multiply alpha.
+  StridedVector betas;
   const char* bias;  // Null if absent.
   i64 bias_stride_bytes;
+  i64 bias_batch_stride_bytes[max_batch_axes];  // Only for groups.
   DType bias_type;
   bool bias_by_row;
   Lines d_lines;  // `columns` only for 16-bit types.
@@ -88,6 +113,18 @@ struct EpilogueParams {
   StridedMatrix d;
   StridedMatrix d_scales;  // For FP8: fp32, by rows and panels. Null data stands for ones.
   bool writes_scales;      // Otherwise it reads one for each matrix.
+};
+
+/// All that differs between the groups of a list.
+struct OperandParams {
+  InputParams inputs[2];  // A and B.
+  EpilogueParams epilogue;
+  ScaleParams scales[2];
+};
+
+struct TableParams {
+  TableEntry* entries;  // After the last, one for each cluster that has no steps.
+  u32* next_ticket;     // Each cluster begins with the entry of its own number.
 };
 
 /// Four partial sums of one lane. Those of a warp's lanes lie side by side.

@@ -10,15 +10,24 @@ template <Sm90Config C>
 class RecordLoader {
  public:
   TILERY_DEVICE explicit RecordLoader(const InputParams& input)
-      : input_(input), policy_(input.evict_first ? ptx::CachePolicy::evict_first : ptx::CachePolicy::normal) {}
+      : input_(&input), policy_(ptx::policy_for(input.evict_first)) {}
 
-  TILERY_DEVICE void aim(const BatchShape& shape, Tile tile) {
-    const StridedMatrix& records = input_.dense_rows;
-    const char* const matrix = records.data + shape.offset(tile.batch, records.batch_stride_bytes);
+  /// For each tile of a group.
+  TILERY_DEVICE void bind(const InputParams& input, bool read_once) {
+    input_ = &input;
+    policy_ = ptx::policy_for(input.evict_first && read_once);
+  }
+
+  TILERY_DEVICE void aim(const BatchShape& shape, const Corner& corner) {
+    const StridedMatrix& records = input_->dense_rows;
+    const char* const matrix = records.data + shape.offset(corner.batch, records.batch_stride_bytes);
 #pragma unroll
-    for (int i = 0; i < count; ++i)
-      rows_[i] =
-          matrix + smaller(tile.m * count + i, (input_.extent - 1) / WeightForm::rows) * records.row_stride_bytes;
+    for (int i = 0; i < count; ++i) {
+      const int row = C.loads_halves(/*is_a=*/true)
+                          ? line_in_halves<C.tile_m>(corner.row, i / 2 * WeightForm::rows + i % 2 * C.tile_m / 2, input_->extent)
+                          : corner.row + i * WeightForm::rows;
+      rows_[i] = matrix + static_cast<u32>(smaller(row, input_->extent - 1)) / WeightForm::rows * records.row_stride_bytes;
+    }
     stages_without_scales_ = C.max_stages;
   }
 
@@ -50,7 +59,7 @@ class RecordLoader {
 
   [[nodiscard]] TILERY_DEVICE u32 omitted_bytes(int k) const {
     constexpr WeightForm form = C.weight;  // Or it would be read from global memory.
-    return form.omitted_bytes(input_.k - k);
+    return form.omitted_bytes(input_->k - k);
   }
 
   template <class Stage>
@@ -61,14 +70,14 @@ class RecordLoader {
 
   template <class Stage>
   TILERY_DEVICE void load_shared_scales(Stage& stage, ptx::Mbarrier& landed) const {
-    const int last_k = larger(input_.k - 1, 0) & -C.tile_k();
+    const int last_k = larger(input_->k - 1, 0) & -C.tile_k();
     const u32 offset = bytes - omitted_bytes(last_k);
 #pragma unroll
     for (int i = 0; i < count; ++i)
       ptx::bulk_load(stage.records[i] + bytes, address(i, last_k) + offset, shared_bytes, landed, policy_);
   }
 
-  const InputParams& input_;
+  const InputParams* input_;
   ptx::CachePolicy policy_;
   const char* rows_[count] = {};
   int stages_without_scales_ = 0;  // At most.

@@ -35,17 +35,22 @@ class PartFetcher {
   int steps_ = 0;
 };
 
+struct Part {
+  BlockParts among;
+  u32 number;
+};
+
 /// Every kind of reduction is: decide where my sums go, if anywhere; put them there; learn whether I finish the tile;
 /// add what others have put. So the code that changes the accumulators exists once.
 template <class Sums, int Warps>
 class Reducer {
  public:
-  TILERY_DEVICE Reducer(const ReductionParams& params, const TileSchedule& schedule, const Work& work, u32 warp)
+  TILERY_DEVICE Reducer(const ReductionParams& params, const ClusterLayout& cluster, const Part& part, u32 warp)
       : kind_(params.kind),
-        parts_(schedule.parts(work)),
-        mine_(schedule.part_number(work)),
-        slot_warps_(schedule.cluster().tiles() * Warps) {
-    const u32 in_block = schedule.cluster().place(ptx::rank_in_cluster()) * Warps + warp;
+        parts_(part.among),
+        mine_(part.number),
+        slot_warps_(cluster.tiles() * Warps) {
+    const u32 in_block = cluster.place(ptx::rank_in_cluster()) * Warps + warp;
     slots_ = params.slots + in_block * warp_quads + ptx::lane_index();
     counter_ = params.counters + parts_.meeting_point * slot_warps_ + in_block;
   }

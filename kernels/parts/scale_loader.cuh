@@ -19,16 +19,21 @@ class ScaleLoader {
   static constexpr int arrivals = smaller(count, warp_threads);
 
   TILERY_DEVICE ScaleLoader(const ScaleParams& params, int extent, const SlotRing& ring, ScaleSlot<C>* slots)
-      : p_(params), extent_(extent), ring_(ring), slots_(slots) {}
+      : p_(&params), extent_(extent), ring_(ring), slots_(slots) {}
 
-  TILERY_DEVICE void aim(const BatchShape& shape, Tile tile) {
-    matrix_ = p_.blocks.data + shape.offset(tile.batch, p_.blocks.batch_stride_bytes);
-    first_row_ = IsA ? tile.m * C.tile_m : tile.n * C.tile_n;
+  TILERY_DEVICE void bind(const ScaleParams& params, int extent) {
+    p_ = &params;
+    extent_ = extent;
+  }
+
+  TILERY_DEVICE void aim(const BatchShape& shape, const Corner& corner) {
+    matrix_ = p_->blocks.data + shape.offset(corner.batch.number, p_->blocks.batch_stride_bytes);
+    first_row_ = (IsA ? corner.row : corner.column) - (p_->shifted ? corner.batch.shift : 0);
   }
 
   /// Into L2, as many steps as there are slots.
   TILERY_DEVICE void prefetch(const Work& work) const {
-    const int steps = p_.element_bytes > 0 ? smaller(slots_for(work), C.scale_slots()) : 0;
+    const int steps = p_->element_bytes > 0 ? smaller(slots_for(work), C.scale_slots()) : 0;
     TILERY_ROLLED
     for (int step = 0, k = work.k_first; step < steps; ++step, k = work.after(k)) {
 #pragma unroll
@@ -37,9 +42,9 @@ class ScaleLoader {
   }
 
   TILERY_DEVICE void load(const Work& work) {
-    if (!C.scales_each_step() || p_.element_bytes != sizeof(float) || p_.global_scale != nullptr) {
+    if (!C.scales_each_step() || p_->element_bytes != sizeof(float) || p_->global_scale != nullptr) {
       convert(work);
-    } else if (per_lane > 1 && p_.in_fours) {
+    } else if (per_lane > 1 && p_->in_fours && (!C.grouped() || first_row_ % 4 == 0)) {
       copy<4>(work);
     } else {
       copy<1>(work);
@@ -59,16 +64,19 @@ class ScaleLoader {
   TILERY_DEVICE static int index(int i) { return i * warp_threads + static_cast<int>(ptx::lane_index()); }
   TILERY_DEVICE static bool exists(int i) { return count % warp_threads == 0 || index(i) < count; }
 
+  [[nodiscard]] TILERY_DEVICE int row(int index) const {
+    const int offset = smaller(index, count - 1) * spacing;
+    return !IsA && C.loads_halves(IsA) ? line_in_halves<C.tile_n>(first_row_, offset, extent_) : first_row_ + offset;
+  }
   /// Rows past the edge take the last one's scale.
-  [[nodiscard]] TILERY_DEVICE const char* row_address(int index) const {
-    const int row = smaller(first_row_ + smaller(index, count - 1) * spacing, extent_ - 1);
-    return matrix_ + p_.block_rows.divide(row).quotient * p_.blocks.row_stride_bytes;
+  [[nodiscard]] TILERY_DEVICE const char* row_address(int row) const {
+    return matrix_ + p_->block_rows.divide(smaller(row, extent_ - 1)).quotient * p_->blocks.row_stride_bytes;
   }
   [[nodiscard]] TILERY_DEVICE i64 column_offset(int k) const {
-    return p_.block_steps.divide(k).quotient * p_.blocks.column_stride_bytes;
+    return p_->block_steps.divide(k).quotient * p_->blocks.column_stride_bytes;
   }
   [[nodiscard]] TILERY_DEVICE const char* address(int i, int k) const {
-    return row_address(index(i)) + column_offset(k);
+    return row_address(row(index(i))) + column_offset(k);
   }
 
   [[nodiscard]] TILERY_DEVICE float* side_of(u32 slot) const { return IsA ? slots_[slot].rows : slots_[slot].columns; }
@@ -94,12 +102,12 @@ class ScaleLoader {
 #pragma unroll
     for (int i = 0; i < copies; ++i) {
       const int first = index(i) * Width;
-      from[i] = ptx::settled(row_address(Width == 1 || first_row_ + first < extent_ ? first : -first_row_) +
+      from[i] = ptx::settled(row_address(Width == 1 || row(first) < extent_ ? row(first) : 0) +
                              column_offset(k));
       to[i] = ptx::settled(ptx::shared_address(side_of(0) + first));
-      bytes[i] = Width == 1 ? 4 : ptx::settled(4 * larger(smaller(extent_ - first_row_ - first, Width), 0));
+      bytes[i] = Width == 1 ? 4 : ptx::settled(4 * larger(smaller(extent_ - row(first), Width), 0));
     }
-    u32 left_in_block = p_.block_steps.divisor() - p_.block_steps.divide(k).remainder;
+    u32 left_in_block = p_->block_steps.divisor() - p_->block_steps.divide(k).remainder;
     TILERY_ROLLED
     for (; steps > 0; --steps) {
       const u32 slot = ring_.wait_empty();
@@ -110,15 +118,15 @@ class ScaleLoader {
       }
       if (exists(0)) ring_.full(slot).arrive_after_copies();
       if (--left_in_block > 0) continue;
-      left_in_block = p_.block_steps.divisor();
+      left_in_block = p_->block_steps.divisor();
 #pragma unroll
-      for (const char*& address : from) address += p_.blocks.column_stride_bytes;
+      for (const char*& address : from) address += p_->blocks.column_stride_bytes;
     }
   }
 
   TILERY_DEVICE void convert(const Work& work) {
     const u32 one = ptx::bits_of(1.0F);
-    const float global = ptx::float_from_bits(ptx::load_or(one, p_.global_scale != nullptr ? 4 : 0, p_.global_scale));
+    const float global = ptx::float_from_bits(ptx::load_or(one, p_->global_scale != nullptr ? 4 : 0, p_->global_scale));
     TILERY_ROLLED
     for (int left = slots_for(work), k = work.k_first; left > 0; left -= steps_at_once) {
       u32 bits[steps_at_once][per_lane];
@@ -126,21 +134,21 @@ class ScaleLoader {
       for (int step = 0; step < steps_at_once; ++step, k = work.after(k)) {
 #pragma unroll
         for (int i = 0; i < per_lane; ++i)
-          bits[step][i] = ptx::load_or(one, step < left ? p_.element_bytes : 0, address(i, k));
+          bits[step][i] = ptx::load_or(one, step < left ? p_->element_bytes : 0, address(i, k));
       }
 #pragma unroll
       for (int step = 0; step < steps_at_once && step < left; ++step) {
         const u32 slot = ring_.wait_empty();
 #pragma unroll
         for (int i = 0; i < per_lane; ++i) {
-          if (exists(i)) side_of(slot)[index(i)] = scale_to_float(bits[step][i], p_.blocks.type) * global;
+          if (exists(i)) side_of(slot)[index(i)] = scale_to_float(bits[step][i], p_->blocks.type) * global;
         }
         if (exists(0)) ring_.full(slot).arrive();
       }
     }
   }
 
-  const ScaleParams& p_;
+  const ScaleParams* p_;
   int extent_;
   SlotRing ring_;
   ScaleSlot<C>* slots_;

@@ -31,4 +31,7 @@ struct RecordsStage {
   char records[C.tile_m / WeightForm::rows][C.weight.record_bytes()];
 };
 
+template <Sm90Config C>
+using Sm90Stage = Either<C.decodes(), RecordsStage<C>, TilesStage<C>>;
+
 }  // namespace tilery

@@ -16,7 +16,7 @@ inline constexpr int most_held_panels = 3;  // An older NVRTC would spill.
 
 /// Whether working out a panel takes as long as storing it.
 TILERY_DEVICE constexpr bool is_costly(DType output, Activation activation) {
-  return activation == Activation::gelu || activation == Activation::silu || is_fp8(output);
+  return activation == Activation::gelu || activation == Activation::silu || is_gated(activation) || is_fp8(output);
 }
 
 enum class Panels : unsigned char { all, first, rest };
@@ -30,13 +30,14 @@ template <class Sums, DType Output, Activation Act, int MaxHeld>
 class TileStore {
  public:
   TILERY_DEVICE TileStore(const EpilogueParams& params, const BatchShape& batch, Staging& staging)
-      : p_(params), batch_(batch), staging_(staging) {}
+      : p_(&params), batch_(batch), staging_(staging) {}
 
   /// Nothing of the previous tile may still be held.
-  TILERY_DEVICE void aim(Corner corner) {
+  TILERY_DEVICE void aim(const EpilogueParams& params, Corner corner) {
+    p_ = &params;
     row_ = corner.row;
     column_ = corner.column;
-    slice_ = p_.d_tma.first_slice + batch_.offset(corner.batch, p_.d_tma.batch_stride_slices);
+    slice_ = p_->d_tma.first_slice + batch_.offset(corner.batch, p_->d_tma.batch_stride_slices);
     batch_index_ = corner.batch;
   }
 
@@ -86,7 +87,7 @@ class TileStore {
   template <Panels Which, class Factors>
   TILERY_DEVICE void send_at_once(const Sums& sums, const Factors& factors) {
     if constexpr (!costly) {
-      const bool transposed = Output != fp32 && p_.d_lines == Lines::columns;
+      const bool transposed = Output != fp32 && p_->d_lines == Lines::columns;
 #pragma unroll
       for (int panel = Which == Panels::rest ? 1 : 0; panel < (Which == Panels::first ? 1 : panels); ++panel) {
         float values[panel_words * values_per_word];
@@ -117,9 +118,9 @@ class TileStore {
     }
   }
 
-  /// After the last tile.
-  TILERY_DEVICE void drain() {
-    if constexpr (holds_last_tile) send_held(true);
+  /// After the last tile, which `take` may not have `known` as such.
+  TILERY_DEVICE void drain(bool known) {
+    if (holds_last_tile || !known) send_held(true);
   }
 
  private:
@@ -170,7 +171,7 @@ class TileStore {
 #pragma unroll
     for (float& value : values) value = activate<Act>(value);
     const Corner corner{.batch = batch_index_, .row = row_ + first_row(panel), .column = column_ + first_column(panel)};
-    ResultQuantizer<Output>{p_, batch_, corner}.round(to, values);
+    ResultQuantizer<Output>{*p_, batch_, corner}.round(to, values);
   }
 
   /// Registers cannot be indexed at run time, so this and `send` go through all panels.
@@ -188,7 +189,7 @@ class TileStore {
 
   [[nodiscard]] TILERY_DEVICE bool all_by_tma() const {
     constexpr int height = (Sums::strips - 1) * Sums::strip_distance + Sums::strip_rows;
-    return row_ + height <= p_.tma_rows && column_ + Sums::columns <= p_.tma_columns;
+    return row_ + height <= p_->tma_rows && column_ + Sums::columns <= p_->tma_columns;
   }
 
   /// `words` holds the panels from `Begin` to `End`, or just this one.
@@ -196,9 +197,9 @@ class TileStore {
   TILERY_DEVICE void send(const u32* words, int panel) {
     const int row = row_ + first_row(panel);
     const int column = column_ + first_column(panel);
-    if (row >= p_.rows || column >= p_.columns) return;
-    const bool by_tma = row + StagingPanel::rows <= p_.tma_rows && column + panel_width <= p_.tma_columns;
-    const bool dense_columns = element_bytes == 2 && p_.d_lines == Lines::columns;
+    if (row >= p_->rows || column >= p_->columns) return;
+    const bool by_tma = row + StagingPanel::rows <= p_->tma_rows && column + panel_width <= p_->tma_columns;
+    const bool dense_columns = element_bytes == 2 && p_->d_lines == Lines::columns;
 
     const Buffer buffer = next_buffer(by_tma && dense_columns);
 #pragma unroll
@@ -231,7 +232,7 @@ class TileStore {
     ptx::sync_warp();
     const ptx::BoxOrigin origin{
         .x = buffer.transposed ? row : column, .y = buffer.transposed ? column : row, .z = slice_};
-    if (row < p_.rows && column < p_.columns && ptx::elect_one()) ptx::tma_store(p_.d_tma.map, origin, buffer.panel);
+    if (row < p_->rows && column < p_->columns && ptx::elect_one()) ptx::tma_store(p_->d_tma.map, origin, buffer.panel);
   }
 
   TILERY_DEVICE static void stage(const Buffer& buffer, const u32* words) {
@@ -251,7 +252,7 @@ class TileStore {
 
   /// For what TMA cannot store. Neighbouring lanes take the elements that lie closest together.
   TILERY_DEVICE void scatter(StagingPanel& buffer, int first_row, int first_column) const {
-    const StridedMatrix& d = p_.d;
+    const StridedMatrix& d = p_->d;
     const u32 lane = ptx::lane_index();
     const bool down_columns = d.row_stride_bytes == element_bytes;
     const int row_step = down_columns ? 0 : 1;
@@ -269,7 +270,7 @@ class TileStore {
             *reinterpret_cast<const Either<element_bytes == 4, u32, Either<element_bytes == 2, u16, unsigned char>>*>(
                 from);
         const bool inside =
-            row < p_.rows - first_row && column + right < smaller(p_.columns - first_column, panel_width);
+            row < p_->rows - first_row && column + right < smaller(p_->columns - first_column, panel_width);
         ptx::store_if<element_bytes>(inside, to + right * d.column_stride_bytes, bits);
       }
       row += row_step;
@@ -278,13 +279,13 @@ class TileStore {
     }
   }
 
-  const EpilogueParams& p_;
+  const EpilogueParams* p_;
   const BatchShape& batch_;
   Staging& staging_;
   int row_ = 0;
   int column_ = 0;
   int slice_ = 0;
-  u32 batch_index_ = 0;
+  BatchIndex batch_index_;
   u32 held_[held > 0 ? Sums::size / values_per_word - first_word(panels - held) : 1];
   int next_held_ = panels;
   u32 next_buffer_ = 0;

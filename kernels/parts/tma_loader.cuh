@@ -1,6 +1,6 @@
 #pragma once
 
-#include "parts/operand_tile.cuh"
+#include "parts/stages.cuh"
 #include "ptx/tma.cuh"
 #include "tilery/scheduler.h"
 
@@ -11,72 +11,111 @@ namespace tilery {
 ///
 /// TMA is slow to fill in zeros past the last row of A or column of B, and no result there is ever stored. So a box at
 /// the edge is cut short, and one beyond it loads from the start instead. Every sharer loads something, as that is what
-/// keeps the others from running a round ahead.
-template <class Stage>
+/// keeps the others from running a round ahead. A group may end anywhere, so there a slice comes in short boxes.
+template <Sm90Config C>
 class TmaLoader {
  public:
   TILERY_DEVICE TmaLoader(const InputParams& input, bool is_a, const ClusterLayout& cluster, u32 rank)
-      : input_(input),
+      : input_(&input),
         is_a_(is_a),
-        policy_(input.evict_first ? ptx::CachePolicy::evict_first : ptx::CachePolicy::normal),
+        policy_(ptx::policy_for(input.evict_first)),
         log2_sharers_(is_a ? cluster.log2_n : cluster.log2_m),
         ranks_(is_a ? cluster.ranks_sharing_a(rank) : cluster.ranks_sharing_b(rank)),
-        first_row_(((is_a ? A::panel_rows : B::panel_rows) >> log2_sharers_) *
-                   static_cast<int>(is_a ? cluster.place_n(rank) : cluster.place_m(rank))) {}
+        first_row_(slice_rows() * static_cast<int>(is_a ? cluster.place_n(rank) : cluster.place_m(rank))) {}
 
-  TILERY_DEVICE void aim(const BatchShape& shape, Tile tile) {
-    slice_ = input_.tma.first_slice + shape.offset(tile.batch, input_.tma.batch_stride_slices);
-    const int index = is_a_ ? tile.m : tile.n;
-    first_ = index * (is_a_ ? A::extent : B::extent);
-    load_ = input_.loads[smaller(larger(index - input_.whole_tiles + 1, 0), 2)];
+  /// For each tile of a group.
+  TILERY_DEVICE void bind(const InputParams& input, bool read_once) {
+    input_ = &input;
+    policy_ = ptx::policy_for(input.evict_first && read_once);
+    if constexpr (C.grouping == Grouping::listed) ptx::acquire_tensor_map(input.tma.map);
+  }
+
+  TILERY_DEVICE void aim(const BatchShape& shape, const Corner& corner) {
+    slice_ = input_->tma.first_slice + shape.offset(corner.batch, input_->tma.batch_stride_slices);
+    first_ = is_a_ ? corner.row : corner.column;
+    const int past_whole = first_ - input_->whole_tiles_extent;
+    load_ = input_->loads[past_whole < 0 ? 0 : past_whole < extent() ? 1 : 2];
+    if constexpr (boxes_vary) {
+      const bool in_two = in_halves() && k_major() && log2_sharers_ == 0;
+      boxes_ = in_two ? 2 : panels();
+      box_rows_ = B::extent / 2;
+      if (C.grouped() && input_->edge_rows > 0) end_with_the_group();
+    }
   }
 
   TILERY_DEVICE void prefetch(int k) const {
     TILERY_ROLLED
-    for (int panel = 0; panel < panels(); ++panel) ptx::tma_prefetch_to_l2(map(panel), origin(panel, k));
+    for (int box = 0; box < (boxes_vary ? boxes_ : panels()); ++box) ptx::tma_prefetch_to_l2(map(box), origin(box, k));
   }
 
-  TILERY_DEVICE void load(Stage& stage, int k, ptx::Mbarrier& landed) const {
-    landed.arrive_and_expect(Stage::slabs * load_.bytes);
+  TILERY_DEVICE void load(Sm90Stage<C>& stage, int k, ptx::Mbarrier& landed) const {
+    landed.arrive_and_expect(Sm90Stage<C>::slabs * load_.bytes);
 #pragma unroll
-    for (int slab = 0; slab < Stage::slabs; ++slab)
+    for (int slab = 0; slab < Sm90Stage<C>::slabs; ++slab)
       load_tile(stage.tile(is_a_, slab), k + slab * A::row_elements, landed);
   }
 
  private:
-  using A = typename Stage::A;
-  using B = typename Stage::B;
+  using A = typename Sm90Stage<C>::A;
+  using B = typename Sm90Stage<C>::B;
+
+  static constexpr bool boxes_vary = C.grouped() || C.loads_halves(/*is_a=*/false);
+
+  TILERY_DEVICE void end_with_the_group() {
+    const int left = input_->extent - first_;
+    if (left >= extent()) return;
+    box_rows_ = input_->edge_rows;
+    const int rows = round_up(larger(left, 1), box_rows_);
+    const int slices_past = (1 << log2_sharers_) - ceil_div(rows, slice_rows());
+    load_ = {.whole_extent = rows / slice_rows() * slice_rows(),
+             .bytes = static_cast<u32>((rows + slices_past * box_rows_) * panel_row_bytes)};
+    if (first_row_ >= load_.whole_extent) boxes_ = larger((rows - first_row_) / box_rows_, 1);
+  }
 
   TILERY_DEVICE void load_tile(u16* tile, int k, ptx::Mbarrier& landed) const {
     u16* const first = tile + first_row_ * A::row_elements;
+    if constexpr (boxes_vary) {
+      const int box_elements = (k_major() ? box_rows_ : A::row_elements) * A::row_elements;
+      TILERY_ROLLED
+      for (int box = 0; box < boxes_; ++box) load_box(first + box * box_elements, box, k, landed);
+    } else {
 #pragma unroll
-    for (int panel = 0; panel < larger(A::panels, B::panels); ++panel) {
-      if (panel == panels()) break;
-      void* const to = first + panel * A::row_elements * A::row_elements;
-      if (log2_sharers_ == 0) {
-        ptx::tma_load(to, map(panel), origin(panel, k), landed, policy_);
-      } else {
-        ptx::tma_multicast(to, map(panel), origin(panel, k), landed, policy_, ranks_);
+      for (int panel = 0; panel < larger(A::panels, B::panels); ++panel) {
+        if (panel == panels()) break;
+        load_box(first + panel * A::row_elements * A::row_elements, panel, k, landed);
       }
+    }
+  }
+
+  TILERY_DEVICE void load_box(void* to, int box, int k, ptx::Mbarrier& landed) const {
+    if (log2_sharers_ == 0) {
+      ptx::tma_load(to, map(box), origin(box, k), landed, policy_);
+    } else {
+      ptx::tma_multicast(to, map(box), origin(box, k), landed, policy_, ranks_);
     }
   }
 
   [[nodiscard]] TILERY_DEVICE bool k_major() const { return is_a_ ? A::k_major : B::k_major; }
   [[nodiscard]] TILERY_DEVICE int panels() const { return is_a_ ? A::panels : B::panels; }
+  [[nodiscard]] TILERY_DEVICE int extent() const { return is_a_ ? A::extent : B::extent; }
+  [[nodiscard]] TILERY_DEVICE int slice_rows() const { return (is_a_ ? A::panel_rows : B::panel_rows) >> log2_sharers_; }
+  [[nodiscard]] TILERY_DEVICE bool in_halves() const { return C.loads_halves(/*is_a=*/false) && !is_a_; }
 
-  [[nodiscard]] TILERY_DEVICE int offset(int panel) const { return k_major() ? first_row_ : panel * A::row_elements; }
-
-  [[nodiscard]] TILERY_DEVICE const TensorMap& map(int panel) const {
-    return offset(panel) < load_.whole_extent ? input_.tma.map : input_.edge_map;
+  [[nodiscard]] TILERY_DEVICE int offset(int box) const {
+    return k_major() ? first_row_ + (boxes_vary ? box * box_rows_ : 0) : box * A::row_elements;
   }
 
-  [[nodiscard]] TILERY_DEVICE ptx::BoxOrigin origin(int panel, int k) const {
-    const int along = first_ + offset(panel);
-    const int inside = along < input_.extent ? along : 0;
+  [[nodiscard]] TILERY_DEVICE const TensorMap& map(int box) const {
+    return offset(box) < load_.whole_extent ? input_->tma.map : input_->edge_map;
+  }
+
+  [[nodiscard]] TILERY_DEVICE ptx::BoxOrigin origin(int box, int k) const {
+    const int along = in_halves() ? line_in_halves<B::extent>(first_, offset(box), input_->extent) : first_ + offset(box);
+    const int inside = C.grouped() || along < input_->extent ? along : 0;  // A group has nothing at 0.
     return {.x = k_major() ? k : inside, .y = k_major() ? inside : k + first_row_, .z = slice_};
   }
 
-  const InputParams& input_;
+  const InputParams* input_;
   bool is_a_;
   ptx::CachePolicy policy_;
   u32 log2_sharers_;
@@ -85,6 +124,8 @@ class TmaLoader {
   TileLoad load_{};
   int first_ = 0;
   int slice_ = 0;
+  int boxes_ = 0;
+  int box_rows_ = 0;  // If it is K-major, and there are several.
 };
 
 }  // namespace tilery

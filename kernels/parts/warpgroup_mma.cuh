@@ -55,7 +55,7 @@ class WarpgroupMma {
   template <class Stage>
   TILERY_DEVICE void start(const Stage& stage, bool accumulate) {
     // TMA and wgmma see memory alike, but cp.async writes as a thread does.
-    if constexpr (C.loader == Loader::cp_async) ptx::fence_async_proxy();
+    if constexpr (C.loader == Loader::cp_async || C.gathers) ptx::fence_async_proxy();
     start_mma<C, Sums::strips>(product(), stage.a.descriptor(first_row_), stage.b.descriptor(0), accumulate);
   }
 

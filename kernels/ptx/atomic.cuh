@@ -27,6 +27,13 @@ TILERY_DEVICE u32 fetch_add_if(bool valid, u32* global, u32 amount) {
   return before;
 }
 
+/// Adds 1, and returns the earlier value. It orders nothing.
+TILERY_DEVICE u32 take_ticket(u32* counter) {
+  u32 before;
+  asm volatile("atom.relaxed.gpu.add.u32 %0, [%1], 1;" : "=r"(before) : "l"(counter));
+  return before;
+}
+
 TILERY_DEVICE void raise_atomically(u32* global, u32 least) {
   asm volatile("red.relaxed.gpu.global.max.u32 [%0], %1;" ::"l"(global), "r"(least) : "memory");
 }

@@ -34,6 +34,14 @@ class Mbarrier {
         : "memory");
   }
 
+  TILERY_DEVICE void arrive_and_expect_in(u32 rank, u32 bytes) {
+    asm volatile(
+        "{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1; "
+        "mbarrier.arrive.expect_tx.shared::cluster.b64 _, [remote], %2; }" ::"r"(shared_address(this)),
+        "r"(rank), "r"(bytes)
+        : "memory");
+  }
+
   /// Waits for the end of a phase of this parity. On a new barrier, parity 1 counts as ended.
   TILERY_DEVICE void wait(u32 parity) {
     asm volatile(

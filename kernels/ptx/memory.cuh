@@ -85,6 +85,13 @@ TILERY_DEVICE void copy_async(void* shared, const void* global, u32 bytes) {
   copy_async<Width>(shared_address(shared), global, bytes);
 }
 
+/// Of 16 bytes, unless it is not `valid`.
+TILERY_DEVICE void copy_async_if(bool valid, u32 to, const void* global, u32 bytes) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p cp.async.cg.shared.global [%0], [%1], 16, %2; }" ::"r"(to),
+               "l"(global), "r"(bytes), "r"(u32{valid})
+               : "memory");
+}
+
 TILERY_DEVICE void wait_for_async_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 /// An element of 1, 2 or 4 bytes, extended with zeros; or 0, with no access, unless `valid`.

@@ -79,4 +79,12 @@ TILERY_DEVICE u32 exchange(u32 value, u32 lane_xor) {
 
 TILERY_DEVICE float exchange(float value, u32 lane_xor) { return float_from_bits(exchange(bits_of(value), lane_xor)); }
 
+TILERY_DEVICE u32 from_lane(u32 value, u32 lane) {
+  u32 result;
+  asm volatile("shfl.sync.idx.b32 %0, %1, %2, 31, -1;" : "=r"(result) : "r"(value), "r"(lane));
+  return result;
+}
+
+TILERY_DEVICE float from_lane(float value, u32 lane) { return float_from_bits(from_lane(bits_of(value), lane)); }
+
 }  // namespace tilery::ptx

@@ -12,6 +12,7 @@ namespace tilery::ptx {
     return value;                                 \
   }
 TILERY_SPECIAL_REGISTER(thread_index, "tid.x")
+TILERY_SPECIAL_REGISTER(thread_count, "ntid.x")
 TILERY_SPECIAL_REGISTER(lane_index, "laneid")
 TILERY_SPECIAL_REGISTER(cta_index, "ctaid.x")
 TILERY_SPECIAL_REGISTER(cluster_index, "clusterid.x")
@@ -60,6 +61,9 @@ TILERY_DEVICE bool any_lane(bool condition) {
 
 TILERY_DEVICE void sync_warp() { asm volatile("bar.warp.sync -1;" ::: "memory"); }
 TILERY_DEVICE void sync_cta() { asm volatile("bar.sync 0;" ::: "memory"); }
+TILERY_DEVICE void sync_warps(u32 barrier, u32 warps) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(warps * warp_threads) : "memory");
+}
 
 /// Emits nothing, but keeps the compiler from copying the assignments of this branch to all that lead to it.
 TILERY_DEVICE void keep_branch() { asm volatile(""); }

@@ -19,6 +19,28 @@ TILERY_DEVICE void prefetch_tensor_map(const TensorMap& map) { asm volatile("pre
 /// without multicast runs up to a third slower.
 enum class CachePolicy : u64 { normal = 0x1000000000000000, evict_first = 0x12f0000000000000 };
 
+TILERY_DEVICE CachePolicy policy_for(bool evict_first) {
+  return evict_first ? CachePolicy::evict_first : CachePolicy::normal;
+}
+
+/// Points a map in global memory at another matrix.
+TILERY_DEVICE void retarget(TensorMap& map, const void* base, u32 columns, u32 rows, u64 row_stride_bytes) {
+  asm volatile(
+      "tensormap.replace.tile.global_address.global.b1024.b64 [%0], %1; "
+      "tensormap.replace.tile.global_dim.global.b1024.b32 [%0], 0, %2; "
+      "tensormap.replace.tile.global_dim.global.b1024.b32 [%0], 1, %3; "
+      "tensormap.replace.tile.global_stride.global.b1024.b64 [%0], 0, %4;" ::"l"(&map),
+      "l"(base), "r"(columns), "r"(rows), "l"(row_stride_bytes)
+      : "memory");
+}
+
+TILERY_DEVICE void release_tensor_maps() { asm volatile("fence.proxy.tensormap::generic.release.gpu;" ::: "memory"); }
+
+/// Before a thread uses a map that a kernel wrote.
+TILERY_DEVICE void acquire_tensor_map(const TensorMap& map) {
+  asm volatile("fence.proxy.tensormap::generic.acquire.gpu [%0], 128;" ::"l"(&map) : "memory");
+}
+
 /// An H100 ignores a cache hint here.
 TILERY_DEVICE void tma_prefetch_to_l2(const TensorMap& map, BoxOrigin at) {
   asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(&map), "r"(at.x), "r"(at.y),
@@ -35,6 +57,14 @@ TILERY_DEVICE void bulk_load(void* to, const void* global, u32 bytes, Mbarrier& 
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::
           "r"(shared_address(to)),
       "l"(global), "r"(bytes), "r"(shared_address(&landed)), "l"(static_cast<u64>(policy))
+      : "memory");
+}
+
+TILERY_DEVICE void bulk_multicast(void* to, const void* global, u32 bytes, Mbarrier& landed, u16 ranks) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1], %2, [%3], %4;" ::
+          "r"(shared_address(to)),
+      "l"(global), "r"(bytes), "r"(shared_address(&landed)), "h"(ranks)
       : "memory");
 }
 

@@ -55,4 +55,21 @@ Footprint GemmFootprint::with(Workspace workspace, std::span<std::uint32_t> coun
           .constant_inputs = constants_};
 }
 
+void JointFootprint::add(const GemmOperands& operands) {
+  if (!wanted_) return;
+  const GemmFootprint touched(operands, /*writes_scales=*/false, /*constant_b=*/false);
+  for (const TensorView* view : touched.with({}, {}).inputs) keep(inputs_, view);
+  add_output(operands.d);
+}
+
+void JointFootprint::keep(std::vector<const TensorView*>& among, const TensorView* view) {
+  if (wanted_ && view != nullptr) among.push_back(&views_.emplace_back(*view));
+}
+
+Footprint JointFootprint::with(Workspace workspace) const {
+  return {.inputs = inputs_,
+          .workspace = {static_cast<std::byte*>(workspace.data), workspace.bytes},
+          .more_outputs = outputs_};
+}
+
 }  // namespace tilery

@@ -2,8 +2,10 @@
 
 #include <array>
 #include <cstdint>
+#include <list>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "core/gemm_operands.h"
 #include "runtime/driver.h"
@@ -38,6 +40,26 @@ class GemmFootprint {
   std::array<const TensorView*, 2 * operand_parts> constants_{};
   Stored a_;
   Stored b_;
+};
+
+/// That of several GEMMs and further tensors. It copies their views, but only for a Driver that has a use for them.
+class JointFootprint {
+ public:
+  explicit JointFootprint(const Driver& driver) : wanted_(driver.gpu().emulated) {}
+
+  void add(const GemmOperands& operands);
+  void add_input(const std::optional<TensorView>& view) { keep(inputs_, view ? &*view : nullptr); }
+  void add_output(const TensorView& view) { keep(outputs_, &view); }
+
+  [[nodiscard]] Footprint with(Workspace workspace) const;
+
+ private:
+  void keep(std::vector<const TensorView*>& among, const TensorView* view);
+
+  bool wanted_;
+  std::list<TensorView> views_;
+  std::vector<const TensorView*> inputs_;
+  std::vector<const TensorView*> outputs_;
 };
 
 }  // namespace tilery

@@ -28,11 +28,8 @@ class GpuGemm {
   [[nodiscard]] const Sm90Plan& plan() const { return loaded_->best.plan; }
 
  private:
-  struct Staged;
-
   [[nodiscard]] std::size_t workspace_bytes(const Sm90Launch& launch) const;
   [[nodiscard]] const Sm90Launch& launch_within(Workspace workspace) const;
-  [[nodiscard]] Staged stage(GemmLayout layout, void* workspace) const;
 
   std::shared_ptr<Driver> driver_;
   int folded_axes_ = 0;

@@ -8,9 +8,9 @@
 namespace tilery {
 namespace {
 
-BatchShape batch_shape(const BatchSizes& batch) {
-  BatchShape shape{.axes = batch.axes};
-  for (int axis = 0; axis < batch.axes; ++axis) shape.sizes[axis] = Divider(static_cast<u32>(batch.sizes[axis]));
+BatchShape batch_shape(const BatchSizes& batch, const Sm90Config& config) {
+  BatchShape shape{.axes = config.grouped() ? shift_axis : batch.axes};
+  for (int axis = 0; axis < shape.axes; ++axis) shape.sizes[axis] = Divider(static_cast<u32>(batch.sizes[axis]));
   return shape;
 }
 
@@ -56,6 +56,9 @@ struct InputUse {
   int cluster_extent;  // In tiles.
   bool streamed;
   bool constant;
+  bool in_halves;
+  bool is_split;  // Groups share out its extent.
+  bool is_listed;
 };
 
 InputUse use_of(const Sm90Plan& plan, bool is_a) {
@@ -64,15 +67,18 @@ InputUse use_of(const Sm90Plan& plan, bool is_a) {
           .tile_extent = is_a ? c.tile_m : c.tile_n,
           .sharers = is_a ? plan.cluster.n : plan.cluster.m,
           .cluster_extent = is_a ? plan.cluster.m : plan.cluster.n,
-          .streamed = is_a ? plan.streams_a() : plan.streams_b(),
-          .constant = plan.is_constant(is_a) && !plan.copies(is_a)};  // A launch just before writes a copy.
+          .streamed = c.grouped() || (is_a ? plan.streams_a() : plan.streams_b()),  // Each entry has the last word.
+          .constant = plan.is_constant(is_a) && !plan.copies(is_a),  // A launch just before writes a copy.
+.in_halves = c.loads_halves(is_a),
+.is_split = c.grouping == Grouping::shifted && plan.split_axis == (is_a ? Axis::m : Axis::n),
+.is_listed = c.grouping == Grouping::listed};
 }
 
 /// Along its extent a tile comes in pieces: a slice from each sharer if it is K-major, or else its panels.
 template <class MakeMap>
 void set_boxes(InputParams& params, const InputUse& use, int element_bytes, MakeMap make_map) {
   const int panel = panel_row_bytes / element_bytes;
-  const int piece = use.k_major ? use.tile_extent / use.sharers : std::min(use.tile_extent, panel);
+  const int piece = use.k_major ? use.tile_extent / std::max(use.sharers, use.in_halves ? 2 : 1) : std::min(use.tile_extent, panel);
   const int pieces = ceil_div(use.tile_extent, piece);
   const int rest = params.extent % use.tile_extent;
   const int edge = round_up(std::max(1, rest % piece), use.k_major ? 1 : tma_alignment_bytes / element_bytes);
@@ -81,6 +87,18 @@ void set_boxes(InputParams& params, const InputUse& use, int element_bytes, Make
                      .rows = use.k_major ? side : panel / use.sharers,
                      .swizzle_bytes = panel_row_bytes});
   };
+  if (use.in_halves || use.is_split || use.is_listed) {  // Where these end is not settled here.
+    constexpr int atom_rows = swizzle_atom_bytes / panel_row_bytes;
+    constexpr int short_boxes = 4;
+    params.tma.map = map_of(piece);
+    params.whole_tiles_extent = std::numeric_limits<int>::max();
+    params.loads[0] = {.whole_extent = pieces * piece, .bytes = static_cast<u32>(pieces * piece * panel_row_bytes)};
+    if (!use.is_split) return;
+    params.edge_rows = piece % (short_boxes * atom_rows) == 0 ? piece / short_boxes : atom_rows;
+    if (const char* x = std::getenv("TY_EDGE")) params.edge_rows = std::max(8, piece / std::atoi(x));
+    params.edge_map = map_of(params.edge_rows);
+    return;
+  }
   const bool only_edge = params.extent < piece;  // Then the first map serves, which the kernel prefetches.
   params.tma.map = map_of(only_edge ? edge : piece);
   if (!only_edge && params.extent % (use.tile_extent * use.cluster_extent) != 0) params.edge_map = map_of(edge);
@@ -88,7 +106,7 @@ void set_boxes(InputParams& params, const InputUse& use, int element_bytes, Make
     return TileLoad{.whole_extent = (only_edge ? pieces : whole) * piece,
                     .bytes = static_cast<u32>((whole * piece + (pieces - whole) * edge) * panel_row_bytes)};
   };
-  params.whole_tiles = params.extent / use.tile_extent;
+  params.whole_tiles_extent = params.extent - rest;
   std::ranges::copy(std::array{load_of(pieces), load_of(rest / piece), load_of(0)}, params.loads);
 }
 
@@ -98,15 +116,16 @@ void set_input(InputParams& params, Driver& driver, const GemmLayout& layout, co
   const MatrixBatch oriented = Placement{.k_major = use.k_major}.orient(input);
   params.extent = static_cast<int>(input.rows);
   params.k = static_cast<int>(input.columns);
-  params.head_start_steps = use.constant ? 0 : use.streamed ? plan.head_start_steps() : 1;
+  params.head_start_steps = use.constant || plan.config.grouped() ? 0 : use.streamed ? plan.head_start_steps() : 1;
   // A prefetch takes no cache hint. Among lines that go first, what it brings would stay in L2 long after its use.
   params.evict_first = use.streamed && params.head_start_steps <= 1;
+  if (std::getenv("TY_NOEVICT")) params.evict_first = false;
   params.constant = use.constant;
   if (is_a && plan.config.decodes()) {
     params.dense_rows = strided_matrix(layout.a_scales->blocks);
     return;
   }
-  if (plan.config.loader == Loader::cp_async) {
+  if (plan.config.loader == Loader::cp_async || (plan.config.gathers && is_a != plan.config.decodes())) {
     params.dense_rows = strided_matrix(oriented);
     params.vector_bytes = row_alignment_bytes(oriented);
     if (params.k == 0) {
@@ -120,7 +139,8 @@ void set_input(InputParams& params, Driver& driver, const GemmLayout& layout, co
   const TmaAddressing tma = empty ? past_the_end(layout.d.data) : tma_addressing(oriented, layout.batch).value();
   // Fetching lines in pairs uses DRAM a little better, but slows a head start, which only a long stream can afford.
   const bool is_long = std::cmp_greater(input.rows * input.columns * size_bytes(input.type), 2 * driver.gpu().l2_bytes);
-  const bool in_pairs = params.evict_first || (use.streamed && is_long);
+  bool in_pairs = params.evict_first || (use.streamed && is_long);
+  if (const char* x = std::getenv("TY_PAIRS")) in_pairs = (std::atoi(x) >> int{use.is_split} & 1) != 0;
   set_boxes(params, use, size_bytes(input.type), [&](Box box) {
     return tensor_map(driver, empty ? MatrixBatch{.type = input.type, .rows = 1, .columns = 1} : oriented, tma, box,
                       (in_pairs ? 2 : 1) * l2_line_bytes);
@@ -132,6 +152,7 @@ ScaleParams scale_params(const GemmLayout& layout, const Sm90Plan& plan, bool is
   const std::optional<ScaleAccess>& scales = is_a ? layout.a_scales : layout.b_scales;
   if (!scales || layout.a.columns == 0) return {.blocks = {.type = fp32}};
   const bool constant = plan.is_constant(is_a);
+  const InputUse use = use_of(plan, is_a);
   if (plan.config.decodes() && (is_a || !plan.config.promotes))
     return {.blocks = {.type = fp32},
             .global_scale = static_cast<const float*>(scales->global_scale),
@@ -143,7 +164,9 @@ ScaleParams scale_params(const GemmLayout& layout, const Sm90Plan& plan, bool is
       .block_rows = Divider(scales->block.rows),
       .block_steps = Divider(static_cast<u32>(steps)),
       .element_bytes = size_bytes(scales->blocks.type),
-      .in_fours = scales->block.rows == 1 && row_alignment_bytes(scales->blocks.transposed()) == tma_alignment_bytes,
+      .in_fours = scales->block.rows == 1 && row_alignment_bytes(scales->blocks.transposed()) == tma_alignment_bytes &&
+(!use.in_halves || layout.b.rows / 2 % 4 == 0),
+.shifted = use.is_split,
       .constant = constant};
 }
 
@@ -193,7 +216,7 @@ void set_epilogue(EpilogueParams& params, const GemmOperands& operands, const Ge
   }
   if (const auto& bias = operands.bias) {
     params.bias = static_cast<const char*>(bias->data);
-    params.bias_stride_bytes = bias->shape[0] > 1 ? bias->strides[0] * size_bytes(bias->dtype) : 0;
+    params.bias_stride_bytes = bias->shape[-1] > 1 ? bias->strides[-1] * size_bytes(bias->dtype) : 0;
     params.bias_type = bias->dtype;
     params.bias_by_row = swapped;
   }
@@ -203,16 +226,16 @@ void set_epilogue(EpilogueParams& params, const GemmOperands& operands, const Ge
 
 Sm90Params sm90_params(Driver& driver, const GemmOperands& operands, const GemmLayout& layout, const Sm90Plan& plan) {
   constexpr int most_lead_steps = 4;
-  Sm90Params params{
-      .reduction = {.layers = Divider(plan.layers()),
+  Sm90Params params{};
+  params.reduction = {.layers = Divider(plan.layers()),
                     .inbox_offset_bytes =
                         plan.inbox_beside_ring ? static_cast<u32>(plan.stages * plan.config.stage_bytes()) : 0,
                     .kind = plan.reduction,
-                    .fetches_back = plan.schedule == Schedule::stream_k && plan.reduction == Reduction::ordered},
-      .stages = static_cast<u32>(plan.stages),
-      .lead_steps = std::min(plan.stages - 1, most_lead_steps),
-      .next_grid_lead_steps = plan.next_grid_lead_steps(),
-      .batch = batch_shape(layout.batch)};
+                    .fetches_back = plan.schedule == Schedule::stream_k && plan.reduction == Reduction::ordered};
+  params.stages = static_cast<u32>(plan.stages);
+  params.lead_steps = std::min(plan.stages - 1, most_lead_steps);
+  if (!plan.config.grouped()) params.next_grid_lead_steps = plan.next_grid_lead_steps();
+  params.batch = batch_shape(layout.batch, plan.config);
   set_input(params.inputs[0], driver, layout, plan, /*is_a=*/true);
   set_input(params.inputs[1], driver, layout, plan, /*is_a=*/false);
   if (plan.config.scales != Scales::none) {
@@ -220,12 +243,12 @@ Sm90Params sm90_params(Driver& driver, const GemmOperands& operands, const GemmL
     params.scales[1] = scale_params(layout, plan, /*is_a=*/false);
     const bool vary = plan.problem.a_scales != ScaleKind::tensor || plan.problem.b_scales != ScaleKind::tensor;
     const auto has_any = [](const ScaleParams& of) { return of.element_bytes > 0 || of.global_scale != nullptr; };
-    const bool any =
+    const bool any = plan.config.grouping == Grouping::listed ||
         std::ranges::any_of(params.scales, has_any) || plan.config.weight.deferred_bits(plan.config.input) > 0;
     if (any) params.end_scales = vary ? EndScales::varying : EndScales::one;
   }
   set_epilogue(params.epilogue, operands, layout, plan.swapped);
-  set_output_map(params.epilogue, driver, layout, plan.config.tile_n);
+  set_output_map(params.epilogue, driver, layout, plan.config.stored_columns());
   return params;
 }
 

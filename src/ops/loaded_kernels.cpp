@@ -16,22 +16,9 @@ namespace tilery {
 namespace {
 
 Sm90Launch load(const std::shared_ptr<Driver>& driver, const Sm90Plan& plan) {
-  thread_local Memo<std::tuple<Sm90Config, int, int>, std::pair<Kernel, int>, 256> kernels;
   thread_local Memo<std::pair<DType, Activation>, Kernel, 64> sum_kernels;
   const Sm90Config& config = plan.config;
-  LaunchShape shape{.cluster_ctas = static_cast<unsigned>(plan.cluster_ctas()),
-                    .threads = static_cast<unsigned>(config.threads()),
-                    .shared_bytes = static_cast<unsigned>(plan.shared_bytes())};
-  const auto [kernel, resident] =
-      kernels.get(driver, std::tuple(config, plan.shared_bytes(), plan.cluster_ctas()), [&] {
-        const Kernel loaded = driver->load(sm90_gemm_source(config));
-        return std::pair(loaded, driver->resident_clusters(loaded, shape));
-      });
-  if (resident < 1) {
-    refuse("gemm: no cluster of ", plan.cluster_ctas(), " CTAs of this kernel can be resident on the ",
-           driver->gpu().name, ". Choose a smaller `cluster`.");
-  }
-
+  auto [kernel, shape, resident] = load_gemm_kernel(driver, plan);
   Sm90Launch launch{.plan = plan, .kernel = kernel, .partial_sum_bytes = plan.partial_sum_bytes()};
   for (u32 pass = 0; pass < plan.passes(); ++pass) {
     const TileSchedule schedule = plan.tile_schedule(pass);
@@ -53,24 +40,47 @@ Sm90Launch load(const std::shared_ptr<Driver>& driver, const Sm90Plan& plan) {
 
 std::shared_ptr<const LoadedPlan> plan_and_load_anew(const std::shared_ptr<Driver>& driver, const GemmProblem& problem,
                                                      const GemmChoices& choices) {
-  thread_local Memo<int, Kernel, 64> repack_kernels;
   const std::optional<Tuned> tuned = find_tuned(problem, choices, driver->gpu());
   const Sm90Plan plan = plan_sm90(problem, tuned ? tuned->choices : choices, driver->gpu());
-  LoadedPlan loaded{.best = load(driver, plan)};
+  LoadedPlan loaded{.best = load(driver, plan), .copy_kernels = load_copy_kernels(driver, plan)};
   if (loaded.best.partial_sum_bytes > 0) {
     if (const auto lean = plan_without_partial_sums(plan, choices, driver->gpu()))
       loaded.without_partial_sums = load(driver, *lean);
   }
-  if (plan.repacks_any()) {
-    const int bytes = size_bytes(plan.config.input);
-    loaded.repack_kernel = repack_kernels.get(driver, bytes, [&] { return driver->load(repack_source(bytes)); });
-  }
-  for (const RecordKernel kernel : preparing_kernels(problem))
-    loaded.preparing_kernels.push_back(driver->load(record_source(kernel)));
   return std::make_shared<const LoadedPlan>(std::move(loaded));
 }
 
 }  // namespace
+
+LoadedKernel load_gemm_kernel(const std::shared_ptr<Driver>& driver, const Sm90Plan& plan) {
+  thread_local Memo<std::tuple<Sm90Config, int, int>, std::pair<Kernel, int>, 256> kernels;
+  const Sm90Config& config = plan.config;
+  const LaunchShape shape{.cluster_ctas = static_cast<unsigned>(plan.cluster_ctas()),
+                    .threads = static_cast<unsigned>(config.threads()),
+                    .shared_bytes = static_cast<unsigned>(plan.shared_bytes())};
+  const auto [kernel, resident] =
+      kernels.get(driver, std::tuple(config, plan.shared_bytes(), plan.cluster_ctas()), [&] {
+        const Kernel loaded = driver->load(sm90_gemm_source(config));
+        return std::pair(loaded, driver->resident_clusters(loaded, shape));
+      });
+  if (resident < 1) {
+    refuse("gemm: no cluster of ", plan.cluster_ctas(), " CTAs of this kernel can be resident on the ",
+           driver->gpu().name, ". Choose a smaller `cluster`.");
+  }
+  return {.kernel = kernel, .shape = shape, .resident_clusters = resident};
+}
+
+CopyKernels load_copy_kernels(const std::shared_ptr<Driver>& driver, const Sm90Plan& plan) {
+  thread_local Memo<int, Kernel, 64> repack_kernels;
+  CopyKernels kernels;
+  if (plan.repacks_any()) {
+    const int bytes = size_bytes(plan.config.input);
+    kernels.repack = repack_kernels.get(driver, bytes, [&] { return driver->load(repack_source(bytes)); });
+  }
+  for (const RecordKernel kernel : preparing_kernels(plan.problem))
+    kernels.preparing.push_back(driver->load(record_source(kernel)));
+  return kernels;
+}
 
 std::shared_ptr<const LoadedPlan> plan_and_load(const std::shared_ptr<Driver>& driver, const GemmProblem& problem,
                                                 const GemmChoices& choices) {

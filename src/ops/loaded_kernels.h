@@ -10,6 +10,34 @@
 
 namespace tilery {
 
+/// Where the launches of one run go.
+struct LaunchQueue {
+  template <class Params>
+  void launch(Kernel kernel, const LaunchShape& shape, const Params& params) const {
+    driver.launch(kernel, shape, std::as_bytes(std::span(&params, 1)), stream, footprint);
+  }
+
+  Driver& driver;
+  Stream stream;
+  Footprint footprint;
+};
+
+struct LoadedKernel {
+  Kernel kernel;
+  LaunchShape shape;  // But for its count of CTAs.
+  int resident_clusters = 0;
+};
+
+LoadedKernel load_gemm_kernel(const std::shared_ptr<Driver>& driver, const Sm90Plan& plan);
+
+/// Those that make the copies which a GEMM kernel reads.
+struct CopyKernels {
+  Kernel repack;
+  std::vector<Kernel> preparing;
+};
+
+CopyKernels load_copy_kernels(const std::shared_ptr<Driver>& driver, const Sm90Plan& plan);
+
 /// A plan, with all that its runs have in common worked out.
 struct Sm90Launch {
   struct Pass {
@@ -28,8 +56,7 @@ struct Sm90Launch {
 struct LoadedPlan {
   Sm90Launch best;
   std::optional<Sm90Launch> without_partial_sums;  // For a run that brings no room for them.
-  Kernel repack_kernel;
-  std::vector<Kernel> preparing_kernels;
+  CopyKernels copy_kernels;
 };
 
 std::shared_ptr<const LoadedPlan> plan_and_load(const std::shared_ptr<Driver>& driver, const GemmProblem& problem,

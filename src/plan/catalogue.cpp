@@ -5,6 +5,7 @@
 
 #include "plan/convert_kernels.h"
 #include "plan/decoding_kernels.h"
+#include "plan/grouped_kernels.h"
 #include "plan/pairwise_cover.h"
 #include "plan/sm90_kernels.h"
 
@@ -151,8 +152,10 @@ std::vector<KernelSource> catalogue(Coverage coverage) {
         sources.push_back(sum_parts_source(output, static_cast<Activation>(activation)));
     }
   }
-  for (const Sm90Config& config : sm90_configs(coverage)) sources.push_back(sm90_gemm_source(config));
-  for (const Sm90Config& config : decoding_configs(coverage)) sources.push_back(sm90_gemm_source(config));
+  std::vector<Sm90Config> configs = sm90_configs(coverage);
+  std::ranges::copy(decoding_configs(coverage), std::back_inserter(configs));
+  for (const Sm90Config& config : configs) sources.push_back(sm90_gemm_source(config));
+  std::ranges::copy(grouped_and_gated_sources(configs, coverage), std::back_inserter(sources));
   for (const RecordKernel kernel : all_record_kernels()) sources.push_back(record_source(kernel));
   for (const ConvertConfig& config : convert_configs(coverage)) sources.push_back(convert_source(config));
   return sources;

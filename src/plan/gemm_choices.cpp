@@ -34,8 +34,20 @@ void check_decoding(const GemmChoices& choices, const GemmProblem& problem) {
   require(choices.kernel.value_or(std::string(kernel)) == kernel, "`kernel` must be ", kernel);
 }
 
+void check_gating(const GemmChoices& choices, const GemmProblem& problem) {
+  const auto require = [&](bool holds, const auto&... choice) {
+    if (!holds) refuse("gemm: ", choice..., ", but then a warp cannot apply ", problem.activation, ". Leave it unset.");
+  };
+  const bool halves = gates_by_halves(problem.activation);
+  require(!choices.swap_operands.value_or(false) || problem.weight_is_b, "`swap_operands` is true");
+  require(choices.reduction != Reduction::separate, "`reduction` is separate");
+  require(choices.loader != Loader::cp_async || !halves, "`loader` is cp_async");
+  check_gates(problem);
+}
+
 void check_types(const GemmChoices& choices, const GemmProblem& problem) {
   if (problem.weight.present()) check_decoding(choices, problem);
+  if (is_gated(problem.activation)) check_gating(choices, problem);
   if (choices.loader == Loader::cp_async && size_bytes(problem.input) == 1)
     refuse("gemm: `loader` is cp_async, which takes only 16-bit inputs, not ", problem.input, ". Leave it unset.");
   if (!is_fp8(problem.output)) return;
@@ -140,6 +152,14 @@ void check_room_for_layers(const GemmChoices& choices, const GemmProblem& proble
 
 }  // namespace
 
+void check_gates(const GemmProblem& problem) {
+  if (gates_by_halves(problem.activation) && problem.weight_is_b && problem.n / 2 % WeightForm::rows != 0) {
+    refuse("gemm: `activation` is ", problem.activation, " and the ", problem.weight_element, " weight has ",
+           problem.n / 2, " gates, but a GPU decodes gates and ups in runs of ", WeightForm::rows,
+           ". Pad both halves to a multiple of that, or dequantize the weight.");
+  }
+}
+
 std::optional<Schedule> chosen_schedule(const GemmChoices& choices) {
   if (choices.schedule) return choices.schedule;
   if (choices.whole_waves) return Schedule::stream_k;
@@ -150,6 +170,8 @@ std::optional<Schedule> chosen_schedule(const GemmChoices& choices) {
 bool admits(const GemmChoices& choices, const GemmProblem& problem, const Sm90Tile& tile, bool swapped) {
   if (choices.swap_operands.value_or(swapped) != swapped || (swapped && is_fp8(problem.output))) return false;
   if (problem.weight.present() && swapped != problem.weight_is_b) return false;
+  if (is_gated(problem.activation) && !can_gate((swapped ? problem.swapped() : problem).config(tile, swapped, false)))
+    return false;
   if (choices.kernel && *choices.kernel != kernel_name(tile.consumers)) return false;
   const TileShape shape = shape_of(tile, swapped);
   return !choices.tile || (choices.tile->m == shape.m && choices.tile->n == shape.n &&

@@ -54,6 +54,19 @@ void set_weight(GemmProblem& problem, const GemmLayout& layout, bool is_b, DType
   (is_b ? problem.b_scales : problem.a_scales) = ScaleKind::tensor;
 }
 
+/// The ups must begin where TMA can start a box, and where a block of scales does.
+void allow_for_halves(GemmProblem& problem) {
+  const std::int64_t gates = problem.n / 2;
+  if (!problem.b_k_major && gates * size_bytes(problem.b_input) % tma_alignment_bytes != 0) {
+    problem.b_k_major = true;
+    problem.b_alignment_bytes = 0;
+  }
+  for (int* alignment : {&problem.a_alignment_bytes, &problem.b_alignment_bytes})
+    *alignment = *alignment < tma_alignment_bytes ? 0 : *alignment;  // cp.async loads no halves.
+  if (problem.b_scales == ScaleKind::blocks && gates % Sm90Config::wide_block != 0)
+    problem.b_scales = ScaleKind::row_blocks;
+}
+
 bool valid_tma_stride(std::int64_t bytes) {
   return bytes > 0 && bytes < max_tma_stride_bytes && bytes % tma_alignment_bytes == 0;
 }
@@ -240,7 +253,7 @@ GemmProblem gemm_problem(const GemmLayout& layout, Activation activation, std::o
   const auto dense = [&](const MatrixBatch& d) { return row_alignment_bytes(d) == tma_alignment_bytes; };
   GemmProblem problem{.batch = layout.batch.count(),
                       .m = layout.d.rows,
-                      .n = layout.d.columns,
+                      .n = layout.b.rows,
                       .k = layout.a.columns,
                       .input = layout.a.type,
                       .output = layout.d.type,
@@ -256,6 +269,7 @@ GemmProblem gemm_problem(const GemmLayout& layout, Activation activation, std::o
                       .a_scales = scale_kind(layout.a_scales),
                       .b_scales = scale_kind(layout.b_scales),
                       .preparation = preparation};
+  if (gates_by_halves(activation) && !layout.decodes_b()) allow_for_halves(problem);
   if (decodes) set_weight(problem, layout, layout.decodes_b(), layout.decodes_b() ? layout.a.type : layout.b.type);
   return problem;
 }

@@ -48,6 +48,22 @@ bool GemmProblem::needs_promotion(bool fast_accumulate) const {
   return scales() > Scales::at_end || (is_fp8(input) && (!fast_accumulate || weight.present()));
 }
 
+Sm90Config GemmProblem::config(const Sm90Tile& tile, bool is_swapped, bool fast_accumulate) const {
+  return {.consumers = tile.consumers,
+          .tile_m = tile.m,
+          .tile_n = tile.n,
+          .input = input,
+          .output = output,
+          .a_k_major = a_k_major,
+          .b_k_major = b_k_major,
+          .activation = activation,
+          .b_input = b_input,
+          .scales = scales(),
+          .promotes = needs_promotion(fast_accumulate),
+          .weight = weight,
+          .gates_rows = is_swapped && is_gated(activation)};
+}
+
 void GemmCost::correct(double factor) {
   for (double* term : {&tensor_us, &load_us, &l2_us, &dram_us, &main_us, &reduction_us, &store_us, &launch_us,
                        &repack_us, &correction})
@@ -94,14 +110,17 @@ Partition Sm90Plan::partition(u32 pass) const {
   return part;
 }
 
+ClusterLayout Sm90Plan::cluster_layout() const {
+  return {.log2_m = static_cast<u32>(std::countr_zero(static_cast<u32>(cluster.m))),
+          .log2_n = static_cast<u32>(std::countr_zero(static_cast<u32>(cluster.n))),
+          .layers = static_cast<u32>(layers())};
+}
+
 TileSchedule Sm90Plan::tile_schedule(u32 pass) const {
   const TileCounts tiles{.batch = static_cast<u32>(problem.batch),
                          .m = static_cast<u32>(ceil_div<std::int64_t>(problem.m, config.tile_m)),
                          .n = static_cast<u32>(ceil_div<std::int64_t>(problem.n, config.tile_n))};
-  const ClusterLayout layout{.log2_m = static_cast<u32>(std::countr_zero(static_cast<u32>(cluster.m))),
-                             .log2_n = static_cast<u32>(std::countr_zero(static_cast<u32>(cluster.n))),
-                             .layers = static_cast<u32>(layers())};
-  return {TileOrder{tiles, layout, raster, static_cast<u32>(swizzle)}, problem.k_steps(), partition(pass)};
+  return {TileOrder{tiles, cluster_layout(), raster, static_cast<u32>(swizzle)}, problem.k_steps(), partition(pass)};
 }
 
 std::size_t Sm90Plan::partial_sum_bytes() const {

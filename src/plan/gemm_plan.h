@@ -9,6 +9,7 @@
 
 #include "core/gpu.h"
 #include "gemm/sm90_config.h"
+#include "plan/sm90_kernels.h"
 #include "tilery/gemm.h"
 
 namespace tilery {
@@ -37,7 +38,7 @@ struct Preparation {
 struct GemmProblem {
   std::int64_t batch = 1;
   std::int64_t m = 0;
-  std::int64_t n = 0;
+  std::int64_t n = 0;  // Of the product, before a gated activation halves it.
   std::int64_t k = 0;
   DType input = bf16;
   DType output = bf16;
@@ -70,6 +71,8 @@ struct GemmProblem {
   }
   [[nodiscard]] Scales scales() const;
   [[nodiscard]] bool needs_promotion(bool fast_accumulate) const;
+  /// Its kernel with that tile and TMA. If it `is_swapped`, that has already been done.
+  [[nodiscard]] Sm90Config config(const Sm90Tile& tile, bool is_swapped, bool fast_accumulate) const;
 };
 
 /// What the model expects, in microseconds. The first four overlap, and `main_us` is what they take together.
@@ -115,7 +118,9 @@ struct Sm90Plan {
   bool fast_accumulate = false;
   bool memory_bound = false;
   GemmCost cost;
+  Axis split_axis = Axis::m;  // If the kernel takes groups.
 
+  [[nodiscard]] ClusterLayout cluster_layout() const;
   [[nodiscard]] int layers() const { return reduction == Reduction::cluster ? splits : 1; }
   [[nodiscard]] int cluster_ctas() const { return cluster.m * cluster.n * layers(); }
   [[nodiscard]] std::int64_t blocks() const { return problem.batch * blocks_m * blocks_n; }

@@ -74,7 +74,10 @@ class Search {
   [[nodiscard]] bool unasked(const Sm90Tile& tile) const {
     if (choices_.swap_operands) return tile.unasked != Unasked::never;
     const GemmProblem& problem = plan_.problem;
-    if (problem.weight.present()) return tile.n == sm90_tiles_for_decoding.back().n || tile.n < 2 * problem.n;
+    if (problem.weight.present()) {
+      const bool gates_columns = is_gated(problem.activation) && !plan_.swapped;
+      return tile.n == (gates_columns ? least_gated_columns : sm90_tiles_for_decoding.back().n) || tile.n < 2 * problem.n;
+    }
     if (!plan_.swapped) {
       const bool mostly_padding = tile.m > Sm90Config::mma_m && tile.m >= 2 * problem.m;
       return (tile.unasked == Unasked::as_given || tile.unasked == Unasked::either) && !mostly_padding;
@@ -116,19 +119,8 @@ class Search {
         loader == Loader::tma ||
         (!multicasts && (needs_copies(problem.a_alignment_bytes) || needs_copies(problem.b_alignment_bytes)));
     if (choices_.loader ? loader != *choices_.loader : !useful) return;
-    plan_.config = {.consumers = tile.consumers,
-                    .tile_m = tile.m,
-                    .tile_n = tile.n,
-                    .input = problem.input,
-                    .output = problem.output,
-                    .a_k_major = problem.a_k_major,
-                    .b_k_major = problem.b_k_major,
-                    .activation = problem.activation,
-                    .loader = loader,
-                    .b_input = problem.b_input,
-                    .scales = problem.scales(),
-                    .promotes = problem.needs_promotion(choices_.fast_accumulate),
-                    .weight = problem.weight};
+    plan_.config = problem.config(tile, plan_.swapped, choices_.fast_accumulate);
+    plan_.config.loader = loader;
     if (const auto& cluster = choices_.cluster) {
       try_cluster(plan_.swapped ? ClusterShape{.m = cluster->n, .n = cluster->m} : *cluster);
       return;
@@ -208,7 +200,8 @@ class Search {
   }
 
   [[nodiscard]] bool may_use(Reduction reduction) const {
-    if (reduction == Reduction::separate && is_fp8(plan_.problem.output)) return false;
+    if (reduction == Reduction::separate && (is_fp8(plan_.problem.output) || is_gated(plan_.problem.activation)))
+ return false;
     if (!partial_sums_allowed_) return reduction == Reduction::cluster;
     return choices_.reduction ? reduction == *choices_.reduction : reduction != Reduction::unordered;
   }

@@ -96,6 +96,17 @@ constexpr std::span<const Sm90Tile> sm90_tiles_for(DType input, DType output, bo
   return sm90_tiles;
 }
 
+inline constexpr int least_gated_columns = 64;
+
+/// Whether the kernel exists with its gated activation.
+constexpr bool can_gate(const Sm90Config& c) {
+  if (is_fp8(c.output) || c.output == DType::int32) return false;
+  if (c.gates_rows) return c.decodes();
+  const bool halves = gates_by_halves(c.activation);
+  return c.tile_n % (halves && !c.b_k_major ? 2 * Sm90Config::panel_rows : least_gated_columns) == 0 &&
+         (!halves || c.loader == Loader::tma);
+}
+
 KernelSource sm90_gemm_source(const Sm90Config& config);
 KernelSource sum_parts_source(DType output, Activation activation);
 KernelSource repack_source(int element_bytes);

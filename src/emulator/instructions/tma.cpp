@@ -114,6 +114,21 @@ void start_load(Step& step, const Box& box, SharedPlace to, SharedPlace barrier)
   }});
 }
 
+/// Calls `start(target, signal)` for the CTA that a load names, or for each in its mask of `ranks`.
+template <class Start>
+void for_each_receiver(Step& step, std::optional<Slot> ranks, unsigned lane, SharedPlace target, SharedPlace signal,
+                       Start start) {
+  if (signal.cta != target.cta) step.fail(Fault::illegal, "its mbarrier is not in the CTA that it writes to.");
+  std::deque<Cta>& ctas = step.warp.cta.cluster.ctas;
+  const unsigned receivers = ranks ? static_cast<std::uint16_t>(step[*ranks][lane]) : 1U << target.cta->rank;
+  if (receivers >> ctas.size() != 0)
+    step.fail(Fault::out_of_bounds, "its mask, ", hex(receivers), ", reaches beyond a cluster of ", ctas.size(), ".");
+  for (Cta& cta : ctas) {
+    target.cta = signal.cta = &cta;
+    if ((receivers >> cta.rank & 1) != 0) start(target, signal);
+  }
+}
+
 void decode_load(Decoder& d, std::size_t rank, Space space) {
   d.require("mbarrier::complete_tx::bytes");
   const bool multicast = d.take("multicast::cluster");
@@ -124,19 +139,11 @@ void decode_load(Decoder& d, std::size_t rank, Space space) {
   d.emit([=](Step& step) {
     step.for_each_lane([&](unsigned lane) {
       const Box box = read_box(step, tensor, lane);
-      SharedPlace target = locate_box(step, to, lane, box);
+      const SharedPlace target = locate_box(step, to, lane, box);
       check_alignment(step.origin, step.pointer(barrier, lane), mbarrier_bytes);
-      SharedPlace signal = locate_shared(step.origin, step.pointer(barrier, lane), mbarrier_bytes);
-      if (signal.cta != target.cta) step.fail(Fault::illegal, "its mbarrier is not in the CTA that it writes to.");
-      std::deque<Cta>& ctas = step.warp.cta.cluster.ctas;
-      const unsigned receivers = ranks ? static_cast<std::uint16_t>(step[*ranks][lane]) : 1U << target.cta->rank;
-      if (receivers >> ctas.size() != 0)
-        step.fail(Fault::out_of_bounds, "its mask, ", hex(receivers), ", reaches beyond a cluster of ", ctas.size(),
-                  ".");
-      for (Cta& cta : ctas) {
-        target.cta = signal.cta = &cta;
-        if ((receivers >> cta.rank & 1) != 0) start_load(step, box, target, signal);
-      }
+      const SharedPlace signal = locate_shared(step.origin, step.pointer(barrier, lane), mbarrier_bytes);
+      for_each_receiver(step, ranks, lane, target, signal,
+ [&](SharedPlace in, SharedPlace on) { start_load(step, box, in, on); });
     });
   });
 }
@@ -148,6 +155,7 @@ void decode_bulk_load(Decoder& d) {
   const Address from = d.address(Space::global);
   const Slot size = d.source();
   const Address barrier = d.address(Space::shared_cluster);
+  const std::optional<Slot> ranks = d.take("multicast::cluster") ? std::optional(d.source(b16)) : std::nullopt;
   if (d.take("L2::cache_hint")) d.source(b64);
   d.emit([=](Step& step) {
     step.for_each_lane([&](unsigned lane) {
@@ -159,13 +167,14 @@ void decode_bulk_load(Decoder& d) {
       check_alignment(step.origin, step.pointer(barrier, lane), mbarrier_bytes);
       const SharedPlace target = locate_shared(step.origin, step.pointer(to, lane), bytes);
       const SharedPlace signal = locate_shared(step.origin, step.pointer(barrier, lane), mbarrier_bytes);
-      if (signal.cta != target.cta) step.fail(Fault::illegal, "its mbarrier is not in the CTA that it writes to.");
       step.cost += bytes / unit_bytes;
-      step.start_copy({[=, source = step.pointer(from, lane).address](const AsyncCopy& copy) {
-        const Accessor accessor = completing_on(copy, signal);
-        std::memcpy(access_shared(accessor.writing(), target, bytes), access_global(accessor, source, bytes), bytes);
-        complete_bytes(accessor, signal, bytes);
-      }});
+      for_each_receiver(step, ranks, lane, target, signal, [&](SharedPlace in, SharedPlace on) {
+        step.start_copy({[=, source = step.pointer(from, lane).address](const AsyncCopy& copy) {
+          const Accessor accessor = completing_on(copy, on);
+          std::memcpy(access_shared(accessor.writing(), in, bytes), access_global(accessor, source, bytes), bytes);
+          complete_bytes(accessor, on, bytes);
+        }});
+      });
     });
   });
 }

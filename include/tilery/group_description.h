@@ -1,0 +1,30 @@
+// One product of a grouped GEMM, as it lies in a GPU's memory. Kernels may include this file, so it includes nothing.
+#pragma once
+
+namespace tilery {
+
+struct GroupMatrix {
+  const void* data = nullptr;
+  long long row_stride = 0;  // In elements.
+  long long column_stride = 0;
+};
+
+/// d = activation(alpha * a @ b + beta * c + bias). What is optional may be null.
+struct GroupDescription {
+  int m = 0;
+  int n = 0;
+  int k = 0;
+  float alpha = 1;
+  float beta = 0;
+  GroupMatrix a;  // (M, K)
+  GroupMatrix b;  // (K, N)
+  GroupMatrix d;
+  GroupMatrix c;
+  GroupMatrix bias;      // One row.
+  GroupMatrix a_scales;  // A scale for each block of that input.
+  GroupMatrix b_scales;
+  const float* a_global_scale = nullptr;
+  const float* b_global_scale = nullptr;
+};
+
+}  // namespace tilery

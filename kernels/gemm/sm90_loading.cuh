@@ -1,0 +1,194 @@
+// What the warps of the Hopper GEMM's first warpgroup do.
+#pragma once
+
+#include "gemm/sm90_work.cuh"
+#include "parts/copy_loader.cuh"
+#include "parts/gather_loader.cuh"
+#include "parts/record_loader.cuh"
+#include "parts/scale_loader.cuh"
+#include "parts/tma_loader.cuh"
+#include "ptx/grid.cuh"
+
+namespace tilery {
+
+/// For one thread, and for one input. A thread takes 150 clocks over a load, so one for both would hold up small tiles.
+template <Sm90Config C, class InputLoader>
+TILERY_DEVICE void load_input(const Sm90Params& p, Sm90Shared<C>& shared, u32 which, InputLoader loader) {
+  Sm90Ring ring{shared.ring, p.stages, p.schedule.cluster()};
+  const InputParams& input = p.inputs[which];
+
+  bool first = true;
+  for (const Work work : my_work<C>(p, shared)) {
+    loader.aim(p.batch, corner_of<C>(p, work));
+    if (first) {
+      // The earlier grid may still be writing the input, but it writes through L2, so it may be fetched that far.
+      TILERY_ROLLED
+      for (int k = work.k_first; k < smaller(work.k_end, work.k_first + input.head_start_steps); ++k)
+        loader.prefetch(k * C.tile_k());
+      if (!input.constant) ptx::wait_for_earlier_grids();
+      first = false;
+    }
+    // The next grid gets its head start as this one drains.
+    const int allowing_step = work.last && !input.constant ? larger(work.steps() - 1 - p.next_grid_lead_steps, 0) : -1;
+    const PartFetcher<C.tile_m * C.tile_n / 4> earlier_part{p.reduction, p.schedule, work};
+    TILERY_ROLLED
+    for (int step = 0, k = work.k_first; step < work.steps(); ++step, k = work.after(k)) {
+      const u32 stage = ring.wait_empty();
+      loader.load(shared.stages[stage], k * C.tile_k(), ring.full(stage));
+      if (step == allowing_step) ptx::allow_next_grid();
+      if (which == 0) earlier_part.fetch(work.steps() - 1 - step);
+    }
+  }
+  ring.drain();
+}
+
+/// The same for groups, where nothing is known until the earlier grid has written the table.
+template <Sm90Config C, class InputLoader>
+TILERY_DEVICE void load_group_input(const Sm90Params& p, Sm90Shared<C>& shared, u32 which, InputLoader loader) {
+  Sm90Ring ring{shared.ring, p.stages, p.schedule.cluster()};
+  ptx::wait_for_earlier_grids();
+  Dealer dealer{p.table, shared.queue, p.schedule.cluster().tiles(),
+                ptx::rank_in_cluster() == 0 && (C.gathers || which == 0)};
+  for (const GroupWork work : my_work<C, /*Warp=*/false>(p, shared)) {
+    const TableEntry& entry = work.entry;
+    loader.bind(operands_of<C>(p, work).inputs[which], which == 0 ? entry.alone_with_a : entry.alone_with_b);
+    loader.aim(p.batch, corner_of<C>(p, work));
+    TILERY_ROLLED
+    for (int left = entry.steps - 1, k = entry.k; left >= 0; --left, k += C.tile_k()) {
+      const u32 stage = ring.wait_empty();
+      loader.load(shared.stages[stage], k, ring.full(stage));
+      dealer.go_on(entry.steps, left);
+    }
+  }
+  ptx::allow_next_grid();
+  dealer.drain();
+  ring.drain();
+}
+
+template <Sm90Config C>
+TILERY_DEVICE void load_by_tma(const Sm90Params& p, Sm90Shared<C>& shared, u32 which) {
+  if constexpr (C.decodes()) {
+    if (which == 0) {
+      if constexpr (C.grouped()) {
+        return load_group_input(p, shared, 0, RecordLoader<C>{p.inputs[0]});
+      } else {
+        return load_input(p, shared, 0, RecordLoader<C>{p.inputs[0]});
+      }
+    }
+  }
+  const TmaLoader<C> loader{p.inputs[which], which == 0, p.schedule.cluster(), ptx::rank_in_cluster()};
+  if constexpr (C.grouped()) {
+    load_group_input(p, shared, which, loader);
+  } else {
+    load_input(p, shared, which, loader);
+  }
+}
+
+/// For a whole warpgroup.
+template <Sm90Config C>
+TILERY_DEVICE void load_by_copies(const Sm90Params& p, Sm90Shared<C>& shared) {
+  using Stage = typename Sm90Shared<C>::Stage;
+  Sm90Ring ring{shared.ring, p.stages, p.schedule.cluster()};
+  CopyLoader<decltype(Stage::a)> a{p.inputs[0]};
+  CopyLoader<decltype(Stage::b)> b{p.inputs[1]};
+
+  ptx::wait_for_earlier_grids();
+  for (const Work work : my_work<C>(p, shared)) {
+    a.aim(p.batch, work.tile.batch, work.tile.m * C.tile_m);
+    b.aim(p.batch, work.tile.batch, work.tile.n * C.tile_n);
+    TILERY_ROLLED
+    for (int step = 0, k = work.k_first; step < work.steps(); ++step, k = work.after(k)) {
+      const u32 stage = ring.wait_empty();
+      a.load(shared.stages[stage].a, k * C.tile_k());
+      b.load(shared.stages[stage].b, k * C.tile_k());
+      ring.full(stage).arrive_after_copies();
+    }
+  }
+  ptx::allow_next_grid();
+  ring.drain();
+}
+
+/// For the last two warps.
+template <Sm90Config C>
+TILERY_DEVICE void gather_tokens(const Sm90Params& p, Sm90Shared<C>& shared) {
+  Sm90Ring ring{shared.ring, p.stages, p.schedule.cluster()};
+  GatherLoader<C> loader{p.inputs[C.token_input()]};
+  for (const GroupWork work : my_work<C>(p, shared)) {
+    loader.aim(corner_of<C>(p, work));
+    TILERY_ROLLED
+    for (int k = work.k_begin; k < work.k_end; ++k) {
+      const u32 stage = ring.wait_empty();
+      loader.load(shared.stages[stage], k * C.tile_k());
+      ring.full(stage).arrive_after_copies();
+    }
+  }
+  ptx::wait_for_async_copies();
+}
+
+template <Sm90Config C, int Which>
+TILERY_DEVICE ScaleLoader<C, Which == 0> scale_loader(const Sm90Params& p, Sm90Shared<C>& shared) {
+  if constexpr (C.scales_each_step()) {
+    return {p.scales[Which], p.inputs[Which].extent, {shared.ring, p.stages, p.schedule.cluster()}, shared.scales};
+  } else {
+    return {p.scales[Which], p.inputs[Which].extent, Ring<1>{shared.tile_scales}, shared.scales};
+  }
+}
+
+/// For a whole warp, and for one input.
+template <Sm90Config C, int Which>
+TILERY_DEVICE void load_scales(const Sm90Params& p, Sm90Shared<C>& shared) {
+  auto loader = scale_loader<C, Which>(p, shared);
+  bool first = !C.grouped();
+  for (const auto work : my_work<C>(p, shared)) {
+    const OperandParams& operands = operands_of<C>(p, work);
+    loader.bind(operands.scales[Which], operands.inputs[Which].extent);
+    loader.aim(p.batch, corner_of<C>(p, work));
+    if (first && !p.scales[Which].constant) {
+      loader.prefetch(work);
+      ptx::wait_for_earlier_grids();
+    }
+    first = false;
+    loader.load(work);
+  }
+  loader.drain();
+}
+
+/// For a whole warp, if the others gather. Each input then has one scale at most.
+template <Sm90Config C>
+TILERY_DEVICE void load_both_scales(const Sm90Params& p, Sm90Shared<C>& shared) {
+  auto of_a = scale_loader<C, 0>(p, shared);
+  auto of_b = scale_loader<C, 1>(p, shared);
+  for (const GroupWork work : my_work<C>(p, shared)) {
+    of_a.aim(p.batch, corner_of<C>(p, work));
+    of_a.load(work);
+    of_b.aim(p.batch, corner_of<C>(p, work));
+    of_b.load(work);
+  }
+}
+
+/// How many of them read the queue of a grouped kernel.
+TILERY_DEVICE constexpr int loading_warps(const Sm90Config& c) {
+  return c.scales != Scales::none ? warpgroup_warps : c.gathers ? 3 : 2;
+}
+
+template <Sm90Config C>
+TILERY_DEVICE void load(const Sm90Params& p, Sm90Shared<C>& shared, u32 warp) {
+  if constexpr (C.loader == Loader::cp_async) {
+    load_by_copies<C>(p, shared);
+  } else if constexpr (C.gathers) {
+    if (warp >= 2) {
+      gather_tokens<C>(p, shared);
+    } else if (warp == 0) {
+      if (ptx::elect_one()) load_by_tma<C>(p, shared, 1 - C.token_input());
+    } else if constexpr (C.scales != Scales::none) {
+      load_both_scales<C>(p, shared);
+    }
+  } else if (warp < 2) {
+    if (ptx::elect_one()) load_by_tma<C>(p, shared, warp);
+  } else if constexpr (C.scales != Scales::none) {
+    if (warp == 2) load_scales<C, 0>(p, shared);
+    if (warp == 3) load_scales<C, 1>(p, shared);
+  }
+}
+
+}  // namespace tilery

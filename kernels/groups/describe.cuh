@@ -1,0 +1,171 @@
+// Makes the GEMM kernel's parameters, tensor maps included, for groups that each have their own tensors.
+#pragma once
+
+#include "groups/params.h"
+#include "ptx/grid.cuh"
+#include "ptx/math.cuh"
+#include "ptx/tma.cuh"
+
+namespace tilery {
+
+template <class T>
+TILERY_DEVICE void copy_words(T* to, const T* from, u32 count, u32 thread, u32 threads) {
+  TILERY_ROLLED
+  for (u32 i = thread; i < count * sizeof(T) / sizeof(u64); i += threads)
+    reinterpret_cast<u64*>(to)[i] = reinterpret_cast<const u64*>(from)[i];
+}
+
+TILERY_DEVICE void upload(const UploadParams& p) {
+  ptx::allow_next_grid();
+  ptx::wait_for_earlier_grids();
+  copy_words(p.to, p.groups, p.count, ptx::thread_index(), p.threads);
+}
+
+struct PlacedMatrix {
+  char* data;
+  int rows;
+  int columns;
+  i64 row_stride_bytes;
+  i64 column_stride_bytes;
+  int element_bytes;
+
+  TILERY_DEVICE static PlacedMatrix of(const GroupMatrix& matrix, int rows, int columns, int element_bytes) {
+    return {static_cast<char*>(const_cast<void*>(matrix.data)), rows, columns, matrix.row_stride * element_bytes,
+            matrix.column_stride * element_bytes, element_bytes};
+  }
+
+  [[nodiscard]] TILERY_DEVICE PlacedMatrix turned_if(bool turn) const {
+    if (!turn) return *this;
+    return {data, columns, rows, column_stride_bytes, row_stride_bytes, element_bytes};
+  }
+
+  [[nodiscard]] TILERY_DEVICE i64 pitch_bytes() const { return rows > 1 ? row_stride_bytes : 16; }
+
+  [[nodiscard]] TILERY_DEVICE bool suits_tma() const {
+    return data != nullptr && (columns == 1 || column_stride_bytes == element_bytes) && pitch_bytes() > 0 &&
+           pitch_bytes() >> 40 == 0 && (reinterpret_cast<i64>(data) | pitch_bytes()) % 16 == 0;
+  }
+
+  TILERY_DEVICE void write_to(StridedMatrix& matrix) const {
+    matrix.data = data;
+    matrix.row_stride_bytes = row_stride_bytes;
+    matrix.column_stride_bytes = column_stride_bytes;
+  }
+
+  TILERY_DEVICE void write_to(TensorMap& map) const { ptx::retarget(map, data, columns, rows, pitch_bytes()); }
+};
+
+/// For one thread. A group whose inputs TMA cannot load gets a result of NaN, which nobody can mistake for an answer.
+class Describer {
+ public:
+  TILERY_DEVICE Describer(const DescribeParams& params, const GroupDescription& group, OperandParams& to)
+      : p_(params),
+        group_(group),
+        to_(to),
+        m_(smaller(larger(group.m, 0), params.most_m)),
+        n_(smaller(larger(group.n, 0), params.most_n)),
+        k_(larger(group.k, 0)) {}
+
+  TILERY_DEVICE void run() {
+    const bool loadable = k_ == 0 || ((p_.has_records || lines(0).suits_tma()) && lines(1).suits_tma());
+    if (!loadable) k_ = 0;
+#pragma unroll
+    for (int which = 0; which < 2; ++which) {
+      set_input(which);
+      set_scales(which);
+    }
+    set_epilogue(loadable ? group_.alpha : ptx::float_from_bits(~0U));
+    ptx::release_tensor_maps();
+  }
+
+ private:
+  [[nodiscard]] TILERY_DEVICE bool is_b(int which) const { return p_.swapped == (which == 0); }
+
+  /// As extent by K.
+  [[nodiscard]] TILERY_DEVICE PlacedMatrix place(int which, const GroupMatrix& a, const GroupMatrix& b,
+                                                 int element_bytes) const {
+    return is_b(which) ? PlacedMatrix::of(b, k_, n_, element_bytes).turned_if(true)
+                       : PlacedMatrix::of(a, m_, k_, element_bytes);
+  }
+
+  [[nodiscard]] TILERY_DEVICE PlacedMatrix lines(int which) const {
+    const int element_bytes = p_.has_records && which == 0 ? 1 : p_.input_bytes;
+    return place(which, group_.a, group_.b, element_bytes).turned_if(!p_.k_major[which]);
+  }
+
+  TILERY_DEVICE void set_input(int which) const {
+    InputParams& input = to_.inputs[which];
+    input.extent = is_b(which) ? n_ : m_;
+    input.k = k_;
+    if (p_.has_records && which == 0) return lines(0).write_to(input.dense_rows);
+    if (k_ == 0 || input.extent == 0) {
+      input.tma.first_slice = 1;  // Past the end of the model's map, which gives zeros.
+    } else {
+      lines(which).write_to(input.tma.map);
+    }
+  }
+
+  TILERY_DEVICE void set_scales(int which) const {
+    ScaleParams& scales = to_.scales[which];
+    const PlacedMatrix blocks = place(which, group_.a_scales, group_.b_scales, scales.element_bytes);
+    blocks.write_to(scales.blocks);
+    scales.in_fours = scales.block_rows.divisor() == 1 && blocks.row_stride_bytes == sizeof(float) &&
+                      (reinterpret_cast<i64>(blocks.data) | blocks.column_stride_bytes) % 16 == 0;
+    scales.global_scale = k_ == 0 ? nullptr : is_b(which) ? group_.b_global_scale : group_.a_global_scale;
+    if (k_ > 0 && blocks.data != nullptr) return;
+    scales.element_bytes = 0;
+    scales.blocks.type = fp32;
+  }
+
+  [[nodiscard]] TILERY_DEVICE PlacedMatrix like_result(const GroupMatrix& matrix, DType type) const {
+    return PlacedMatrix::of(matrix, m_, p_.gated ? n_ / 2 : n_, size_bytes(type)).turned_if(p_.swapped);
+  }
+
+  TILERY_DEVICE void set_epilogue(float alpha) const {
+    EpilogueParams& e = to_.epilogue;
+    const PlacedMatrix d = like_result(group_.d, e.d.type);
+    d.write_to(e.d);
+    e.rows = d.rows;
+    e.columns = d.columns;
+    const bool transposed = e.d_lines == Lines::columns;
+    const PlacedMatrix d_lines = d.turned_if(transposed);
+    if (e.d_lines != Lines::none && d.rows > 0 && d.columns > 0 && d_lines.suits_tma()) {
+      d_lines.write_to(e.d_tma.map);
+      if (d_lines.columns * i64{d.element_bytes} % 16 != 0) (transposed ? e.tma_rows : e.tma_columns) = d_lines.columns;
+    } else {
+      e.tma_rows = 0;
+    }
+
+    e.alpha = alpha;
+    e.beta = group_.beta;
+    const PlacedMatrix c = like_result(group_.c, e.c.type);
+    c.write_to(e.c);
+    if (group_.beta == 0) e.c.data = nullptr;
+    e.c_lines = c.suits_tma()                                           ? Lines::rows
+                : c.element_bytes == 2 && c.turned_if(true).suits_tma() ? Lines::columns
+                                                                        : Lines::none;
+    e.bias = static_cast<const char*>(group_.bias.data);
+    e.bias_stride_bytes = group_.bias.column_stride * size_bytes(e.bias_type);
+  }
+
+  const DescribeParams& p_;
+  const GroupDescription& group_;
+  OperandParams& to_;
+  int m_;
+  int n_;
+  int k_;
+};
+
+/// A warp to each group.
+TILERY_DEVICE void describe(const DescribeParams& p) {
+  const u32 group = ptx::cta_index() * (p.threads / warp_threads) + ptx::warp_index();
+  ptx::allow_next_grid();
+  ptx::wait_for_earlier_grids();
+  if (group >= p.count) return;
+  copy_words(p.listed + group, &p.model, 1, ptx::lane_index(), warp_threads);
+  ptx::release_tensor_maps();
+  ptx::sync_warp();
+  if (ptx::elect_one()) Describer(p, p.groups[group], p.listed[group]).run();
+}
+
+}  // namespace tilery

@@ -1,0 +1,57 @@
+#pragma once
+
+#include "parts/stages.cuh"
+#include "ptx/memory.cuh"
+
+namespace tilery {
+
+/// Loads the tokens of an expert's tile from wherever they lie, by cp.async from two warps. TMA has no gather.
+template <Sm90Config C>
+class GatherLoader {
+ public:
+  static constexpr int threads = 2 * warp_threads;
+
+  TILERY_DEVICE explicit GatherLoader(const InputParams& input) : input_(input) {}
+
+  TILERY_DEVICE void aim(const Corner& corner) {
+    const int first = (is_a ? corner.row : corner.column) + my_row();
+    const u32* const sources = input_.sources + (first - corner.batch.shift);
+    matrix_ = input_.dense_rows.data + corner.batch.number * input_.dense_rows.batch_stride_bytes[0];
+    passes_ = ceil_div(input_.extent - first, rows_at_once);
+#pragma unroll
+    for (int i = 0; i < passes; ++i) tokens_[i] = ptx::load_if<4>(i < passes_, sources + i * rows_at_once);
+  }
+
+  /// What lies past the end of K becomes 0. Rows past the group's end are left as they are.
+  TILERY_DEVICE void load(Sm90Stage<C>& stage, int k) const {
+    const auto stride_bytes = static_cast<u32>(input_.dense_rows.row_stride_bytes);
+#pragma unroll
+    for (int slab = 0; slab < Sm90Stage<C>::slabs; ++slab) {
+      const int column = k + (slab * threads_per_row + my_unit()) * unit_elements;
+      const u32 bytes = larger(smaller(input_.k - column, int{unit_elements}), 0) * sizeof(u16);
+      const char* const from = matrix_ + (bytes > 0 ? column : 0) * i64{sizeof(u16)};
+      const u32 to = ptx::shared_address(stage.tile(is_a, slab)) + my_row() * panel_row_bytes +
+                     (my_unit() ^ my_row()) * unit_elements * sizeof(u16);
+#pragma unroll
+      for (int i = 0; i < passes; ++i)
+        ptx::copy_async_if(i < passes_, to + i * swizzle_atom_bytes, from + u64{tokens_[i]} * stride_bytes, bytes);
+    }
+  }
+
+ private:
+  static constexpr bool is_a = C.token_input() == 0;
+  static constexpr int unit_elements = 8;
+  static constexpr int threads_per_row = 8;
+  static constexpr int rows_at_once = threads / threads_per_row;
+  static constexpr int passes = (is_a ? C.tile_m : C.tile_n) / rows_at_once;
+
+  TILERY_DEVICE static int my_row() { return static_cast<int>(ptx::thread_index() % threads / threads_per_row); }
+  TILERY_DEVICE static int my_unit() { return static_cast<int>(ptx::thread_index() % threads_per_row); }
+
+  const InputParams& input_;
+  const char* matrix_ = nullptr;
+  u32 tokens_[passes] = {};
+  int passes_ = 0;  // That have a row for this thread.
+};
+
+}  // namespace tilery

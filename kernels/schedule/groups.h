@@ -1,0 +1,150 @@
+// How groups of different sizes become one table of work. Integer code, for the host and the device.
+//
+// Groups that share a tensor are told apart by a shift. A group of `size` on an axis of `length` takes the last `size`
+// coordinates, and a coordinate less the shift is the place in the tensor. So every group ends at the same limit,
+// where a single tensor map clips its loads and stores.
+#pragma once
+
+#include "base.h"
+
+namespace tilery {
+
+enum class Axis : unsigned char { m, n, k };
+
+/// One part of a block of tiles.
+struct alignas(16) TableEntry {
+  u32 group;
+  int shift;
+  int row;  // These three are coordinates of its first element.
+  int column;
+  int k;
+  int steps;  // None, past the end of the table.
+  u16 first_slot;
+  unsigned char part;
+  unsigned char parts;
+  bool alone_with_a;  // No other block loads the same tiles of A.
+  bool alone_with_b;
+  unsigned char lead_k;  // What the first step has before the group begins, if steps keep to the tensor's grid.
+  unsigned char trail_k;
+};
+
+struct GroupShape {
+  int m;
+  int n;
+  int k;
+  int shift;
+};
+
+/// What a group adds to the table.
+struct GroupLoad {
+  u32 blocks_m;
+  u32 blocks_n;
+  u32 steps;
+  u32 parts;  // Of each block.
+  bool heavy;
+
+  [[nodiscard]] TILERY_HOST_DEVICE u32 blocks() const { return blocks_m * blocks_n; }
+  [[nodiscard]] TILERY_HOST_DEVICE u32 entries() const { return blocks() * parts; }
+  [[nodiscard]] TILERY_HOST_DEVICE u32 slots() const { return parts > 1 ? entries() : 0; }
+};
+
+/// All in the kernel's terms, after any swap.
+struct GroupTiling {
+  static constexpr u32 never_cut = 1U << 30;
+  static constexpr u32 least_part_steps = 4;
+  static constexpr u32 most_parts = 32;
+
+  int m = 0;  // Where each group ends, or else its greatest size.
+  int n = 0;
+  int k = 0;
+  bool shares_tensors = true;
+  Axis axis = Axis::m;  // That they share out.
+  bool trims_k = false;  // K is not shifted. Steps keep to the tensor's grid, and the kernel clears their excess.
+  int block_m = 1;
+  int block_n = 1;
+  int step_k = 1;
+  Raster raster = Raster::along_n;
+  u32 swizzle = 1;
+  u32 workers = 1;
+  bool may_cut = false;
+  u32 heavy_side = 0;  // Where m n / (m + n) reaches this, the tensor cores set a group's pace, and below it memory.
+
+  [[nodiscard]] TILERY_HOST_DEVICE int length() const { return axis == Axis::m ? m : axis == Axis::n ? n : k; }
+
+  /// Of the group that has this range of the axis.
+  [[nodiscard]] TILERY_HOST_DEVICE GroupShape shape(int begin, int end) const {
+    return {.m = axis == Axis::m ? end - begin : m,
+            .n = axis == Axis::n ? end - begin : n,
+            .k = axis == Axis::k ? end - begin : k,
+            .shift = length() - end};
+  }
+
+  /// A group with twice as many steps is cut. That is a worker's fair share, so there are never more parts of cut
+  /// blocks than workers.
+  [[nodiscard]] TILERY_HOST_DEVICE u32 part_steps(u32 all_steps) const {
+    return may_cut && all_steps < never_cut ? larger(ceil_div(all_steps, workers), u32{least_part_steps}) : never_cut;
+  }
+
+  [[nodiscard]] TILERY_HOST_DEVICE GroupLoad load(const GroupShape& shape, u32 part_steps) const {
+    const u32 steps = larger(ceil_div<u32>(lead_k(shape) + shape.k, step_k), 1U);
+    u32 parts = larger(smaller(steps / part_steps, u32{most_parts}), 1U);
+    while (parts > 1 && 2 * parts * parts > steps) --parts;  // One CTA adds them up, and each takes it about 2 steps.
+    return {.blocks_m = ceil_div<u32>(shape.m, block_m),
+            .blocks_n = ceil_div<u32>(shape.n, block_n),
+            .steps = steps,
+            .parts = parts,
+            .heavy = i64{shape.m} * shape.n >= heavy_side * (i64{shape.m} + shape.n)};
+  }
+
+  /// Within a group, blocks run in bands of nearly equal width, as in `TileOrder`.
+  [[nodiscard]] TILERY_HOST_DEVICE TableEntry entry(u32 group, const GroupShape& shape, const GroupLoad& load,
+                                                    u32 first_slot, u32 index) const {
+    const u32 part = index / load.blocks();
+    const u32 block = index % load.blocks();
+    const bool along_m = raster == Raster::along_m;
+    const u32 band_length = along_m ? load.blocks_m : load.blocks_n;
+    const u32 all_across = along_m ? load.blocks_n : load.blocks_m;
+    const u32 usual_width = ceil_div(all_across, ceil_div(all_across, swizzle));
+    const u32 band = block / (usual_width * band_length);
+    const u32 in_band = block % (usual_width * band_length);
+    const u32 width = smaller(usual_width, all_across - band * usual_width);
+    const u32 along = band % 2 == 0 ? in_band / width : band_length - 1 - in_band / width;
+    const u32 across = band * usual_width + in_band % width;
+
+    const u32 first_step = load.steps * part / load.parts;
+    const u32 end_step = load.steps * (part + 1) / load.parts;
+    const int lead = lead_k(shape);
+    const int trail = trims_k ? static_cast<int>(load.steps) * step_k - lead - shape.k : 0;
+    return {.group = group,
+            .shift = trims_k ? 0 : shape.shift,
+            .row = (shares_tensors ? m - shape.m : 0) + static_cast<int>(along_m ? along : across) * block_m,
+            .column = (shares_tensors ? n - shape.n : 0) + static_cast<int>(along_m ? across : along) * block_n,
+            .k = first_k(shape) - lead + static_cast<int>(first_step) * step_k,
+            .steps = static_cast<int>(end_step - first_step),
+            .first_slot = static_cast<u16>(first_slot + block * load.parts),
+            .part = static_cast<unsigned char>(part),
+            .parts = static_cast<unsigned char>(load.parts),
+            .alone_with_a = load.blocks_n == 1,
+            .alone_with_b = load.blocks_m == 1,
+            .lead_k = static_cast<unsigned char>(part == 0 ? lead : 0),
+            .trail_k = static_cast<unsigned char>(part + 1 == load.parts ? trail : 0)};
+  }
+
+ private:
+  [[nodiscard]] TILERY_HOST_DEVICE int first_k(const GroupShape& shape) const {
+    if (trims_k) return shape.k > 0 ? k - shape.shift - shape.k : 0;
+    return shares_tensors ? k - shape.k : 0;
+  }
+  [[nodiscard]] TILERY_HOST_DEVICE int lead_k(const GroupShape& shape) const {
+    return trims_k ? first_k(shape) % step_k : 0;
+  }
+};
+
+/// Where the entry of a class goes in the table, given how many of that class precede it. The two classes are spread
+/// evenly through each other, so that memory and the tensor cores are both busy throughout.
+TILERY_HOST_DEVICE u32 table_position(bool heavy, u32 index, u32 heavy_entries, u32 light_entries) {
+  const u64 passed = heavy ? u64{index} * light_entries : u64{index + 1} * heavy_entries + light_entries - 1;
+  return index + static_cast<u32>(passed / (heavy ? heavy_entries : light_entries));
+}
+
+}  // namespace tilery

@@ -1,0 +1,67 @@
+#include "ops/gpu_listed_groups.h"
+
+#include "ops/kernel_params.h"
+
+namespace tilery {
+namespace {
+
+/// A small square that TMA can address, for a tensor map to be made of. Nothing ever reads or writes it.
+MatrixBatch stand_in(DType type, bool by_rows, char* anywhere) {
+  constexpr std::int64_t side = 64;
+  const MatrixBatch matrix{.data = anywhere,
+                           .type = type,
+                           .rows = side,
+                           .columns = side,
+                           .row_stride_bytes = side * size_bytes(type),
+                           .column_stride_bytes = size_bytes(type)};
+  return by_rows ? matrix : matrix.transposed();
+}
+
+}  // namespace
+
+GpuListedGroups::GpuListedGroups(const std::shared_ptr<Driver>& driver, const GroupedProblem& problem,
+                                 const GemmChoices& choices)
+    : launch_(driver, plan_grouped(problem, choices, driver->gpu())),
+      describe_(load_group_job(driver, GroupJob::describe)) {}
+
+std::size_t GpuListedGroups::workspace_bytes() const {
+  return with_slack(plan().groups * sizeof(OperandParams)) + with_slack(launch_.workspace_bytes());
+}
+
+void GpuListedGroups::run(const LaunchQueue& queue, const GroupDescription* groups, const GemmLayout& model,
+                          DType bias_type, void* workspace) const {
+  if (plan().most_blocks == 0) return;
+  const Sm90Plan& gemm = plan().gemm;
+  const Sm90Config& c = gemm.config;
+  const GemmProblem whole = gemm.swapped ? gemm.problem.swapped() : gemm.problem;
+  Arena arena(workspace);
+  auto* const listed = arena.take<OperandParams>(plan().groups);
+  char* const anywhere = reinterpret_cast<char*>(listed);
+
+  GemmLayout layout = model;
+  layout.batch = {};
+  layout.a = stand_in(whole.input, whole.a_k_major, anywhere);
+  layout.b = stand_in(whole.b_input, whole.b_k_major, anywhere);
+  layout.d = stand_in(whole.output, whole.d_lines != Lines::columns, anywhere);
+  Sm90Params params = sm90_params(queue.driver, {}, gemm.swapped ? layout.swapped() : layout, gemm);
+  params.epilogue.bias_type = bias_type;
+  params.epilogue.bias_by_row = gemm.swapped;
+  params.listed = listed;
+
+  constexpr u32 groups_per_cta = DescribeParams::threads / warp_threads;
+  queue.launch(describe_, {.ctas = ceil_div(plan().groups, groups_per_cta), .threads = DescribeParams::threads},
+               DescribeParams{.model = static_cast<const OperandParams&>(params),
+                              .groups = groups,
+                              .listed = listed,
+                              .count = plan().groups,
+                              .most_m = static_cast<int>(whole.m),
+                              .most_n = static_cast<int>(whole.n),
+                              .swapped = gemm.swapped,
+                              .gated = is_gated(c.activation),
+                              .has_records = c.decodes(),
+                              .k_major = {c.a_k_major, c.b_k_major},
+                              .input_bytes = size_bytes(c.b_input)});
+  launch_.run(queue, {.listed = listed}, params, arena.take(launch_.workspace_bytes()));
+}
+
+}  // namespace tilery

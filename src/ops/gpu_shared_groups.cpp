@@ -1,0 +1,109 @@
+#include "ops/gpu_shared_groups.h"
+
+#include <algorithm>
+
+#include "ops/gemm_footprint.h"
+#include "ops/gpu_grouped.h"
+#include "ops/kernel_params.h"
+#include "ops/staged_inputs.h"
+#include "plan/grouped_layout.h"
+
+namespace tilery {
+namespace {
+
+GroupedProblem problem_of(const GroupedOperands& operands, const KernelInputs& inputs, bool gathers) {
+  GroupedProblem problem = grouped_problem(operands, inputs.layout, inputs.preparation);
+  problem.gathers = gathers;
+  return problem;
+}
+
+StridedVector strided_vector(const std::optional<TensorView>& view) {
+  if (!view) return {};
+  return {.data = static_cast<const char*>(view->data),
+          .stride_bytes = view->shape[0] > 1 ? view->strides[0] * size_bytes(view->dtype) : 0};
+}
+
+/// The result of a split with no groups is still a matrix.
+TensorView result_of(const GroupedOperands& operands) {
+  TensorView d = operands.whole.d;
+  if (operands.split == Split::rows || operands.split == Split::columns) d.shape[0] = 1;
+  return d;
+}
+
+RestParams rest_params(const GroupedOperands& operands) {
+  MatrixBatch d = matrix_batch(result_of(operands));
+  if (operands.split == Split::columns) d = d.transposed();
+  const bool in_vectors =
+      row_alignment_bytes(d) == tma_alignment_bytes && d.columns * size_bytes(d.type) % tma_alignment_bytes == 0;
+  const int unit_bytes = in_vectors ? tma_alignment_bytes : size_bytes(d.type);
+  if (in_vectors) d.column_stride_bytes = unit_bytes;
+  return {.d = strided_matrix(d),
+          .unit_bytes = unit_bytes,
+          .units = static_cast<u32>(d.columns * size_bytes(d.type) / unit_bytes),
+          .rows = Divider(static_cast<u32>(d.rows))};
+}
+
+void set_group_terms(EpilogueParams& params, const GroupedOperands& operands) {
+  params.alphas = strided_vector(operands.alphas);
+  params.betas = strided_vector(operands.betas);
+  const std::optional<TensorView>& bias = operands.whole.bias;
+  if (bias && bias->rank() == 2) params.bias_batch_stride_bytes[0] = strided_vector(bias).stride_bytes;
+  if (operands.split == Split::columns) params.bias_batch_stride_bytes[shift_axis] = -params.bias_stride_bytes;
+}
+
+}  // namespace
+
+GpuSharedGroups::GpuSharedGroups(const std::shared_ptr<Driver>& driver, const GroupedOperands& operands,
+                                 const GemmChoices& choices, bool gathers)
+    : GpuSharedGroups(driver, operands, KernelInputs(operands.whole, nullptr), choices, gathers) {}
+
+GpuSharedGroups::GpuSharedGroups(const std::shared_ptr<Driver>& driver, const GroupedOperands& operands,
+                                 const KernelInputs& inputs, const GemmChoices& choices, bool gathers)
+    : launch_(driver, plan_grouped(problem_of(operands, inputs, gathers), choices, driver->gpu())) {
+  if (operands.whole.d.empty()) return;
+  copy_kernels_ = load_copy_kernels(driver, plan().gemm);
+  copy_bytes_ = inputs.bytes + copy_bytes(plan().gemm, inputs.layout);
+}
+
+void GpuSharedGroups::run(const LaunchQueue& queue, const GroupedOperands& operands, void* workspace, bool clears,
+                          const u32* sources) const {
+  if (result_of(operands).empty()) return;
+  const Sm90Plan& gemm = plan().gemm;
+  Sm90Params params{};
+  if (operands.groups() > 0) {
+    const KernelInputs inputs(operands.whole, workspace);
+    StagedInputs staged(gemm, inputs.layout, static_cast<char*>(workspace) + inputs.bytes);
+    GemmLayout& layout = staged.layout;
+    make_copies(queue, copy_kernels_, inputs, staged);
+    add_shift_axis(layout, plan());
+    params = sm90_params(queue.driver, operands.whole, layout, gemm);
+    set_group_terms(params.epilogue, operands);
+    if (gemm.config.gathers) {
+      InputParams& tokens = params.inputs[gemm.config.token_input()];
+      tokens.extent = plan().tiling.length();
+      tokens.sources = sources;
+    }
+  }
+  launch_.run(queue,
+              {.sizes = strided_vector(operands.sizes),
+               .are_counts = operands.split == Split::masked,
+               .rest = clears ? rest_params(operands) : RestParams{}},
+              params, static_cast<char*>(workspace) + copy_bytes_);
+}
+
+GpuJob grouped_job(const std::shared_ptr<Driver>& driver, const GroupedOperands& operands, const GemmChoices& choices) {
+  const auto planned = std::make_shared<const GpuSharedGroups>(driver, operands, choices);
+  const auto run = [driver, planned, &operands](void* workspace, Stream stream) {
+    JointFootprint touched(*driver);
+    touched.add(operands.whole);
+    touched.add_output(result_of(operands));
+    for (const auto* view : {&operands.sizes, &operands.alphas, &operands.betas}) touched.add_input(*view);
+    const bool clears = operands.split == Split::masked ? operands.clears_masked_rows : operands.split != Split::k;
+    planned->run({*driver, stream, touched.with({workspace, planned->workspace_bytes()})}, operands, workspace, clears);
+  };
+  return {.workspace_bytes = planned->workspace_bytes(),
+          .describe = [planned] { return planned->plan().describe(); },
+          .run = run};
+}
+
+}  // namespace tilery

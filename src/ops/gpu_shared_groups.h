@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+
+#include "core/grouped_operands.h"
+#include "ops/kernel_inputs.h"
+#include "ops/table_launch.h"
+
+namespace tilery {
+
+/// A GEMM over groups that share their tensors, planned for one GPU and with its kernels loaded.
+class GpuSharedGroups {
+ public:
+  /// If it `gathers`, a has any number of rows, and each row of d names its own.
+  GpuSharedGroups(const std::shared_ptr<Driver>& driver, const GroupedOperands& operands, const GemmChoices& choices,
+                  bool gathers = false);
+
+  [[nodiscard]] const GroupedPlan& plan() const { return launch_.plan(); }
+  [[nodiscard]] std::size_t workspace_bytes() const { return copy_bytes_ + launch_.workspace_bytes(); }
+
+  /// For operands with the planned shapes, strides and alignment. Unless it `clears`, what is past the last group stays.
+  void run(const LaunchQueue& queue, const GroupedOperands& operands, void* workspace, bool clears,
+           const u32* sources = nullptr) const;
+
+ private:
+  GpuSharedGroups(const std::shared_ptr<Driver>& driver, const GroupedOperands& operands, const KernelInputs& inputs,
+                  const GemmChoices& choices, bool gathers);
+
+  TableLaunch launch_;
+  CopyKernels copy_kernels_;
+  std::size_t copy_bytes_ = 0;
+};
+
+}  // namespace tilery

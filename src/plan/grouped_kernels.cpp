@@ -1,0 +1,115 @@
+#include "plan/grouped_kernels.h"
+
+#include <algorithm>
+#include <array>
+
+#include "groups/params.h"
+#include "plan/entry_point.h"
+#include "plan/pairwise_cover.h"
+
+namespace tilery {
+namespace {
+
+using enum Consumers;
+
+constexpr auto tiles_for_16_bits = std::to_array<GroupTile>({
+    {{single, 64, 32}, true, 12},
+    {{pingpong, 64, 256}, false, 32},
+    {{pingpong, 128, 128}, false, GroupTile::any, 128},
+    {{cooperative, 128, 256}, false},
+});
+
+constexpr auto tiles_for_8_bits = std::to_array<GroupTile>({
+    {{single, 64, 32}, true, 12},
+    {{pingpong, 64, 128}, false, 32},
+    {{cooperative, 128, 128}, false, GroupTile::any, 128},
+    {{cooperative, 128, 256}, false},
+});
+
+constexpr auto tiles_for_decoding = std::to_array<GroupTile>({
+    {{cooperative, 256, 16}, true, 8},
+    {{cooperative, 256, 32}, true, 20},
+    {{cooperative, 256, 64}, true, 48},
+    {{cooperative, 128, 128}, true},
+});
+
+/// The ways in which a kernel with no activation can be varied.
+void add_variants(std::vector<Sm90Config>& configs, Sm90Config c) {
+  const Activation own = c.activation;
+  const auto add_groupings = [&] {
+    for (const Grouping grouping : {Grouping::none, Grouping::shifted, Grouping::trimmed, Grouping::listed}) {
+      c.grouping = grouping;
+      for (const bool gathers : {false, true}) {
+        c.gathers = gathers;
+        if (c.grouped() ? serves_groups(c) : is_gated(c.activation) && !gathers) configs.push_back(c);
+      }
+    }
+  };
+  add_groupings();
+  if (own != Activation::none) return;
+  for (const Activation activation : {Activation::swiglu, Activation::clamped_swiglu}) {
+    c.activation = activation;
+    for (const bool rows : {false, true}) {
+      c.gates_rows = rows;
+      if (can_gate(c)) add_groupings();
+    }
+  }
+}
+
+}  // namespace
+
+std::span<const GroupTile> group_tiles_for(DType input, bool decodes) {
+  if (decodes) return tiles_for_decoding;
+  return size_bytes(input) == 1 ? std::span<const GroupTile>(tiles_for_8_bits) : tiles_for_16_bits;
+}
+
+bool serves_groups(const Sm90Config& c) {
+  const auto is_its = [&](const GroupTile& of) {
+    return of.tile.consumers == c.consumers && of.tile.m == c.tile_m && of.tile.n == c.tile_n;
+  };
+  const bool bytes = size_bytes(c.b_input) == 1;
+  if (c.loader != Loader::tma || is_fp8(c.output) || std::ranges::none_of(group_tiles_for(c.input, c.decodes()), is_its))
+    return false;
+  if (c.grouping == Grouping::trimmed && (!bytes || c.decodes())) return false;
+  return !c.gathers || (c.grouping == Grouping::shifted && !bytes && c.a_k_major && c.output == c.input &&
+                        is_gated(c.activation) && c.gates_rows == c.decodes());
+}
+
+KernelSource group_job_source(GroupJob job) {
+  switch (job) {
+    case GroupJob::tabulate:
+      return entry_point("tilery_tabulate", "groups/tabulate.cuh", "TabulateParams", most_cta_threads, "tabulate");
+    case GroupJob::upload:
+      return entry_point("tilery_upload", "groups/describe.cuh", "UploadParams", UploadParams::threads, "upload");
+    case GroupJob::describe:
+      return entry_point("tilery_describe", "groups/describe.cuh", "DescribeParams", DescribeParams::threads, "describe");
+    case GroupJob::route: return entry_point("tilery_route", "groups/route.cuh", "RouteParams", most_cta_threads, "route");
+    case GroupJob::combine_bf16:
+    case GroupJob::combine_fp16: break;
+  }
+  const DType type = job == GroupJob::combine_bf16 ? bf16 : fp16;
+  return entry_point(concat("tilery_combine_", type), "groups/combine.cuh", "CombineParams", CombineParams::threads,
+                     concat("combine<DType::", type, '>'));
+}
+
+std::vector<KernelSource> grouped_and_gated_sources(std::span<const Sm90Config> plain, Coverage coverage) {
+  std::vector<Sm90Config> configs;
+  for (const Sm90Config& config : plain) add_variants(configs, config);
+  if (coverage == Coverage::pairwise) {
+    // What these add to a kernel is its loaders' roles and its epilogue, and so only that is paired with its registers.
+    configs = pairwise_cover(configs, [](const Sm90Config& c) {
+      const auto number = [](auto... values) { return std::array{static_cast<int>(values)...}; };
+      const int registers = c.accumulators() / 128 << 3 | static_cast<int>(c.consumer_groups() > 2) << 2 |
+                            static_cast<int>(c.promotes) << 1 | static_cast<int>(c.decodes());
+      return number(registers, static_cast<int>(c.grouping) << 1 | static_cast<int>(c.gathers),
+                    is_gated(c.activation) ? static_cast<int>(c.activation) << 1 | static_cast<int>(c.gates_rows) : 0);
+    });
+  }
+  std::vector<KernelSource> sources;
+  for (int job = 0; job <= static_cast<int>(GroupJob::combine_fp16); ++job)
+    sources.push_back(group_job_source(static_cast<GroupJob>(job)));
+  for (const Sm90Config& config : configs) sources.push_back(sm90_gemm_source(config));
+  return sources;
+}
+
+}  // namespace tilery

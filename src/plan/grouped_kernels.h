@@ -1,0 +1,35 @@
+// The kernels of a grouped GEMM and of a layer of experts.
+#pragma once
+
+#include <limits>
+#include <span>
+#include <vector>
+
+#include "plan/catalogue.h"
+#include "plan/sm90_kernels.h"
+
+namespace tilery {
+
+/// A tile for groups. Of those that a problem admits, the planner takes the first that suits its typical group.
+struct GroupTile {
+  static constexpr int any = std::numeric_limits<int>::max();
+
+  Sm90Tile tile;
+  bool splits_narrow_side;  // The groups share out the side of `n`, which may be as narrow as 16.
+  int most_size = any;      // Of a typical group.
+  int most_across = any;    // Of the other side of the result.
+};
+
+std::span<const GroupTile> group_tiles_for(DType input, bool decodes);
+
+/// Whether the GEMM kernel exists for groups.
+bool serves_groups(const Sm90Config& config);
+
+enum class GroupJob : unsigned char { tabulate, upload, describe, route, combine_bf16, combine_fp16 };
+
+KernelSource group_job_source(GroupJob job);
+
+/// All that takes groups or has a gated activation, given the kernels that do neither.
+std::vector<KernelSource> grouped_and_gated_sources(std::span<const Sm90Config> plain, Coverage coverage);
+
+}  // namespace tilery

@@ -1,0 +1,79 @@
+#include "plan/grouped_layout.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/text.h"
+
+namespace tilery {
+namespace {
+
+/// TMA can shift only whole lines, so the split axis must not be the dense one. Otherwise the input is repacked.
+void require_lines(const MatrixBatch& input, const BatchSizes& batch, bool k_major, bool& is_k_major, int& alignment) {
+  if (input.columns == 0 || input.rows == 0) return;
+  const MatrixBatch lines = Placement{.k_major = k_major}.orient(input);
+  const auto tma = tma_addressing(lines, batch);
+  // A gather multiplies by the stride in 32 bits, and each shift is a coordinate.
+  const bool in_reach = tma && tma->row_stride_bytes >> 32 == 0 &&
+                        tma->slices + lines.rows * (tma->row_stride_bytes / std::gcd(tma->row_stride_bytes, tma->slice_stride_bytes)) <= max_extent;
+  is_k_major = k_major;
+  alignment = in_reach ? tma_alignment_bytes : 0;
+}
+
+void check_weight(const GemmProblem& whole, Axis axis) {
+  if (!whole.weight.present() || axis == (whole.weight_is_b ? Axis::m : Axis::n)) return;
+  refuse("gemm: the groups split `", whole.weight_is_b ? 'b' : 'a', "`, which is ", whole.weight_element,
+         " and so is decoded, but a GPU decodes only a weight that each group has whole. Dequantize it, or use the CPU.");
+}
+
+}  // namespace
+
+GroupedProblem grouped_problem(const GroupedOperands& operands, const GemmLayout& layout,
+                               const Preparation& preparation) {
+  const Split split = operands.split;
+  const std::int64_t groups = operands.groups();
+  const bool shares_out = split != Split::masked;
+  const std::int64_t even_size = shares_out ? ceil_div(operands.length(), std::max<std::int64_t>(groups, 1)) : operands.length();
+  GroupedProblem problem{.whole = gemm_problem(layout, operands.whole.activation, Loader::tma, preparation),
+                         .axis = split == Split::k         ? Axis::k
+                                 : split == Split::columns ? Axis::n
+                                                           : Axis::m,
+                         .shares_out = shares_out,
+                         .typical_size = operands.typical_size.value_or(even_size)};
+  GemmProblem& whole = problem.whole;
+  whole.batch = groups;
+  check_weight(whole, problem.axis);
+  if (split == Split::k && size_bytes(whole.input) == 1) {
+    problem.grouping = Grouping::trimmed;
+    return problem;
+  }
+  const bool k_major = split != Split::k;
+  // A tile may begin anywhere in a block of rows, so each row needs its own scale.
+  const auto by_rows = [](ScaleKind& kind) { kind = kind == ScaleKind::blocks ? ScaleKind::row_blocks : kind; };
+  if (problem.axis != Axis::n) {
+    require_lines(layout.a, layout.batch, k_major, whole.a_k_major, whole.a_alignment_bytes);
+    by_rows(whole.a_scales);
+  }
+  if (problem.axis != Axis::m) {
+    require_lines(layout.b, layout.batch, k_major, whole.b_k_major, whole.b_alignment_bytes);
+    by_rows(whole.b_scales);
+  }
+  return problem;
+}
+
+void add_shift_axis(GemmLayout& layout, const GroupedPlan& plan) {
+  const Axis axis = plan.tiling.axis;
+  layout.batch = {.axes = shift_axis + 1, .sizes = {std::max(plan.groups, 1U), plan.tiling.length() + std::int64_t{1}}};
+  if (plan.tiling.trims_k) return;
+  const auto shift = [&](MatrixBatch& matrix, Axis of_rows, Axis of_columns) {
+    matrix.batch_stride_bytes[shift_axis] = axis == of_rows      ? -matrix.row_stride_bytes
+                                            : axis == of_columns ? -matrix.column_stride_bytes
+                                                                 : 0;
+  };
+  shift(layout.a, Axis::m, Axis::k);
+  shift(layout.b, Axis::n, Axis::k);
+  shift(layout.d, Axis::m, Axis::n);
+  if (layout.c) shift(*layout.c, Axis::m, Axis::n);
+}
+
+}  // namespace tilery

@@ -1,0 +1,18 @@
+// How the kernel sees the tensors that groups share.
+#pragma once
+
+#include "core/grouped_operands.h"
+#include "plan/gemm_layout.h"
+#include "plan/grouped_plan.h"
+
+namespace tilery {
+
+/// The inputs of `layout` are those that the kernel takes, before any repacking. Refuses a decoded weight that would be
+/// split.
+GroupedProblem grouped_problem(const GroupedOperands& operands, const GemmLayout& layout,
+                               const Preparation& preparation);
+
+/// Gives each matrix of a layout, in the kernel's terms, its stride for the shift of schedule/groups.h.
+void add_shift_axis(GemmLayout& layout, const GroupedPlan& plan);
+
+}  // namespace tilery

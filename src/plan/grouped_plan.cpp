@@ -1,0 +1,192 @@
+#include "plan/grouped_plan.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <optional>
+
+#include "core/text.h"
+#include "plan/gemm_choices.h"
+#include "plan/gemm_layout.h"
+#include "plan/grouped_kernels.h"
+#include "plan/targets.h"
+
+namespace tilery {
+namespace {
+
+constexpr int most_cluster_ctas = 2;  // Larger ones leave SMs idle, and pad the groups further.
+constexpr int most_swizzle = 16;
+
+void check_group_choices(const GroupedProblem& problem, GemmChoices choices, const GpuDescription& gpu) {
+  const auto refuse_if = [](bool given, const auto&... what) {
+    if (given) refuse("gemm: ", what..., ". Leave it unset.");
+  };
+  refuse_if(choices.schedule == Schedule::stream_k || choices.whole_waves,
+            "`schedule` or `whole_waves` asks for stream_k, but groups take data_parallel or split_k");
+  refuse_if(choices.splits.has_value(), "`splits` is set, but the GPU decides that from the sizes of the groups");
+  refuse_if(choices.reduction.value_or(Reduction::ordered) != Reduction::ordered, "`reduction` is ",
+            choices.reduction.value_or(Reduction{}), ", but groups take only ordered");
+  refuse_if(choices.loader == Loader::cp_async, "`loader` is cp_async, but groups take only tma");
+  refuse_if(choices.constant_b, "`constant_b` is set, but nothing can be loaded before the sizes are known");
+  const ClusterShape cluster = choices.cluster.value_or(ClusterShape{});
+  refuse_if(std::int64_t{cluster.m} * cluster.n > most_cluster_ctas, "`cluster` is ", cluster,
+            ", but groups take 1x1, 2x1 or 1x2");
+  refuse_if(problem.gathers && cluster != ClusterShape{}, "`cluster` is set, but gathered rows cannot be shared");
+  const int swizzle = choices.swizzle.value_or(1);
+  refuse_if(swizzle < 1 || swizzle > most_swizzle, "`swizzle` is ", swizzle, ", but must be from 1 to ", most_swizzle);
+  choices.swizzle.reset();
+  choices.tile.reset();
+  check_choices(choices, problem.whole, gpu);
+}
+
+Sm90Plan plan_with(const GroupedProblem& problem, const Sm90Tile& tile, bool swapped, const GemmChoices& choices) {
+  Sm90Plan plan{.problem = swapped ? problem.whole.swapped() : problem.whole,
+                .swapped = swapped,
+                .batch_invariant = choices.batch_invariant,
+                .fast_accumulate = choices.fast_accumulate,
+                .split_axis = !swapped || problem.axis == Axis::k ? problem.axis
+                              : problem.axis == Axis::m           ? Axis::n
+                                                                  : Axis::m};
+  plan.config = plan.problem.config(tile, swapped, choices.fast_accumulate);
+  plan.config.grouping = problem.grouping;
+  plan.config.gathers = problem.gathers;
+  return plan;
+}
+
+Sm90Plan choose_tile(const GroupedProblem& problem, const GemmChoices& choices) {
+  const GemmProblem& whole = problem.whole;
+  const bool splits_n = problem.axis == Axis::n;
+  const std::int64_t size = problem.axis == Axis::k ? whole.m : problem.typical_size;
+  std::optional<Sm90Plan> last;
+  std::vector<TileShape> shapes;
+  if (choices.tile && std::getenv("TY_ANY")) {
+    for (const bool swapped : {false, true})
+      for (const Sm90Tile& tile : sm90_tiles_for(whole.input, whole.output, whole.weight.present()))
+        if (admits(choices, whole, tile, swapped)) return plan_with(problem, tile, swapped, choices);
+  }
+  for (const GroupTile& candidate : group_tiles_for(whole.input, whole.weight.present())) {
+    const bool usual = whole.weight.present() ? whole.weight_is_b : candidate.splits_narrow_side != splits_n;
+    const bool swapped = choices.swap_operands.value_or(usual);
+    const Sm90Plan plan = plan_with(problem, candidate.tile, swapped, choices);
+    if (!serves_groups(plan.config) || !admits({}, whole, candidate.tile, swapped)) continue;
+    shapes.push_back(plan.choices().tile.value_or(TileShape{}));
+    if (!admits(choices, whole, candidate.tile, swapped)) continue;
+    if (size <= candidate.most_size && (splits_n ? whole.m : whole.n) <= candidate.most_across) return plan;
+    last = plan;
+  }
+  if (last) return *last;
+  if (shapes.empty()) refuse("gemm: `swap_operands` is set, but no kernel for these groups can follow it. Leave it unset.");
+  refuse("gemm: `kernel` and `tile` name no kernel for these groups, whose tiles are ", alternatives(shapes),
+         ". Pick one of those, or leave both unset.");
+}
+
+/// A pair shares the rows that the groups split, which pads no group.
+ClusterShape choose_cluster(const GroupedProblem& problem, const Sm90Plan& plan, const GemmChoices& choices) {
+  if (const auto& given = choices.cluster) return plan.swapped ? ClusterShape{.m = given->n, .n = given->m} : *given;
+  const Sm90Config& c = plan.config;
+  const bool pairs = !problem.gathers && !c.decodes() && c.consumers == Consumers::cooperative && plan.sm_limit > 1 &&
+                     plan.split_axis != Axis::n && ceil_div<std::int64_t>(plan.problem.n, c.tile_n) % 2 == 0;
+  return {.n = pairs ? 2 : 1};
+}
+
+int choose_stages(const Sm90Config& c, const GemmChoices& choices, const GpuDescription& gpu) {
+  const int fitting = std::min(c.most_stages(), (gpu.shared_bytes_per_cta - c.shared_bytes(0)) / c.stage_bytes());
+  const int stages = choices.stages.value_or(fitting);
+  if (stages < min_stages || stages > fitting) {
+    refuse("gemm: `stages` is ", stages, ", but from ", min_stages, " to ", fitting,
+           " fit in shared memory with these choices. Pick one of those, or leave `stages` unset.");
+  }
+  return stages;
+}
+
+u32 most_blocks(const GroupedProblem& problem, const GroupTiling& t, bool swapped) {
+  const auto groups = static_cast<double>(problem.whole.batch);
+  const auto along = [&](Axis axis, std::int64_t length, std::int64_t side) {
+    const auto blocks = static_cast<double>(ceil_div(length, side));
+    if (axis != t.axis || !problem.shares_out) return blocks;
+    return std::min(blocks + groups, static_cast<double>(length));  // Each group may end with a short one.
+  };
+  double blocks = along(Axis::m, t.m, t.block_m) * along(Axis::n, t.n, t.block_n) *
+                  (problem.shares_out && t.axis != Axis::k ? std::min(groups, 1.0) : groups);
+  if (!problem.known_shapes.empty()) blocks = 0;
+  for (GroupShape shape : problem.known_shapes) {
+    if (swapped) std::swap(shape.m, shape.n);
+    blocks += static_cast<double>(ceil_div(shape.m, t.block_m)) * ceil_div(shape.n, t.block_n);
+  }
+  if (blocks > GroupTiling::never_cut) {
+    refuse("gemm: the groups may have ", blocks, " tiles, but a launch takes at most ", GroupTiling::never_cut,
+           ". Split the problem.");
+  }
+  return static_cast<u32>(blocks);
+}
+
+}  // namespace
+
+GroupedPlan plan_grouped(const GroupedProblem& problem, const GemmChoices& choices, const GpuDescription& gpu) {
+  constexpr u32 flops_per_byte = 256;
+  require_kernels_for(gpu, "gemm");
+  check_group_choices(problem, choices, gpu);
+  Sm90Plan plan = choose_tile(problem, choices);
+  const Sm90Config& c = plan.config;
+  plan.sm_limit = std::min(choices.sm_limit.value_or(gpu.sm_count), gpu.sm_count);
+  plan.cluster = choose_cluster(problem, plan, choices);
+  plan.stages = choose_stages(c, choices, gpu);
+  plan.most_workers = plan.sm_limit / plan.cluster_ctas();
+  // The tiles of a band that share a piece of the weight follow each other.
+  const Raster usual = plan.split_axis == Axis::n ? Raster::along_m : Raster::along_n;
+  plan.raster = !choices.raster ? usual : plan.swapped ? other(*choices.raster) : *choices.raster;
+  plan.swizzle = choices.swizzle.value_or(most_swizzle);
+  const bool may_cut = !choices.batch_invariant && choices.schedule != Schedule::data_parallel &&
+                       plan.problem.k_steps().count >= 2 * GroupTiling::least_part_steps;
+  plan.schedule = may_cut ? Schedule::split_k : Schedule::data_parallel;
+
+  GroupTiling tiling{.m = static_cast<int>(plan.problem.m),
+                     .n = static_cast<int>(plan.problem.n),
+                     .k = static_cast<int>(plan.problem.k),
+                     .shares_tensors = problem.grouping != Grouping::listed,
+                     .axis = plan.split_axis,
+                     .trims_k = problem.grouping == Grouping::trimmed,
+                     .block_m = c.tile_m * plan.cluster.m,
+                     .block_n = c.tile_n * plan.cluster.n,
+                     .step_k = c.tile_k(),
+                     .raster = plan.raster,
+                     .swizzle = static_cast<u32>(plan.swizzle),
+                     .workers = static_cast<u32>(plan.most_workers),
+                     .may_cut = may_cut,
+                     .heavy_side = c.decodes() || problem.axis == Axis::k ? 0 : flops_per_byte};
+  if (const char* side = std::getenv("TY_HEAVY")) tiling.heavy_side = std::atoi(side);
+  return {.gemm = plan,
+          .tiling = tiling,
+          .groups = static_cast<u32>(problem.whole.batch),
+          .most_blocks = most_blocks(problem, tiling, plan.swapped)};
+}
+
+std::string GroupedPlan::describe() const {
+  Sm90Plan uncut = gemm;
+  uncut.schedule = Schedule::data_parallel;
+  return concat(uncut.describe(), gemm.config.gathers ? ", rows gathered" : "",
+                tiling.may_cut ? ", K cut if tiles are few" : "");
+}
+
+std::vector<TableEntry> GroupedPlan::table(std::span<const GroupShape> shapes) const {
+  u64 steps = 0;
+  for (const GroupShape& shape : shapes) {
+    const GroupLoad load = tiling.load(shape, GroupTiling::never_cut);
+    steps += u64{load.blocks()} * load.steps;
+  }
+  const u32 part_steps = tiling.part_steps(static_cast<u32>(std::min<u64>(steps, GroupTiling::never_cut)));
+  std::vector<TableEntry> heavy;
+  std::vector<TableEntry> light;
+  for (u32 group = 0, slot = 0; group < shapes.size(); ++group) {
+    const GroupLoad load = tiling.load(shapes[group], part_steps);
+    for (u32 i = 0; i < load.entries(); ++i)
+      (load.heavy ? heavy : light).push_back(tiling.entry(group, shapes[group], load, slot, i));
+    slot += load.slots();
+  }
+  std::vector<TableEntry> all(heavy.size() + light.size());
+  for (const std::vector<TableEntry>* of : {&heavy, &light}) {
+    for (u32 i = 0; i < of->size(); ++i) all[table_position(of == &heavy, i, heavy.size(), light.size())] = (*of)[i];
+  }
+  return all;
+}
+
+}  // namespace tilery
