@@ -22,7 +22,7 @@ struct GemmOptions {
   std::optional<TensorView> c{};  // Broadcasts to d, and may be d itself. Not read when beta is 0.
   double alpha = 1.0;
   std::optional<double> beta{};      // 1 if `c` is given.
-  std::optional<TensorView> bias{};  // One value for each column of d.
+  std::optional<TensorView> bias{};  // One value for each column of b.
   Activation activation = Activation::none;
   Stream stream = nullptr;
   Workspace workspace{};  // If absent, `gemm` takes what it needs from the stream's memory pool.
@@ -76,6 +76,8 @@ void gemm(const Operand& a, const Operand& b, const Operand& d, const GemmOption
 /// The shape that d must have. Throws InvalidArgument if a and b cannot be multiplied.
 Dims gemm_result_shape(const TensorView& a, const TensorView& b);
 Dims gemm_result_shape(const Operand& a, const Operand& b);
+/// A gated activation halves the last axis.
+Dims gemm_result_shape(const Operand& a, const Operand& b, Activation activation);
 
 /// A GEMM whose kernels are chosen, compiled and loaded. It is cheap to copy and safe to share among threads.
 class GemmPlan {

@@ -61,4 +61,8 @@ inline std::optional<Array> optional_array(nb::handle object, Subject subject, A
   return std::optional<Array>(std::in_place, object, subject, use);
 }
 
+inline std::optional<TensorView> optional_view(const std::optional<Array>& array) {
+  return array ? std::optional(array->view()) : std::nullopt;
+}
+
 }  // namespace tilery::python

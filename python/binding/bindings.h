@@ -11,6 +11,8 @@ void bind_quantized(nanobind::module_& module);
 void bind_prepared(nanobind::module_& module);
 void bind_quantize(nanobind::module_& module);
 void bind_gemm(nanobind::module_& module);
+void bind_grouped(nanobind::module_& module);
+void bind_moe(nanobind::module_& module);
 void bind_emulator(nanobind::module_& module);
 void bind_trials(nanobind::module_& module);
 void bind_machine(nanobind::module_& module);

@@ -79,17 +79,17 @@ nb::object spell(const std::optional<T>& choice) {
 
 }  // namespace
 
-GemmChoices to_choices(const nb::dict& keywords) {
+GemmChoices to_choices(const nb::dict& keywords, std::string_view operation) {
   GemmChoices choices;
   for (const auto keyword : keywords) {
-    const std::string_view given = to_text(keyword.first, {"gemm", "a keyword"});
+    const std::string_view given = to_text(keyword.first, {operation, "a keyword"});
     bool known = false;
     for_each_choice(choices, [&](std::string_view name, auto& choice) {
       if (name != given) return;
-      read(keyword.second, {"gemm", name}, choice);
+      read(keyword.second, {operation, name}, choice);
       known = true;
     });
-    if (!known) throw nb::type_error(concat("gemm() got an unexpected keyword argument '", given, "'").c_str());
+    if (!known) throw nb::type_error(concat(operation, "() got an unexpected keyword argument '", given, "'").c_str());
   }
   return choices;
 }

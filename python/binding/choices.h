@@ -7,7 +7,7 @@
 namespace tilery::python {
 
 /// None leaves a choice to the planner. An unknown keyword is a TypeError, as for any Python function.
-GemmChoices to_choices(const nb::dict& keywords);
+GemmChoices to_choices(const nb::dict& keywords, std::string_view operation = "gemm");
 
 /// Only the choices that are set.
 nb::dict to_keywords(const GemmChoices& choices);

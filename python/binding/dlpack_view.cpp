@@ -18,6 +18,7 @@ std::optional<DType> to_dtype(DLDataType type) {
   if (type.code == kDLFloat8_e8m0fnu) return DType::ue8m0;
   if (type.code == kDLInt && type.bits == 8) return DType::int8;
   if (type.code == kDLInt && type.bits == 32) return DType::int32;
+  if (type.code == kDLInt && type.bits == 64) return DType::int64;
   if (type.code == kDLUInt && type.bits == 8) return DType::uint8;
   return std::nullopt;
 }

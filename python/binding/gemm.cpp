@@ -2,8 +2,7 @@
 
 #include <nanobind/stl/string.h>
 
-#include <cstddef>
-#include <cstdint>
+#include <functional>
 #include <optional>
 
 #include "arguments.h"
@@ -16,6 +15,7 @@
 #include "quantized.h"
 #include "queue.h"
 #include "result_type.h"
+#include "workspace.h"
 
 namespace tilery::python {
 namespace {
@@ -61,12 +61,12 @@ OperandArrays given_output(nb::handle out, const Wanted& wanted) {
   return d;
 }
 
-OperandArrays new_output(const OperandArrays& a, const OperandArrays& b, const Wanted& wanted, nb::handle out_scale) {
+OperandArrays new_output(const OperandArrays& a, const OperandArrays& b, Activation activation, const Wanted& wanted,
+                         nb::handle out_scale) {
   const Array& like = a.first();
-  const Dims shape = result_shape_of(a.ref(), b.ref());
+  const Dims shape = result_shape_of(a.ref(), b.ref(), activation);
   if (!wanted.format) {
-    const bool scaled = a.ref().format() != nullptr || b.ref().format() != nullptr;
-    const DType dtype = wanted.dtype.value_or(default_result_type(a.ref().element(), b.ref().element(), scaled));
+    const DType dtype = wanted.dtype.value_or(default_result_type(a.ref(), b.ref()));
     return OperandArrays(like.empty(shape, dtype, result_subject));
   }
 
@@ -84,12 +84,12 @@ OperandArrays new_output(const OperandArrays& a, const OperandArrays& b, const W
   return {format, empty_codes(like, layout, result_subject), std::move(scales)};
 }
 
-OperandArrays output_for(const OperandArrays& a, const OperandArrays& b, nb::handle out, nb::handle out_dtype,
-                         nb::handle out_scale) {
+OperandArrays output_for(const OperandArrays& a, const OperandArrays& b, Activation activation, nb::handle out,
+                         nb::handle out_dtype, nb::handle out_scale) {
   if (!out.is_none() && !out_scale.is_none())
     refuse("gemm: `out_scale` is for a new result, but there is an `out`. Wrap the two in ty.Quantized, as `out`.");
   const Wanted wanted = wanted_result(a.first(), out_dtype, out_scale);
-  return out.is_none() ? new_output(a, b, wanted, out_scale) : given_output(out, wanted);
+  return out.is_none() ? new_output(a, b, activation, wanted, out_scale) : given_output(out, wanted);
 }
 
 nb::object run_gemm(nb::handle a_object, nb::handle b_object, nb::handle c_object, nb::handle alpha, nb::handle beta,
@@ -106,7 +106,7 @@ nb::object run_gemm(nb::handle a_object, nb::handle b_object, nb::handle c_objec
   if (!beta.is_none()) options.beta = to_number(beta, {"gemm", "beta"});
   if (!activation.is_none()) options.activation = parse_activation(to_text(activation, {"gemm", "activation"}));
   const GemmChoices choices = to_choices(keywords);
-  const OperandArrays d = output_for(a, b, out, out_dtype, out_scale);
+  const OperandArrays d = output_for(a, b, options.activation, out, out_dtype, out_scale);
 
   Queue queue(a.first());
   options.stream = queue.stream();
@@ -114,22 +114,11 @@ nb::object run_gemm(nb::handle a_object, nb::handle b_object, nb::handle c_objec
   if (c) queue.admit(*c);
   if (bias) queue.admit(*bias);
 
-  std::optional<Array> workspace;
-  const auto allocate = [&](std::size_t bytes) {
-    const nb::gil_scoped_acquire locked;
-    const auto elements = static_cast<std::int64_t>((bytes + size_bytes(fp16) - 1) / size_bytes(fp16));
-    return workspace.emplace(a.first().empty({elements}, fp16, {"gemm", "workspace"})).view().data;
-  };
-  queue.run(d.first().view(), [&] { tilery::gemm(a.ref(), b.ref(), d.ref(), options, choices, allocate); });
+  WorkspaceArray workspace(a.first(), "gemm");
+  queue.run(d.first().view(), [&] { tilery::gemm(a.ref(), b.ref(), d.ref(), options, choices, std::ref(workspace)); });
 
   d.mark_written();
   return d.object();
-}
-
-Operand to_operand(const OperandArrays& arrays) {
-  const OperandRef ref = arrays.ref();
-  if (ref.prepared != nullptr) return *ref.prepared;
-  return ref.quantized != nullptr ? Operand(*ref.quantized) : Operand(ref.view);
 }
 
 std::string describe_gemm(nb::handle a_object, nb::handle b_object, nb::handle out, const GemmChoices& choices) {
@@ -137,7 +126,7 @@ std::string describe_gemm(nb::handle a_object, nb::handle b_object, nb::handle o
   const OperandArrays b(b_object, {"gemm", "b"});
   const OperandArrays d = given_output(out, {});
   const nb::gil_scoped_release unlocked;
-  return plan_gemm(to_operand(a), to_operand(b), to_operand(d), choices).describe();
+  return plan_gemm(a.operand(), b.operand(), d.operand(), choices).describe();
 }
 
 void init_choices(GemmChoices* self, const nb::kwargs& keywords) { new (self) GemmChoices(to_choices(keywords)); }

@@ -76,6 +76,8 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
   bind_prepared(module);
   bind_quantize(module);
   bind_gemm(module);
+  bind_grouped(module);
+  bind_moe(module);
   bind_emulator(module);
   bind_trials(module);
   bind_machine(module);

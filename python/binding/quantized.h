@@ -52,6 +52,9 @@ class OperandArrays {
   [[nodiscard]] OperandRef ref() const {
     return parts_ ? OperandRef(parts_->views) : prepared_ ? OperandRef(*prepared_) : OperandRef(first_.view());
   }
+  [[nodiscard]] Operand operand() const {
+    return parts_ ? Operand(parts_->views) : prepared_ ? Operand(*prepared_) : Operand(first_.view());
+  }
   /// The plain array, the codes, or the storage of a prepared weight.
   [[nodiscard]] const Array& first() const { return first_; }
   /// What was given, or else a new ty.Quantized.

@@ -25,6 +25,10 @@ class Queue {
     mixed_ = true;
   }
 
+  void admit(const std::optional<Array>& array) {
+    if (array) admit(*array);
+  }
+
   /// Runs `work`, which writes `result`, without the GIL.
   void run(const TensorView& result, const auto& work) const {
     {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ops/operand_ref.h"
 #include "tilery/enums.h"
 
 namespace tilery::python {
@@ -12,6 +13,10 @@ constexpr DType default_result_type(DType a, DType b, bool scaled) {
   if (size_bytes(a) > 1) return a;
   if (size_bytes(b) > 1) return b;
   return a == DType::int8 && b == DType::int8 && !scaled ? DType::int32 : bf16;
+}
+
+inline DType default_result_type(OperandRef a, OperandRef b) {
+  return default_result_type(a.element(), b.element(), a.format() != nullptr || b.format() != nullptr);
 }
 
 }  // namespace tilery::python

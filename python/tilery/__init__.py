@@ -5,7 +5,9 @@ from tilery._core import Format, Prepared, Quantized
 from tilery._emulate import TensorMap, emulate
 from tilery._errors import Error, InvalidArgument, KernelFault, OutOfMemory, Unavailable
 from tilery._gemm import gemm
+from tilery._grouped import grouped_gemm
 from tilery._load_weight import load_weight
+from tilery._moe import moe
 from tilery._prepare import prepare
 from tilery._quantize import convert_scales, dequantize, quantize
 from tilery._tuning import load_tuning
@@ -24,8 +26,10 @@ __all__ = [
     "dequantize",
     "emulate",
     "gemm",
+    "grouped_gemm",
     "load_tuning",
     "load_weight",
+    "moe",
     "prepare",
     "quantize",
 ]

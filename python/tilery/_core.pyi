@@ -133,6 +133,37 @@ def gemm(
     out_scale: Any,
     choices: Choices,
 ) -> Any: ...
+def grouped_gemm(
+    a: Any,
+    b: Any,
+    offsets: Any,
+    counts: Any,
+    c: Any,
+    alpha: Any,
+    beta: Any,
+    bias: Any,
+    activation: str | None,
+    out: Any,
+    out_dtype: Any,
+    typical_size: int | None,
+    check: bool,
+    choices: Choices,
+) -> Any: ...
+def describe_grouped(a: Any, b: Any, offsets: Any, out: Any, choices: GemmChoices) -> str: ...
+def moe(
+    x: Any,
+    w_up: Any,
+    w_down: Any,
+    expert_ids: Any,
+    expert_weights: Any,
+    up_bias: Any,
+    down_bias: Any,
+    activation: str,
+    out: Any,
+    check: bool,
+    batch_invariant: bool,
+    sm_limit: int | None,
+) -> Any: ...
 def describe_gemm(a: Any, b: Any, out: Any, choices: GemmChoices, /) -> str: ...
 
 class EmulatorOptions:

@@ -54,7 +54,8 @@ def gemm(
         alpha: Scales the product.
         beta: Scales `c`, and is 1 when only `c` is given.
         bias: (N,), added to each row.
-        activation: "relu", "gelu" or "silu".
+        activation: "relu", "gelu" or "silu". The gated "swiglu" and "clamped_swiglu" make a column of the result from
+            two of the product, so the result is (..., M, N / 2). They take no `c`, and give no FP8.
         out: Receives the result and is returned. It may be `c` itself, but may not overlap `a` or `b`.
         out_dtype: A type such as "fp32", or a framework's dtype. The default is the inputs' type; bf16 if both have
             8 bits or fewer, but int32 for plain int8. "fp8_1x128", or its `Format`, gives a new `Quantized`.

@@ -12,8 +12,8 @@ using Names = std::span<const std::string_view>;
 
 constexpr auto dtype_names =
     std::to_array<std::string_view>({"bf16", "fp16", "fp32", "fp64", "e4m3", "e5m2", "int8", "int32", "uint8", "e2m1",
-                                     "e2m3", "e3m2", "int4", "ue8m0", "ue4m3", "ue5m3"});
-constexpr std::array<std::string_view, 4> activation_names{"none", "relu", "gelu", "silu"};
+                                     "e2m3", "e3m2", "int4", "ue8m0", "ue4m3", "ue5m3", "int64"});
+constexpr std::array<std::string_view, 6> activation_names{"none", "relu", "gelu", "silu", "swiglu", "clamped_swiglu"};
 constexpr std::array<std::string_view, 2> raster_names{"along_m", "along_n"};
 constexpr std::array<std::string_view, 3> schedule_names{"data_parallel", "split_k", "stream_k"};
 constexpr std::array<std::string_view, 4> reduction_names{"ordered", "unordered", "separate", "cluster"};
@@ -80,7 +80,14 @@ DType parse_dtype(std::string_view name, std::string_view subject, std::span<con
   refuse_name(subject, name, concat(alternatives(valid), otherwise));
 }
 Activation parse_activation(std::string_view name) {
-  return parse<Activation>(name, "gemm: `activation`", activation_names);
+  constexpr std::string_view subject = "gemm: `activation`";
+  if (std::ranges::count(activation_names, name) == 0) {
+    constexpr auto first_gated = static_cast<std::size_t>(Activation::swiglu);
+    refuse_name(subject, name,
+                concat(alternatives(Names(activation_names).first(first_gated)),
+                       ", or a gated one: ", alternatives(Names(activation_names).subspan(first_gated))));
+  }
+  return parse<Activation>(name, subject, activation_names);
 }
 Raster parse_raster(std::string_view name) { return parse<Raster>(name, "gemm: `raster`", raster_names); }
 Schedule parse_schedule(std::string_view name) { return parse<Schedule>(name, "gemm: `schedule`", schedule_names); }

@@ -35,8 +35,14 @@ std::ostream& operator<<(std::ostream& out, const Argument& argument) {
 }
 
 void check_view(const Argument& argument) {
+  if (argument.view.dtype == DType::int64)
+    refuse(argument.operation, ": `", argument.name, "` holds int64, which only the ids of experts may. Convert it.");
+  check_index_view(argument);
+}
+
+void check_index_view(const Argument& argument) {
   const auto& [operation, name, view] = argument;
-  if (view.dtype > DType::ue5m3) refuse(operation, ": `", name, "` has the unknown type code ", view.dtype, ".");
+  if (view.dtype > DType::int64) refuse(operation, ": `", name, "` has the unknown type code ", view.dtype, ".");
   if (view.strides.size() != view.rank()) {
     refuse(operation, ": ", argument, " has the strides ", view.strides, ". Give one for each axis.");
   }
@@ -49,6 +55,19 @@ void check_view(const Argument& argument) {
            ", which cannot fit in memory. Check its shape and strides.");
   }
   if (view.data == nullptr) refuse(operation, ": ", argument, " has elements, but its address is null.");
+}
+
+void check_same_device(const Argument& argument, const Argument& first) {
+  if (argument.view.device == first.view.device) return;
+  refuse(argument.operation, ": ", argument, " is on ", argument.view.device, ", but `", first.name, "` is on ",
+         first.view.device, ". Move all tensors to one device.");
+}
+
+void check_apart(const Argument& written, const Argument& input, bool may_be_the_same) {
+  if (!overlap(written.view, input.view)) return;
+  refuse(written.operation, ": ", written, " overlaps ", input,
+         ", which is still in use while the result is written. Use separate memory",
+         may_be_the_same ? ", or pass the very same view as both." : ".");
 }
 
 void check_written(const Argument& argument) {

@@ -22,6 +22,12 @@ std::ostream& operator<<(std::ostream& out, const Argument& argument);
 
 /// Refuses a view that describes no possible memory. One that passes has byte offsets that cannot overflow.
 void check_view(const Argument& argument);
+/// The same, but it may hold int64.
+void check_index_view(const Argument& argument);
+
+void check_same_device(const Argument& argument, const Argument& first);
+
+void check_apart(const Argument& written, const Argument& input, bool may_be_the_same = false);
 
 /// Refuses a view that is read-only, or whose elements overlap.
 void check_written(const Argument& argument);

@@ -58,13 +58,9 @@ void check_as_planned(const OperandNames& names, OperandRef given, OperandRef pl
     check_as_planned(names.group_index, *matrices->group_index, *planned.quantized->group_index);
 }
 
-/// The reference knows nothing of the kernels' layout.
 void gemm_on_cpu(OperandRef a, OperandRef b, OperandRef d, const GemmOptions& options, const GemmOperands& operands) {
   if (a.prepared == nullptr && b.prepared == nullptr) return reference::gemm(operands);
-  std::optional<UnpreparedCopy> a_copy;
-  std::optional<UnpreparedCopy> b_copy;
-  reference::gemm(validate_gemm(a.prepared != nullptr ? a_copy.emplace(*a.prepared).matrices() : a,
-                                b.prepared != nullptr ? b_copy.emplace(*b.prepared).matrices() : b, d, options));
+  reference::gemm(validate_gemm(CpuOperand(a).ref(), CpuOperand(b).ref(), d, options));
 }
 
 void gemm_from_pool(OperandRef a, OperandRef b, OperandRef d, const GemmOptions& options, const GemmChoices& choices) {

@@ -8,7 +8,6 @@
 #include "core/text.h"
 #include "numbers/codes.h"
 #include "ops/check_quantized.h"
-#include "ops/overlap.h"
 #include "ops/prepared_layout.h"
 #include "plan/gemm_layout.h"
 
@@ -57,10 +56,25 @@ Dims batch_shape(const TensorView& a, const TensorView& b) {
   return batch;
 }
 
-Dims result_shape(const TensorView& a, const TensorView& b, Dims batch) {
-  if (a.rank() > 1) batch.push_back(a.shape[-2]);
-  if (b.rank() > 1) batch.push_back(b.shape[-1]);
-  return batch;
+void check_gated_factor(const TensorView& b, Activation activation) {
+  if (b.rank() < 2) {
+    refuse("gemm: ", gemm_argument("b", b), " is a vector, but ", activation,
+           " pairs its columns. Pass a matrix that holds both the gate and the up projection.");
+  }
+  if (b.shape[-1] % 2 != 0) {
+    refuse("gemm: ", gemm_argument("b", b), " has ", b.shape[-1], " columns, but ", activation,
+           " pairs them, so their number must be even. Pass the gate and the up projection as one matrix.");
+  }
+}
+
+Dims result_shape(const TensorView& a, const TensorView& b, Activation activation,
+                  const std::optional<Grouping>& grouping) {
+  if (activation > Activation::clamped_swiglu) refuse("gemm: `activation` has the unknown code ", activation, ".");
+  if (is_gated(activation)) check_gated_factor(b, activation);
+  Dims shape = !grouping ? batch_shape(a, b) : grouping->shares_result ? Dims{} : Dims{grouping->groups};
+  if (a.rank() > 1) shape.push_back(a.shape[-2]);
+  if (b.rank() > 1) shape.push_back(b.shape[-1] / (is_gated(activation) ? 2 : 1));
+  return shape;
 }
 
 void check_factor(const Checked& factor) {
@@ -107,28 +121,19 @@ TensorView as_matrices(const TensorView& view, const Dims& batch, std::int64_t r
 }
 
 Scaling with_batch(Scaling scaling, const Dims& batch) {
-  const auto broadcast = [&](const TensorView& view) {
-    return as_matrices(view, batch, view.shape[-2], view.shape[-1], true, true);
-  };
-  scaling.scales = broadcast(scaling.scales);
-  if (scaling.zeros) scaling.zeros = broadcast(*scaling.zeros);
-  if (scaling.group_index) scaling.group_index = broadcast(*scaling.group_index);
+  scaling.scales = with_batch(scaling.scales, batch);
+  if (scaling.zeros) scaling.zeros = with_batch(*scaling.zeros, batch);
+  if (scaling.group_index) scaling.group_index = with_batch(*scaling.group_index, batch);
   return scaling;
 }
 
 void check_limits(const GemmOperands& operands, const Dims& batch) {
-  const auto check = [](std::string_view what, double size) {
-    if (size > max_extent) {
-      refuse("gemm: ", what, " is ", std::fixed, std::setprecision(0), size, ", but at most ", max_extent,
-             " is supported. Split the problem.");
-    }
-  };
   double count = 1;
   for (const std::int64_t size : batch) count *= static_cast<double>(size);
-  check("the number of matrices in the batch", count);
-  check("M", static_cast<double>(operands.d.shape[-2]));
-  check("N", static_cast<double>(operands.d.shape[-1]));
-  check("K", static_cast<double>(operands.a.shape[-1]));
+  check_extent("the number of matrices in the batch", count);
+  check_extent("M", static_cast<double>(operands.d.shape[-2]));
+  check_extent("N", static_cast<double>(operands.b.shape[-1]));
+  check_extent("K", static_cast<double>(operands.a.shape[-1]));
 }
 
 void check_addend(const Argument& addend) {
@@ -136,7 +141,7 @@ void check_addend(const Argument& addend) {
   if (!is_wide_float(addend.view.dtype)) refuse("gemm: ", addend, " must be bf16, fp16, fp32 or fp64. Convert it.");
 }
 
-void check_terms(const GemmOptions& options, const TensorView& d, std::int64_t n) {
+void check_c(const GemmOptions& options, const TensorView& d) {
   if (options.c) {
     const TensorView& c = *options.c;
     bool broadcasts = c.rank() <= d.rank();
@@ -150,12 +155,25 @@ void check_terms(const GemmOptions& options, const TensorView& d, std::int64_t n
     refuse("gemm: `beta` is ", options.beta.value_or(0),
            ", but there is no `c` for it to scale. Pass `c`, or leave `beta` unset.");
   }
-  if (options.bias && options.bias->shape != Dims{n}) {
-    refuse("gemm: ", gemm_argument("bias", *options.bias), " must have the shape [", n,
-           "], one value for each column. Pass other shapes as `c`.");
+}
+
+void check_bias(const TensorView& bias, std::int64_t n, Activation activation,
+                const std::optional<Grouping>& grouping) {
+  if (bias.shape == Dims{n} || (grouping && bias.shape == Dims{grouping->groups, n})) return;
+  refuse("gemm: ", gemm_argument("bias", bias), " must have the shape [", n, ']',
+         grouping ? concat(" or ", Dims{grouping->groups, n}) : "", ", one value for each column",
+         is_gated(activation) ? " of `b`: it is added before the columns are paired." : ". Pass other shapes as `c`.");
+}
+
+void check_gated(const GemmOptions& options, const Argument& out) {
+  if (options.c) {
+    refuse("gemm: there is a `c`, but ", options.activation,
+           " is gated and takes none. Add it to the result afterwards, or pass a row as `bias`.");
   }
-  if (options.activation > Activation::silu)
-    refuse("gemm: `activation` has the unknown code ", options.activation, ".");
+  if (!is_wide_float(out.view.dtype)) {
+    refuse("gemm: ", out, " must be bf16, fp16, fp32 or fp64, since ", options.activation,
+           " is gated. Ask for one of those (in Python, with `out_dtype`), and convert or quantize that.");
+  }
 }
 
 void check_quantized_result(const Quantized& result, bool has_vector) {
@@ -198,14 +216,6 @@ bool same_elements(const TensorView& first, const TensorView& second) {
   return first.data == second.data && first.dtype == second.dtype && first.strides == second.strides;
 }
 
-void check_apart(const Argument& written, const Argument& input, bool may_be_the_same = false) {
-  if (overlap(written.view, input.view)) {
-    refuse("gemm: ", written, " overlaps ", input,
-           ", which is still in use while the result is written. Use separate memory",
-           may_be_the_same ? ", or pass the very same view as both." : ".");
-  }
-}
-
 void check_outputs(OperandRef a, OperandRef b, const Argument& out, const GemmOptions& options,
                    const GemmOperands& operands) {
   check_written(out);
@@ -236,17 +246,34 @@ void check_result_format(const Format& format, std::string_view subject) {
          "that is given, or one written for each block of 1x128. Ask for a plain result, and quantize that.");
 }
 
-Dims result_shape_of(OperandRef a_given, OperandRef b_given) {
+TensorView checked_values(std::string_view name, OperandRef operand) { return Checked(name, operand).view(); }
+
+TensorView with_batch(const TensorView& matrices, const Dims& batch) {
+  return as_matrices(matrices, batch, matrices.shape[-2], matrices.shape[-1], true, true);
+}
+
+void check_extent(std::string_view what, double size) {
+  if (size <= max_extent) return;
+  refuse("gemm: ", what, " is ", std::fixed, std::setprecision(0), size, ", but at most ", max_extent,
+         " is supported. Split the problem.");
+}
+
+Dims result_shape_of(OperandRef a_given, OperandRef b_given, Activation activation,
+                     const std::optional<Grouping>& grouping) {
   const Checked a("a", a_given);
   const Checked b("b", b_given);
   check_factors(a, b);
-  return result_shape(a.view(), b.view(), batch_shape(a.view(), b.view()));
+  return result_shape(a.view(), b.view(), activation, grouping);
 }
 
 Dims gemm_result_shape(const TensorView& a, const TensorView& b) { return result_shape_of(a, b); }
 Dims gemm_result_shape(const Operand& a, const Operand& b) { return result_shape_of(a, b); }
+Dims gemm_result_shape(const Operand& a, const Operand& b, Activation activation) {
+  return result_shape_of(a, b, activation);
+}
 
-GemmOperands validate_gemm(OperandRef a_given, OperandRef b_given, OperandRef d_given, const GemmOptions& options) {
+GemmOperands validate_gemm(OperandRef a_given, OperandRef b_given, OperandRef d_given, const GemmOptions& options,
+                           const std::optional<Grouping>& grouping) {
   const Checked a_checked("a", a_given);
   const Checked b_checked("b", b_given);
   check_factors(a_checked, b_checked);
@@ -258,31 +285,28 @@ GemmOperands validate_gemm(OperandRef a_given, OperandRef b_given, OperandRef d_
   const Argument out = d_checked.argument();
   if (options.c) check_addend(gemm_argument("c", *options.c));
   if (options.bias) check_addend(gemm_argument("bias", *options.bias));
-  const auto check_device = [&](const Argument& other) {
-    if (other.view.device != a.device) {
-      refuse("gemm: ", other, " is on ", other.view.device, ", but `a` is on ", a.device,
-             ". Move all tensors to one device.");
-    }
-  };
+  const auto check_device = [&](const Argument& other) { check_same_device(other, a_checked.argument()); };
   for_each_input(a_given, b_given, options, check_device);
   for_each_tensor(out_names, d_given, check_device);
 
-  const Dims batch = batch_shape(a, b);
-  if (const Dims shape = result_shape(a, b, batch); d.shape != shape) {
+  const Dims batch = grouping ? Dims{grouping->groups} : batch_shape(a, b);
+  if (const Dims shape = result_shape(a, b, options.activation, grouping); d.shape != shape) {
     refuse("gemm: ", out, " must have the shape ", shape, " to hold the product of ", gemm_argument("a", a), " and ",
-           gemm_argument("b", b), ".");
+           gemm_argument("b", b), is_gated(options.activation) ? concat(" after ", options.activation, '.') : ".");
   }
   const bool has_m = a.rank() > 1;
   const bool has_n = b.rank() > 1;
   const std::int64_t m = has_m ? a.shape[-2] : 1;
   const std::int64_t n = has_n ? b.shape[-1] : 1;
   const std::int64_t k = a.shape[-1];
-  check_terms(options, d, n);
+  if (is_gated(options.activation)) check_gated(options, out);
+  check_c(options, d);
+  if (options.bias) check_bias(*options.bias, n, options.activation, grouping);
   if (d_given.quantized != nullptr) check_quantized_result(*d_given.quantized, !has_m || !has_n);
 
   GemmOperands operands{.a = as_matrices(a, batch, m, k, has_m, true),
                         .b = as_matrices(b, batch, k, n, true, has_n),
-                        .d = as_matrices(d, batch, m, n, has_m, has_n),
+                        .d = as_matrices(d, batch, m, has_n ? d.shape[-1] : 1, has_m, has_n),
                         .bias = options.bias,
                         .alpha = options.alpha,
                         .beta = options.c ? options.beta.value_or(1) : 0,

@@ -84,9 +84,20 @@ void check_gpu_inputs(OperandRef a, OperandRef b, const GemmOperands& operands) 
 
 }  // namespace
 
+void validate_tensor_for_gpu(const Argument& argument, Workspace workspace, const GpuDescription& gpu) {
+  const Device device = argument.view.device;
+  if (argument.view.dtype == fp64) {
+    refuse(argument.operation, ": ", argument, " is on ", device,
+           ", where it must be bf16, fp16 or fp32. Convert it, or use the CPU.");
+  }
+  check_gpu_view(argument, gpu.memory_bytes);
+  const auto pairs = static_cast<std::int64_t>(std::min(workspace.bytes, gpu.memory_bytes) / 2);
+  if (workspace.data != nullptr && overlap({workspace.data, bf16, {pairs}, device}, argument.view))
+    refuse(argument.operation, ": `workspace` overlaps ", argument, ". Give it memory of its own.");
+}
+
 void validate_gemm_for_gpu(OperandRef a, OperandRef b, OperandRef d, const GemmOptions& options,
                            const GemmOperands& operands, const GpuDescription& gpu) {
-  const Device device = a.view.device;
   check_gpu_inputs(a, b, operands);
   for (const auto& [name, value] : {std::pair("alpha", options.alpha), std::pair("beta", options.beta.value_or(0))}) {
     if (std::isnormal(value) && !std::isnormal(static_cast<float>(value))) {
@@ -98,18 +109,7 @@ void validate_gemm_for_gpu(OperandRef a, OperandRef b, OperandRef d, const GemmO
     refuse("gemm: `workspace` has ", options.workspace.bytes,
            " bytes, but its address is null. Pass memory, or leave it unset.");
   }
-  const auto workspace_pairs = static_cast<std::int64_t>(std::min(options.workspace.bytes, gpu.memory_bytes) / 2);
-  const TensorView workspace{options.workspace.data, bf16, {workspace_pairs}, device};
-  const auto check = [&](const Argument& argument) {
-    if (argument.view.dtype == fp64) {
-      refuse("gemm: ", argument, " is on ", device,
-             ", where it must be bf16, fp16 or fp32. Convert it, or use the CPU.");
-    }
-    check_gpu_view(argument, gpu.memory_bytes);
-    if (options.workspace.data != nullptr && overlap(workspace, argument.view)) {
-      refuse("gemm: `workspace` overlaps ", argument, ". Give it memory of its own.");
-    }
-  };
+  const auto check = [&](const Argument& argument) { validate_tensor_for_gpu(argument, options.workspace, gpu); };
   for_each_input(a, b, options, check);
   for_each_tensor(out_names, d, check);
 }

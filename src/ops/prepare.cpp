@@ -6,10 +6,10 @@
 #include <numeric>
 #include <tuple>
 
-#include "core/extent.h"
 #include "core/format.h"
 #include "core/text.h"
 #include "ops/check_view.h"
+#include "ops/host_copy.h"
 #include "ops/prepared_layout.h"
 #include "ops/quantize_validate.h"
 #include "ops/record_launch.h"
@@ -50,16 +50,9 @@ class Conversion {
 
   /// Records have a scale for every so many positions, so they need no padding only if the blocks have the usual sizes.
   void check_group_index() const {
-    TensorView index = *stored_.scaling.group_index;
+    const HostCopy copy(*stored_.scaling.group_index, driver_.get(), stream_);
+    const TensorView& index = copy.view();
     if (index.empty()) return;
-    std::vector<std::byte> copy;
-    if (driver_) {
-      const ByteRange range = byte_range(index);
-      copy.resize(range.end - range.begin);
-      driver_->synchronize(stream_);
-      driver_->copy(copy.data(), reinterpret_cast<const void*>(range.begin), copy.size());
-      index.data = copy.data() + (reinterpret_cast<std::intptr_t>(index.data) - range.begin);
-    }
     const std::int64_t side = given_.format.block.columns;
     std::vector<std::int64_t> blocks(index.shape[-1]);
     for (std::int64_t batch = 0; batch < reference::batch_count(index.shape); ++batch) {

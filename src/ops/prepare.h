@@ -2,9 +2,11 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "ops/operand_ref.h"
 #include "tilery/prepare.h"
 
 namespace tilery {
@@ -29,6 +31,20 @@ class UnpreparedCopy {
 
   std::vector<std::vector<std::byte>> buffers_;
   Quantized matrices_;
+};
+
+/// An operand as the reference takes it, which knows nothing of the kernels' layout.
+class CpuOperand {
+ public:
+  explicit CpuOperand(OperandRef given) : given_(given) {
+    if (given.prepared != nullptr) copy_.emplace(*given.prepared);
+  }
+
+  [[nodiscard]] OperandRef ref() const { return copy_ ? copy_->matrices() : given_; }
+
+ private:
+  OperandRef given_;
+  std::optional<UnpreparedCopy> copy_;
 };
 
 }  // namespace tilery

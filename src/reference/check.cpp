@@ -153,7 +153,7 @@ class Checker {
     const ScaledMatrix a = input(operands_.a, operands_.a_scaling, batch, Decoded::a);
     const ScaledMatrix b = input(operands_.b, operands_.b_scaling, batch, Decoded::b);
     const std::int64_t k = operands_.a.shape[-1];
-    BlockProduct product(a, b, k, rows, columns);
+    BlockProduct product(a, b, {0, k}, rows, columns);
     std::vector<Excursion> excursions(rows.size() * columns.size());
     while (product.advance()) {
       if (bounded_) follow(product, excursions);
@@ -161,7 +161,7 @@ class Checker {
     const std::vector<double> losses =
         loses_fp8_bits_ ? fp8_losses(a, b, k, rows, columns, promoted_) : std::vector<double>(excursions.size());
 
-    const Epilogue epilogue(operands_, batch);
+    const Epilogue epilogue(operands_, whole_piece(operands_, batch));
     std::vector<Expectation> expectations;
     expectations.reserve(excursions.size());
     for (std::size_t i = 0; i < rows.size(); ++i) {

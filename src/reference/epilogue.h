@@ -5,9 +5,12 @@
 #include <cstdint>
 #include <numbers>
 #include <optional>
+#include <span>
+#include <vector>
 
 #include "core/gemm_operands.h"
 #include "reference/matrix.h"
+#include "reference/piece.h"
 
 namespace tilery::reference {
 
@@ -16,9 +19,36 @@ inline double activate(Activation activation, double x) {
     case Activation::relu: return x < 0 ? 0 : x;
     case Activation::gelu: return x * (std::erfc(-x / std::numbers::sqrt2) / 2);  // 1 + erf would cancel for x < 0.
     case Activation::silu: return x / (1 + std::exp(-x));
-    case Activation::none: break;
+    default: break;
   }
   return x;
+}
+
+inline constexpr double swiglu_limit = 7;
+inline constexpr double swiglu_sharpness = 1.702;
+
+/// A gated activation is the product of these two. Comparisons are such that NaN passes.
+inline double gate_factor(Activation activation, double gate) {
+  if (activation == Activation::swiglu) return activate(Activation::silu, gate);
+  const double clamped = gate > swiglu_limit ? swiglu_limit : gate;
+  return clamped / (1 + std::exp(-swiglu_sharpness * clamped));
+}
+
+inline double up_factor(Activation activation, double up) {
+  if (activation == Activation::swiglu) return up;
+  return (std::abs(up) > swiglu_limit ? std::copysign(swiglu_limit, up) : up) + 1;
+}
+
+/// The columns of b that make these of the result. Under a gated activation, first all their gates and then the rest.
+inline std::vector<std::int64_t> product_columns(const GemmOperands& operands, std::span<const std::int64_t> columns) {
+  std::vector<std::int64_t> result(columns.begin(), columns.end());
+  if (!is_gated(operands.activation)) return result;
+  const bool interleaved = operands.activation == Activation::clamped_swiglu;
+  for (std::size_t j = 0; j < columns.size(); ++j) {
+    if (interleaved) result[j] *= 2;
+    result.push_back(result[j] + (interleaved ? 1 : operands.d.shape[-1]));
+  }
+  return result;
 }
 
 /// The three terms under the activation.
@@ -30,13 +60,15 @@ struct Terms {
   double bias = 0;
 };
 
-/// The epilogue of one batch.
+/// The epilogue of one piece.
 class Epilogue {
  public:
-  Epilogue(const GemmOperands& operands, std::int64_t batch) : alpha_(operands.alpha), beta_(operands.beta) {
-    if (operands.c) c_ = matrix_at(*operands.c, batch);
+  Epilogue(const GemmOperands& operands, const Piece& piece) : alpha_(piece.alpha), beta_(piece.beta) {
+    if (operands.c && beta_ != 0) c_ = matrix_at(*operands.c, piece.batch);
     if (const auto& bias = operands.bias) {
-      bias_ = Matrix{static_cast<std::byte*>(bias->data), bias->dtype, 0, bias->strides[0]};
+      const std::int64_t first = bias->rank() == 2 ? piece.batch * bias->strides[0] : 0;
+      bias_ = Matrix{static_cast<std::byte*>(bias->data) + first * size_bytes(bias->dtype), bias->dtype, 0,
+                     bias->strides[-1]};
     }
   }
 

@@ -31,20 +31,26 @@ double settle_scale(const GemmOperands& operands, const Block& block, std::int64
   return scale;
 }
 
-void compute(const GemmOperands& operands, const Block& block) {
+void compute(const GemmOperands& operands, const Piece& piece, const Block& block) {
   const auto rows = consecutive(block.first_row, block.rows);
   const auto columns = consecutive(block.first_column, block.columns);
+  const auto sources = product_columns(operands, columns);
   BlockProduct product({operands.a, operands.a_scaling, block.batch}, {operands.b, operands.b_scaling, block.batch},
-                       operands.a.shape[-1], rows, columns);
+                       piece.k, rows, sources);
   while (product.advance()) {
   }
 
-  const Epilogue epilogue(operands, block.batch);
+  const Activation activation = operands.activation;
+  const Epilogue epilogue(operands, piece);
   const Matrix d = matrix_at(operands.d, block.batch);
   std::vector<double> values(columns.size());
   for (std::size_t i = 0; i < rows.size(); ++i) {
-    for (std::size_t j = 0; j < columns.size(); ++j)
-      values[j] = activate(operands.activation, epilogue.terms(rows[i], columns[j], product.sum(i, j)).total());
+    const auto total = [&](std::size_t j) { return epilogue.terms(rows[i], sources[j], product.sum(i, j)).total(); };
+    for (std::size_t j = 0; j < columns.size(); ++j) {
+      values[j] = is_gated(activation)
+                      ? gate_factor(activation, total(j)) * up_factor(activation, total(columns.size() + j))
+                      : activate(activation, total(j));
+    }
     const double scale = settle_scale(operands, block, rows[i], values);
     for (std::size_t j = 0; j < columns.size(); ++j)
       d.set(rows[i], columns[j], result_code(operands, values[j], scale));
@@ -57,7 +63,11 @@ void gemm(const GemmOperands& operands) {
   if (operands.d.empty()) return;
   const Dims& shape = operands.d.shape;
   for_each_block(batch_count(shape), shape[-2], shape[-1], operands.a.shape[-1],
-                 [&](const Block& block) { compute(operands, block); });
+                 [&](const Block& block) { compute(operands, whole_piece(operands, block.batch), block); });
+}
+
+void gemm(const GemmOperands& operands, std::span<const Piece> pieces) {
+  for_each_block(pieces, [&](const Piece& piece, const Block& block) { compute(operands, piece, block); });
 }
 
 }  // namespace tilery::reference

@@ -31,4 +31,9 @@ Dims batch_index(const Dims& shape, std::int64_t batch);
 
 Matrix matrix_at(const TensorView& view, std::int64_t batch);
 
+/// Of a view with one axis.
+inline double element_at(const TensorView& vector, std::int64_t index) {
+  return Matrix{static_cast<std::byte*>(vector.data), vector.dtype, 0, vector.strides[0]}.at(0, index);
+}
+
 }  // namespace tilery::reference

@@ -51,15 +51,15 @@ std::vector<double> Panel::norms() const {
   return norms;
 }
 
-BlockProduct::BlockProduct(const ScaledMatrix& a, const ScaledMatrix& b, std::int64_t k, Indices rows, Indices columns)
-    : a_(a, rows), b_(b.transposed(), columns), k_(k), sums_(a_.padded_rows() * b_.padded_rows()) {}
+BlockProduct::BlockProduct(const ScaledMatrix& a, const ScaledMatrix& b, Range k, Indices rows, Indices columns)
+    : a_(a, rows), b_(b.transposed(), columns), k_left_(k), sums_(a_.padded_rows() * b_.padded_rows()) {}
 
 bool BlockProduct::advance() {
-  if (k_done_ == k_) return false;
-  const std::int64_t k_end = std::min(k_done_ + panel_depth, k_);
-  a_.load(k_done_, k_end);
-  b_.load(k_done_, k_end);
-  k_done_ = k_end;
+  if (k_left_.size() == 0) return false;
+  const std::int64_t k_end = std::min(k_left_.begin + panel_depth, k_left_.end);
+  a_.load(k_left_.begin, k_end);
+  b_.load(k_left_.begin, k_end);
+  k_left_.begin = k_end;
 
   const std::size_t row_stride = b_.padded_rows();
   for (std::size_t i = 0; i < a_.padded_rows(); i += strip_rows) {

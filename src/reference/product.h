@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "reference/piece.h"
 #include "reference/scaled_matrix.h"
 
 namespace tilery::reference {
@@ -48,7 +49,7 @@ class Panel {
 /// Sums in the order of K. `rows` and `columns` must outlive it.
 class BlockProduct {
  public:
-  BlockProduct(const ScaledMatrix& a, const ScaledMatrix& b, std::int64_t k, Indices rows, Indices columns);
+  BlockProduct(const ScaledMatrix& a, const ScaledMatrix& b, Range k, Indices rows, Indices columns);
 
   /// Adds the next `panel_depth` products to each sum. False once K is used up.
   bool advance();
@@ -61,8 +62,7 @@ class BlockProduct {
  private:
   Panel a_;
   Panel b_;
-  std::int64_t k_;
-  std::int64_t k_done_ = 0;
+  Range k_left_;
   std::vector<double> sums_;
 };
 

@@ -18,6 +18,7 @@ DTYPE_NAMES = {
     "int8": "int8",
     "uint8": "uint8",
     "int32": "int32",
+    "int64": "int64",
 }
 LONG_DTYPE_NAMES = {ours: theirs for theirs, ours in DTYPE_NAMES.items()}
 

@@ -1,0 +1,60 @@
+// Grouped GEMM whose groups lie in common tensors.
+#include "ops/grouped.h"
+
+#include "ops/prepare.h"
+#include "ops/renaming.h"
+#include "reference/grouped.h"
+
+namespace tilery {
+namespace {
+
+/// Returns `ask(job)`, or `on_cpu`.
+template <class Answer, class Ask>
+Answer ask_job(OperandRef a, OperandRef b, const GroupSizes& sizes, const TensorView& d, const GroupedOptions& options,
+               const GemmChoices& choices, Answer on_cpu, const Ask& ask) {
+  return renamed({"grouped_gemm"}, [&] {
+    const std::shared_ptr<Driver> driver = driver_for(a.view.device);
+    const GroupedOperands operands = validate_grouped(a, b, sizes, d, options, choices, driver.get());
+    return driver ? ask(grouped_job(driver, operands, choices)) : on_cpu;
+  });
+}
+
+}  // namespace
+
+void grouped_gemm(OperandRef a, OperandRef b, const GroupSizes& sizes, const TensorView& d,
+                  const GroupedOptions& options, const GemmChoices& choices, const Allocate& allocate, bool is_new) {
+  renamed({"grouped_gemm"}, [&] {
+    const std::shared_ptr<Driver> driver = driver_for(a.view.device);
+    const auto validate = [&](OperandRef first, OperandRef second) {
+      GroupedOperands valid = validate_grouped(first, second, sizes, d, options, choices, driver.get());
+      valid.clears_masked_rows = is_new && sizes.counts;
+      return valid;
+    };
+    const GroupedOperands operands = validate(a, b);
+    if (options.check || !driver) check_group_sizes(operands, driver.get(), options.stream);
+    if (driver) {
+      run_job(grouped_job(driver, operands, choices), *driver, options.workspace, options.stream, allocate);
+    } else {
+      reference::grouped_gemm(validate(CpuOperand(a).ref(), CpuOperand(b).ref()));
+    }
+  });
+}
+
+void grouped_gemm(const Operand& a, const Operand& b, const GroupSizes& sizes, const TensorView& d,
+                  const GroupedOptions& options, const GemmChoices& choices) {
+  grouped_gemm(a, b, sizes, d, options, choices, {}, /*is_new=*/false);
+}
+
+std::size_t grouped_workspace_bytes(const Operand& a, const Operand& b, const GroupSizes& sizes, const TensorView& d,
+                                    const GroupedOptions& options, const GemmChoices& choices) {
+  return ask_job<std::size_t>(a, b, sizes, d, options, choices, 0,
+                              [](const GpuJob& job) { return job.workspace_bytes; });
+}
+
+std::string describe_grouped(OperandRef a, OperandRef b, const GroupSizes& sizes, const TensorView& d,
+                             const GroupedOptions& options, const GemmChoices& choices) {
+  return ask_job<std::string>(a, b, sizes, d, options, choices, "float64 reference",
+                              [](const GpuJob& job) { return job.describe(); });
+}
+
+}  // namespace tilery

@@ -1,0 +1,23 @@
+// The checks of a grouped GEMM whose groups lie in common tensors. They refuse in the name of `gemm`.
+#pragma once
+
+#include "core/grouped_operands.h"
+#include "ops/gemm_validate.h"
+#include "runtime/driver.h"
+#include "tilery/grouped.h"
+
+namespace tilery {
+
+Dims grouped_result_shape(OperandRef a, OperandRef b, const GroupSizes& sizes, Activation activation);
+
+/// Checks all but the sizes' values, for a GPU or, if `driver` is null, for the CPU.
+GroupedOperands validate_grouped(OperandRef a, OperandRef b, const GroupSizes& sizes, const TensorView& d,
+                                 const GroupedOptions& options, const GemmChoices& choices, const Driver* driver);
+
+/// Refuses the first size that would be clamped.
+void check_group_sizes(const GroupedOperands& operands, Driver* driver, Stream stream);
+
+/// Refuses a type that the result of `gemm` may have, but not that of a group.
+void check_grouped_result(const TensorView& d);
+
+}  // namespace tilery
