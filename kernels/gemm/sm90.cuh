@@ -23,8 +23,8 @@ TILERY_DEVICE void consume(const Sm90Params& p, Sm90Shared<C>& shared, u32 warp)
   constexpr bool pingpong = C.consumers == Consumers::pingpong;
   constexpr bool finish_in_turn = cooperative && !C.promotes && !C.decodes();  // Those would idle the tensor cores.
   constexpr bool stores_plain = stores_early(C) || (cooperative && C.promotes && C.scales == Scales::at_end);
-  constexpr bool may_idle = cooperative && C.grouped() && !C.decodes() && C.grouping != Grouping::trimmed;
-  constexpr EpilogueForm form{held_panels(C), C.grouped(), C.grouping == Grouping::listed, C.gates_rows};
+  constexpr bool may_idle = cooperative && C.grouped() && !C.decodes() && C.group_form != GroupForm::trimmed;
+  constexpr EpilogueForm form{held_panels(C), C.grouped(), C.group_form == GroupForm::listed, C.gates_rows};
   const ClusterLayout& cluster = p.schedule.cluster();
   const bool has_layers = !C.grouped() && cluster.layers > 1;
   const u32 warp_in_tile = warp % C.warps_per_tile();

@@ -26,7 +26,7 @@ enum class Scales : unsigned char {
 enum class EndScales : unsigned char { none, one, varying };
 
 /// Where the tiles come from.
-enum class Grouping : unsigned char {
+enum class GroupForm : unsigned char {
   none,     // A fixed schedule over a batch.
   shifted,  // A table of groups that share their tensors.
   trimmed,  // The same, if they share out a K that is dense.
@@ -56,11 +56,11 @@ struct Sm90Config {
   Scales scales = Scales::none;
   bool promotes = false;  // Each step's product is added to the sums in fp32, outside the tensor cores.
   WeightForm weight{};    // Of A, if it is decoded to `input`. Its records then hold all but its global scale.
-  Grouping grouping = Grouping::none;
+  GroupForm group_form = GroupForm::none;
   bool gathers = false;     // The tokens, which lie across from the weight.
   bool gates_rows = false;  // A gated activation pairs rows, and not columns. Only if A is decoded.
 
-  [[nodiscard]] TILERY_HOST_DEVICE constexpr bool grouped() const { return grouping != Grouping::none; }
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr bool grouped() const { return group_form != GroupForm::none; }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int token_input() const { return decodes() ? 1 : 0; }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr bool loads_halves(bool is_a) const {
     return gates_by_halves(activation) && is_a == gates_rows;

@@ -124,7 +124,7 @@ TILERY_DEVICE void multiply_and_promote(PromotingMma<C>& mma, Sm90Shared<C>& sha
 /// The ring as the steps of one tile see it.
 template <Sm90Config C, class AnyWork>
 TILERY_DEVICE decltype(auto) ring_for(const AnyWork& work, Sm90Ring& ring, Sm90Shared<C>& shared, u32 warp) {
-  if constexpr (C.grouping == Grouping::trimmed) {
+  if constexpr (C.group_form == GroupForm::trimmed) {
     return TrimmingRing<C, Sm90Ring>{ring, shared.stages, work.entry, warp};
   } else {
     return ring;

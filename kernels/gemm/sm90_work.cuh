@@ -57,7 +57,7 @@ TILERY_DEVICE Corner corner_of(const Sm90Params& p, const GroupWork& work) {
 
 template <Sm90Config C, class AnyWork>
 TILERY_DEVICE const OperandParams& operands_of(const Sm90Params& p, const AnyWork& work) {
-  if constexpr (C.grouping == Grouping::listed) {
+  if constexpr (C.group_form == GroupForm::listed) {
     return p.listed[work.entry.group];
   } else {
     return p;

@@ -34,7 +34,7 @@ class GatherLoader {
                      (my_unit() ^ my_row()) * unit_elements * sizeof(u16);
 #pragma unroll
       for (int i = 0; i < passes; ++i)
-        ptx::copy_async_if(i < passes_, to + i * swizzle_atom_bytes, from + u64{tokens_[i]} * stride_bytes, bytes);
+        ptx::copy_from_row_if(i < passes_, to + i * swizzle_atom_bytes, from, tokens_[i], stride_bytes, bytes);
     }
   }
 

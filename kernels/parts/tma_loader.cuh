@@ -27,7 +27,7 @@ class TmaLoader {
   TILERY_DEVICE void bind(const InputParams& input, bool read_once) {
     input_ = &input;
     policy_ = ptx::policy_for(input.evict_first && read_once);
-    if constexpr (C.grouping == Grouping::listed) ptx::acquire_tensor_map(input.tma.map);
+    if constexpr (C.group_form == GroupForm::listed) ptx::acquire_tensor_map(input.tma.map);
   }
 
   TILERY_DEVICE void aim(const BatchShape& shape, const Corner& corner) {

@@ -124,7 +124,7 @@ class GroupList {
   /// The largest group settles the layouts, and the others are repacked if theirs differ.
   [[nodiscard]] GroupedProblem common_problem(const GemmOperands& first) const {
     GroupedProblem common{.whole = members_.empty() ? problem_without_tiles(first) : largest().problem,
-                          .grouping = Grouping::listed,
+                          .group_form = GroupForm::listed,
                           .shares_out = false,
                           .known_shapes = shapes_};
     GemmProblem& whole = common.whole;

@@ -9,7 +9,7 @@ namespace tilery {
 namespace {
 
 BatchShape batch_shape(const BatchSizes& batch, const Sm90Config& config) {
-  BatchShape shape{.axes = config.grouped() ? shift_axis : batch.axes};
+  BatchShape shape{.axes = config.grouped() ? std::min(batch.axes, shift_axis) : batch.axes};
   for (int axis = 0; axis < shape.axes; ++axis) shape.sizes[axis] = Divider(static_cast<u32>(batch.sizes[axis]));
   return shape;
 }
@@ -70,8 +70,8 @@ InputUse use_of(const Sm90Plan& plan, bool is_a) {
           .streamed = c.grouped() || (is_a ? plan.streams_a() : plan.streams_b()),  // Each entry has the last word.
           .constant = plan.is_constant(is_a) && !plan.copies(is_a),  // A launch just before writes a copy.
 .in_halves = c.loads_halves(is_a),
-.is_split = c.grouping == Grouping::shifted && plan.split_axis == (is_a ? Axis::m : Axis::n),
-.is_listed = c.grouping == Grouping::listed};
+.is_split = c.group_form == GroupForm::shifted && plan.split_axis == (is_a ? Axis::m : Axis::n),
+.is_listed = c.group_form == GroupForm::listed};
 }
 
 /// Along its extent a tile comes in pieces: a slice from each sharer if it is K-major, or else its panels.
@@ -243,7 +243,7 @@ Sm90Params sm90_params(Driver& driver, const GemmOperands& operands, const GemmL
     params.scales[1] = scale_params(layout, plan, /*is_a=*/false);
     const bool vary = plan.problem.a_scales != ScaleKind::tensor || plan.problem.b_scales != ScaleKind::tensor;
     const auto has_any = [](const ScaleParams& of) { return of.element_bytes > 0 || of.global_scale != nullptr; };
-    const bool any = plan.config.grouping == Grouping::listed ||
+    const bool any = plan.config.group_form == GroupForm::listed ||
         std::ranges::any_of(params.scales, has_any) || plan.config.weight.deferred_bits(plan.config.input) > 0;
     if (any) params.end_scales = vary ? EndScales::varying : EndScales::one;
   }

@@ -36,22 +36,22 @@ constexpr auto tiles_for_decoding = std::to_array<GroupTile>({
 /// The ways in which a kernel with no activation can be varied.
 void add_variants(std::vector<Sm90Config>& configs, Sm90Config c) {
   const Activation own = c.activation;
-  const auto add_groupings = [&] {
-    for (const Grouping grouping : {Grouping::none, Grouping::shifted, Grouping::trimmed, Grouping::listed}) {
-      c.grouping = grouping;
+  const auto add_forms = [&] {
+    for (const GroupForm group_form : {GroupForm::none, GroupForm::shifted, GroupForm::trimmed, GroupForm::listed}) {
+      c.group_form = group_form;
       for (const bool gathers : {false, true}) {
         c.gathers = gathers;
         if (c.grouped() ? serves_groups(c) : is_gated(c.activation) && !gathers) configs.push_back(c);
       }
     }
   };
-  add_groupings();
+  add_forms();
   if (own != Activation::none) return;
   for (const Activation activation : {Activation::swiglu, Activation::clamped_swiglu}) {
     c.activation = activation;
     for (const bool rows : {false, true}) {
       c.gates_rows = rows;
-      if (can_gate(c)) add_groupings();
+      if (can_gate(c)) add_forms();
     }
   }
 }
@@ -70,8 +70,8 @@ bool serves_groups(const Sm90Config& c) {
   const bool bytes = size_bytes(c.b_input) == 1;
   if (c.loader != Loader::tma || is_fp8(c.output) || std::ranges::none_of(group_tiles_for(c.input, c.decodes()), is_its))
     return false;
-  if (c.grouping == Grouping::trimmed && (!bytes || c.decodes())) return false;
-  return !c.gathers || (c.grouping == Grouping::shifted && !bytes && c.a_k_major && c.output == c.input &&
+  if (c.group_form == GroupForm::trimmed && (!bytes || c.decodes())) return false;
+  return !c.gathers || (c.group_form == GroupForm::shifted && !bytes && c.a_k_major && c.output == c.input &&
                         is_gated(c.activation) && c.gates_rows == c.decodes());
 }
 
@@ -101,7 +101,7 @@ std::vector<KernelSource> grouped_and_gated_sources(std::span<const Sm90Config> 
       const auto number = [](auto... values) { return std::array{static_cast<int>(values)...}; };
       const int registers = c.accumulators() / 128 << 3 | static_cast<int>(c.consumer_groups() > 2) << 2 |
                             static_cast<int>(c.promotes) << 1 | static_cast<int>(c.decodes());
-      return number(registers, static_cast<int>(c.grouping) << 1 | static_cast<int>(c.gathers),
+      return number(registers, static_cast<int>(c.group_form) << 1 | static_cast<int>(c.gathers),
                     is_gated(c.activation) ? static_cast<int>(c.activation) << 1 | static_cast<int>(c.gates_rows) : 0);
     });
   }

@@ -44,7 +44,7 @@ GroupedProblem grouped_problem(const GroupedOperands& operands, const GemmLayout
   whole.batch = groups;
   check_weight(whole, problem.axis);
   if (split == Split::k && size_bytes(whole.input) == 1) {
-    problem.grouping = Grouping::trimmed;
+    problem.group_form = GroupForm::trimmed;
     return problem;
   }
   const bool k_major = split != Split::k;

@@ -47,7 +47,7 @@ Sm90Plan plan_with(const GroupedProblem& problem, const Sm90Tile& tile, bool swa
                               : problem.axis == Axis::m           ? Axis::n
                                                                   : Axis::m};
   plan.config = plan.problem.config(tile, swapped, choices.fast_accumulate);
-  plan.config.grouping = problem.grouping;
+  plan.config.group_form = problem.group_form;
   plan.config.gathers = problem.gathers;
   return plan;
 }
@@ -142,9 +142,9 @@ GroupedPlan plan_grouped(const GroupedProblem& problem, const GemmChoices& choic
   GroupTiling tiling{.m = static_cast<int>(plan.problem.m),
                      .n = static_cast<int>(plan.problem.n),
                      .k = static_cast<int>(plan.problem.k),
-                     .shares_tensors = problem.grouping != Grouping::listed,
+                     .shares_tensors = problem.group_form != GroupForm::listed,
                      .axis = plan.split_axis,
-                     .trims_k = problem.grouping == Grouping::trimmed,
+                     .trims_k = problem.group_form == GroupForm::trimmed,
                      .block_m = c.tile_m * plan.cluster.m,
                      .block_n = c.tile_n * plan.cluster.n,
                      .step_k = c.tile_k(),

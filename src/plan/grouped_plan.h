@@ -13,7 +13,7 @@ namespace tilery {
 /// In the caller's terms.
 struct GroupedProblem {
   GemmProblem whole;  // As if each group took all of the axis, or had the greatest sizes. Its batch is the groups.
-  Grouping grouping = Grouping::shifted;
+  GroupForm group_form = GroupForm::shifted;
   Axis axis = Axis::m;
   bool shares_out = true;  // The sizes add up to the axis at most. Otherwise each may be as large.
   bool gathers = false;
