@@ -13,6 +13,7 @@
 #include "bindings.h"
 #include "core/format.h"
 #include "core/text.h"
+#include "device.h"
 #include "numbers/codes.h"
 #include "ops/gemm.h"
 #include "quantized.h"
@@ -27,8 +28,6 @@ namespace tilery::python {
 namespace {
 
 using namespace nb::literals;
-
-Device to_device(std::optional<int> gpu) { return gpu ? Device::cuda(*gpu) : Device::cpu(); }
 
 /// An operand as the command line names it: by a format, or else by a plain type.
 struct Spelled {

@@ -68,7 +68,7 @@ void check_gated_factor(const TensorView& b, Activation activation) {
 }
 
 Dims result_shape(const TensorView& a, const TensorView& b, Activation activation,
-                  const std::optional<Grouping>& grouping) {
+                  const std::optional<GroupAxis>& grouping) {
   if (activation > Activation::clamped_swiglu) refuse("gemm: `activation` has the unknown code ", activation, ".");
   if (is_gated(activation)) check_gated_factor(b, activation);
   Dims shape = !grouping ? batch_shape(a, b) : grouping->shares_result ? Dims{} : Dims{grouping->groups};
@@ -158,7 +158,7 @@ void check_c(const GemmOptions& options, const TensorView& d) {
 }
 
 void check_bias(const TensorView& bias, std::int64_t n, Activation activation,
-                const std::optional<Grouping>& grouping) {
+                const std::optional<GroupAxis>& grouping) {
   if (bias.shape == Dims{n} || (grouping && bias.shape == Dims{grouping->groups, n})) return;
   refuse("gemm: ", gemm_argument("bias", bias), " must have the shape [", n, ']',
          grouping ? concat(" or ", Dims{grouping->groups, n}) : "", ", one value for each column",
@@ -259,7 +259,7 @@ void check_extent(std::string_view what, double size) {
 }
 
 Dims result_shape_of(OperandRef a_given, OperandRef b_given, Activation activation,
-                     const std::optional<Grouping>& grouping) {
+                     const std::optional<GroupAxis>& grouping) {
   const Checked a("a", a_given);
   const Checked b("b", b_given);
   check_factors(a, b);
@@ -273,7 +273,7 @@ Dims gemm_result_shape(const Operand& a, const Operand& b, Activation activation
 }
 
 GemmOperands validate_gemm(OperandRef a_given, OperandRef b_given, OperandRef d_given, const GemmOptions& options,
-                           const std::optional<Grouping>& grouping) {
+                           const std::optional<GroupAxis>& grouping) {
   const Checked a_checked("a", a_given);
   const Checked b_checked("b", b_given);
   check_factors(a_checked, b_checked);

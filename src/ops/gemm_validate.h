@@ -10,14 +10,14 @@
 namespace tilery {
 
 /// What a grouped product has in place of numpy's rules for the batch.
-struct Grouping {
+struct GroupAxis {
   std::int64_t groups = 0;     // The batch. A bias may have a row for each.
   bool shares_result = false;  // The result is one matrix, of which each group writes a part.
 };
 
 /// Checks all that does not depend on the device, and applies numpy's rules. Throws InvalidArgument.
 GemmOperands validate_gemm(OperandRef a_given, OperandRef b_given, OperandRef d_given, const GemmOptions& options,
-                           const std::optional<Grouping>& grouping = {});
+                           const std::optional<GroupAxis>& grouping = {});
 
 bool is_result_format(const Format& format);
 /// Refuses any other. `subject` precedes it in the message, as in "`out_dtype` is".
@@ -25,7 +25,7 @@ void check_result_format(const Format& format, std::string_view subject);
 
 /// `gemm_result_shape`, with no copy of the operands.
 Dims result_shape_of(OperandRef a, OperandRef b, Activation activation = Activation::none,
-                     const std::optional<Grouping>& grouping = {});
+                     const std::optional<GroupAxis>& grouping = {});
 
 /// An operand as it is multiplied: for a quantized one, the type of its elements and the shape of its values. Refuses
 /// one that is not valid in itself.

@@ -12,7 +12,7 @@ namespace {
 
 struct Form {
   Split split;
-  Grouping grouping;
+  GroupAxis grouping;
 };
 
 std::string_view axis_name(Split split) { return split == Split::k ? "K" : split == Split::columns ? "N" : "M"; }

@@ -76,12 +76,6 @@ void check_bias(std::string_view name, const std::optional<TensorView>& bias, co
     refuse("moe: ", moe_argument(name, *bias), " must have the shape ", shape, ", with a row for each expert.");
 }
 
-Operand transposed(const Operand& weight) {
-  if (const TensorView* plain = weight.plain()) return plain->transposed();
-  if (const Quantized* quantized = weight.quantized()) return quantized->transposed();
-  return weight.prepared()->transposed();
-}
-
 /// One of the two products, which is checked with no tokens: what lies between them has no memory to check.
 GemmOperands validate_product(const TensorView& a, const Operand& weight, const TensorView& d, const Sizes& sizes,
                               const GemmOptions& options, const Driver* driver) {
@@ -92,7 +86,7 @@ GemmOperands validate_product(const TensorView& a, const Operand& weight, const 
   const TensorView no_a = without_tokens(a);
   const TensorView no_d = without_tokens(d);
   GemmOperands operands =
-      validate_gemm(no_a, b, no_d, options, Grouping{.groups = sizes.experts, .shares_result = true});
+      validate_gemm(no_a, b, no_d, options, GroupAxis{.groups = sizes.experts, .shares_result = true});
   if (driver != nullptr) validate_gemm_for_gpu(no_a, b, no_d, options, operands, driver->gpu());
   operands.a = with_batch(a, {sizes.experts});
   operands.d = with_batch(d, {sizes.experts});

@@ -29,6 +29,12 @@ struct OperandRef {
   const Prepared* prepared = nullptr;
 };
 
+inline Operand transposed(const Operand& operand) {
+  if (const TensorView* plain = operand.plain()) return plain->transposed();
+  if (const Quantized* quantized = operand.quantized()) return quantized->transposed();
+  return operand.prepared()->transposed();
+}
+
 struct OperandNames {
   std::string_view operand;
   std::string_view scales;

@@ -28,31 +28,54 @@ constexpr Model float64{1, 0x1p-51, 0x1p-52, 0x1p-49, std::numeric_limits<double
 
 // Rounding alpha or beta, multiplying and adding twice make four. The fifth covers errors of errors.
 constexpr double epilogue_roundings = 5;
+// Adding 1 to the up projection, and multiplying. The third covers errors of errors.
+constexpr double gating_roundings = 3;
 constexpr double steepest_activation = 1.13;  // gelu, at the square root of 2.
 
 }  // namespace
 
-ErrorBound::ErrorBound(const GemmOperands& operands, Arithmetic arithmetic) : alpha_(std::abs(operands.alpha)) {
+ErrorBound::ErrorBound(const GemmOperands& operands, const Piece& piece, Arithmetic arithmetic)
+    : activation_(operands.activation), alpha_(std::abs(piece.alpha)) {
   const bool decodes =
       arithmetic != Arithmetic::float64 && decoded_input(operands) != Decoded::neither && !decodes_to_fp8(operands);
   const Model& model = arithmetic == Arithmetic::float64               ? float64
                        : size_bytes(operands.a.dtype) == 1 && !decodes ? eight_bit
                                                                        : tensor_core;
-  const bool smooth = operands.activation == Activation::gelu || operands.activation == Activation::silu;
-  const auto steps = static_cast<double>(ceil_div<std::int64_t>(operands.a.shape[-1], model.products_per_step));
+  const bool has_own_factors = piece.alpha != operands.alpha || piece.beta != operands.beta;
+  const auto steps = static_cast<double>(ceil_div<std::int64_t>(piece.k.end, model.products_per_step) -
+                                         piece.k.begin / model.products_per_step);
   const double scaled_steps = alpha_ * steps;
   per_peak_ = scaled_steps * (model.step_error + (decodes ? model.rounding : 0));  // Each part meets the global scale.
-  per_term_ = epilogue_roundings * model.rounding;
-  activation_ = smooth ? model.activation_error : 0;
-  slope_ = smooth ? steepest_activation : 1;
+  per_term_ = (epilogue_roundings + (has_own_factors ? 1 : 0)) * model.rounding;
+  rounding_ = model.rounding;
+  activation_error_ = model.activation_error;
+  smallest_normal_ = model.smallest_normal;
   underflow_ = (scaled_steps + 1) * model.smallest_normal;
 }
 
-double ErrorBound::of(const Terms& terms, double peak, double fp8_loss) const {
+Estimate ErrorBound::before_activation(const Terms& terms, double peak, double fp8_loss) const {
   const double loss = alpha_ * fp8_loss;
   const double magnitudes = std::abs(terms.product) + std::abs(terms.c) + std::abs(terms.bias);
-  const double before_activation = loss + per_peak_ * (peak + fp8_loss) + per_term_ * (magnitudes + loss) + underflow_;
-  return slope_ * before_activation + activation_ * std::max(1.0, std::abs(terms.total()) + loss);
+  return {terms.total(), loss + per_peak_ * (peak + fp8_loss) + per_term_ * (magnitudes + loss) + underflow_};
+}
+
+double ErrorBound::after_smooth(Estimate x) const {
+  return steepest_activation * x.error + activation_error_ * std::max(1.0, std::abs(x.value) + x.error);
+}
+
+Estimate ErrorBound::activated(Estimate x) const {
+  const bool smooth = activation_ == Activation::gelu || activation_ == Activation::silu;
+  return {activate(activation_, x.value), smooth ? after_smooth(x) : x.error};
+}
+
+Estimate ErrorBound::gated(Estimate gate, Estimate up) const {
+  const Estimate first{gate_factor(activation_, gate.value), after_smooth(gate)};
+  const Estimate second{up_factor(activation_, up.value), up.error};
+  const double value = first.value * second.value;
+  const double largest = (std::abs(first.value) + first.error) * (std::abs(second.value) + second.error);
+  const double of_factors =
+      std::abs(first.value) * second.error + first.error * (std::abs(second.value) + second.error);
+  return {value, of_factors + gating_roundings * rounding_ * largest + smallest_normal_};
 }
 
 }  // namespace tilery::reference

@@ -7,19 +7,31 @@
 
 namespace tilery::reference {
 
+struct Estimate {
+  double value;  // In float64.
+  double error;
+};
+
 class ErrorBound {
  public:
-  ErrorBound(const GemmOperands& operands, Arithmetic arithmetic);
+  ErrorBound(const GemmOperands& operands, const Piece& piece, Arithmetic arithmetic);
 
-  /// Before the output is rounded. No sum of consecutive products of this element exceeds `peak` in magnitude.
-  [[nodiscard]] double of(const Terms& terms, double peak, double fp8_loss) const;
+  /// No sum of consecutive products of this element exceeds `peak` in magnitude.
+  [[nodiscard]] Estimate before_activation(const Terms& terms, double peak, double fp8_loss) const;
+  /// These two end before the output is rounded.
+  [[nodiscard]] Estimate activated(Estimate x) const;
+  [[nodiscard]] Estimate gated(Estimate gate, Estimate up) const;
 
  private:
+  [[nodiscard]] double after_smooth(Estimate x) const;
+
+  Activation activation_;
   double alpha_;
   double per_peak_;
   double per_term_;
-  double activation_;
-  double slope_;
+  double rounding_;
+  double activation_error_;
+  double smallest_normal_;
   double underflow_;
 };
 

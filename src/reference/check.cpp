@@ -2,46 +2,16 @@
 
 #include <algorithm>
 #include <cmath>
-#include <mutex>
 
-#include "core/decoded_input.h"
 #include "reference/blocks.h"
-#include "reference/bound.h"
-#include "reference/epilogue.h"
-#include "reference/fp8_loss.h"
-#include "reference/product.h"
+#include "reference/expectation.h"
+#include "reference/findings.h"
+#include "reference/grouped.h"
 #include "reference/result.h"
 #include "reference/sample.h"
 
 namespace tilery::reference {
 namespace {
-
-/// How far an element's sum has wandered, which bounds the sum of any run of its products.
-class Excursion {
- public:
-  /// `panel_bound` is at least the sum of the magnitudes of the products added since the last visit.
-  void visit(double sum, double panel_bound) {
-    lowest_ = std::min(lowest_, sum);
-    highest_ = std::max(highest_, sum);
-    panel_bound_ = std::max(panel_bound_, panel_bound);
-  }
-  [[nodiscard]] double peak() const { return highest_ - lowest_ + panel_bound_; }
-
- private:
-  double lowest_ = 0;
-  double highest_ = 0;
-  double panel_bound_ = 0;
-};
-
-/// A right value, and the range that is accepted.
-struct Expectation {
-  [[nodiscard]] double tolerance() const { return lowest == highest ? 0 : std::max(highest - value, value - lowest); }
-  [[nodiscard]] bool accepts(double got) const { return got == value || (got >= lowest && got <= highest); }
-
-  double value;
-  double lowest;
-  double highest;
-};
 
 /// The scale of a block with these elements. It grows with their largest magnitude, but is 1 if that is 0.
 Expectation expect_scale(DType element, std::span<const Expectation> block) {
@@ -55,35 +25,18 @@ Expectation expect_scale(DType element, std::span<const Expectation> block) {
   return {fresh_scale(element, 0), amax.highest > 0 ? 0 : highest, highest};
 }
 
-bool uses_fp8_tensor_cores(const GemmOperands& operands, Arithmetic arithmetic) {
-  return arithmetic != Arithmetic::float64 &&
-         ((is_fp8(operands.a.dtype) && decoded_input(operands) == Decoded::neither) || decodes_to_fp8(operands));
-}
-
-bool has_scales_along_k(const GemmOperands& operands) {
-  return (operands.a_scaling && operands.a_scaling->scales.shape[-1] > 1) ||
-         (operands.b_scaling && operands.b_scaling->scales.shape[-2] > 1);
-}
-
 class Checker {
  public:
-  Checker(const GemmOperands& operands, CheckMode mode, Arithmetic arithmetic)
-      : operands_(operands),
-        decoded_(arithmetic != Arithmetic::float64 && !decodes_to_fp8(operands) ? decoded_input(operands)
-                                                                                : Decoded::neither),
-        bounded_(mode == CheckMode::bounded && operands.d.dtype != DType::int32),
-        loses_fp8_bits_(bounded_ && uses_fp8_tensor_cores(operands, arithmetic)),
-        promoted_(arithmetic != Arithmetic::fast_accumulate || has_scales_along_k(operands) ||
-                  decodes_to_fp8(operands)),
-        bound_(operands, arithmetic) {}
+  Checker(const GemmOperands& operands, CheckMode mode, Arithmetic arithmetic, bool shares_result = false)
+      : operands_(operands), oracle_(operands, mode, arithmetic), shares_result_(shares_result) {}
 
-  /// How many plain multiply-adds each product costs.
-  [[nodiscard]] int effort() const { return loses_fp8_bits_ ? 8 : 1; }
+  [[nodiscard]] int effort() const { return oracle_.effort(); }
 
   /// Leaves NaN to `find_unwritten`, so that nothing is counted twice. With fresh scales, `columns` is one whole block.
-  void compare(std::int64_t batch, Indices rows, Indices columns) {
+  void compare(const Piece& piece, Indices rows, Indices columns) {
+    const std::int64_t batch = piece.batch;
     const ScaledMatrix d = result(batch);
-    const std::vector<Expectation> expectations = expect(batch, rows, columns);
+    const std::vector<Expectation> expectations = oracle_.expect(piece, rows, columns);
     CheckReport part{.checked = std::ssize(expectations)};
     for (std::size_t i = 0; i < rows.size(); ++i) {
       const auto line = std::span(expectations).subspan(i * columns.size(), columns.size());
@@ -97,13 +50,13 @@ class Checker {
         const double got = d.at(rows[i], columns[j]);
         if (std::isnan(got) || got == right.value) continue;
         part.max_error = std::max(part.max_error, std::abs(got - right.value));
-        if (!right.accepts(got)) record(part, batch, rows[i], columns[j], {.got = got});
+        if (!right.accepts(got)) record(part, batch, rows[i], columns[j], {{}, got, right.value, right.tolerance()});
       }
     }
-    merge(part);
+    findings_.add(part);
   }
 
-  void find_unwritten(const Block& block) {
+  void find_unwritten(const Piece& piece, const Block& block) {
     const ScaledMatrix d = result(block.batch);
     CheckReport part;
     for (std::int64_t row = block.first_row; row < block.first_row + block.rows; ++row) {
@@ -111,36 +64,40 @@ class Checker {
         if (const double got = d.at(row, column); std::isnan(got)) record(part, block.batch, row, column, {.got = got});
       }
     }
-    merge(part);
-  }
-
-  /// Expected values are filled in last, because an unwritten element may lie outside the sample.
-  CheckReport finish() {
-    for (Mismatch& mismatch : report_.mismatches) {
-      if (mismatch.is_scale) continue;
+    findings_.add(part, [&](Mismatch& mismatch) {
       const Indices index = mismatch.index;
-      std::int64_t batch = 0;
-      for (int axis = 0; axis < mismatch.index.size() - 2; ++axis)
-        batch = batch * operands_.d.shape[axis] + index[axis];
-      const Expectation right = as_stored(expect(batch, index.last(2).first(1), index.last(1)).front(),
-                                          result(batch).scale(mismatch.index[-2], mismatch.index[-1]));
+      const Expectation right = as_stored(oracle_.expect(piece, index.last(2).first(1), index.last(1)).front(),
+                                          d.scale(mismatch.index[-2], mismatch.index[-1]));
       mismatch.expected = right.value;
       mismatch.tolerance = right.tolerance();
-    }
-    return report_;
+    });
   }
+
+  /// For what no group computes. Each element must be what `before` held or, with no such view, 0.
+  void compare_rest(const Block& block, const std::optional<TensorView>& before) {
+    const Matrix d = matrix_at(operands_.d, block.batch);
+    const Matrix old = matrix_at(before.value_or(operands_.d), block.batch);
+    CheckReport part{.checked = block.rows * block.columns};
+    for (std::int64_t row = block.first_row; row < block.first_row + block.rows; ++row) {
+      for (std::int64_t column = block.first_column; column < block.first_column + block.columns; ++column) {
+        const double got = d.at(row, column);
+        const double expected = before ? old.at(row, column) : 0;
+        if (got != expected && !(std::isnan(got) && std::isnan(expected)))
+          record(part, block.batch, row, column, {.got = got, .expected = expected});
+      }
+    }
+    findings_.add(part);
+  }
+
+  [[nodiscard]] const CheckReport& report() const { return findings_.report(); }
 
  private:
-  [[nodiscard]] ScaledMatrix result(std::int64_t batch) const { return {operands_.d, operands_.d_scaling, batch}; }
-
-  [[nodiscard]] ScaledMatrix input(const TensorView& view, const std::optional<Scaling>& scaling, std::int64_t batch,
-                                   Decoded which) const {
-    const ScaledMatrix matrix(view, scaling, batch);
-    if (decoded_ == Decoded::neither || size_bytes(view.dtype) > 1) return matrix;
-    return matrix.rounded_to(has_fp16_input() ? fp16 : bf16, /*in_registers=*/which == decoded_);
+  void record(CheckReport& part, std::int64_t batch, std::int64_t row, std::int64_t column, Mismatch mismatch) const {
+    if (!shares_result_) mismatch.index = batch_index(operands_.d.shape, batch);
+    Findings::record(part, row, column, mismatch);
   }
 
-  [[nodiscard]] bool has_fp16_input() const { return operands_.a.dtype == fp16 || operands_.b.dtype == fp16; }
+  [[nodiscard]] ScaledMatrix result(std::int64_t batch) const { return {operands_.d, operands_.d_scaling, batch}; }
 
   /// Rounding keeps order, so rounding both ends allows for the output's rounding and for nothing more.
   [[nodiscard]] Expectation as_stored(const Expectation& exact, double scale) const {
@@ -148,74 +105,10 @@ class Checker {
     return {stored(exact.value), stored(exact.lowest), stored(exact.highest)};
   }
 
-  /// Before the output is rounded.
-  [[nodiscard]] std::vector<Expectation> expect(std::int64_t batch, Indices rows, Indices columns) const {
-    const ScaledMatrix a = input(operands_.a, operands_.a_scaling, batch, Decoded::a);
-    const ScaledMatrix b = input(operands_.b, operands_.b_scaling, batch, Decoded::b);
-    const std::int64_t k = operands_.a.shape[-1];
-    BlockProduct product(a, b, {0, k}, rows, columns);
-    std::vector<Excursion> excursions(rows.size() * columns.size());
-    while (product.advance()) {
-      if (bounded_) follow(product, excursions);
-    }
-    const std::vector<double> losses =
-        loses_fp8_bits_ ? fp8_losses(a, b, k, rows, columns, promoted_) : std::vector<double>(excursions.size());
-
-    const Epilogue epilogue(operands_, whole_piece(operands_, batch));
-    std::vector<Expectation> expectations;
-    expectations.reserve(excursions.size());
-    for (std::size_t i = 0; i < rows.size(); ++i) {
-      for (std::size_t j = 0; j < columns.size(); ++j) {
-        const std::size_t at = i * columns.size() + j;
-        const Terms terms = epilogue.terms(rows[i], columns[j], product.sum(i, j));
-        const double value = activate(operands_.activation, terms.total());
-        const double error = bounded_ ? bound_.of(terms, excursions[at].peak(), losses[at]) : 0;
-        expectations.push_back({value, value - error, value + error});
-      }
-    }
-    return expectations;
-  }
-
-  void follow(const BlockProduct& product, std::vector<Excursion>& excursions) const {
-    // A tensor core aligns a subnormal as if it were the smallest normal number.
-    const double floor = has_fp16_input() ? 0x1p-14 : 0x1p-126;
-    const std::vector<double> a_norms = product.a_panel().norms();
-    const std::vector<double> b_norms = product.b_panel().norms();
-    for (std::size_t i = 0; i < a_norms.size(); ++i) {
-      for (std::size_t j = 0; j < b_norms.size(); ++j) {
-        excursions[i * b_norms.size() + j].visit(product.sum(i, j), (a_norms[i] + floor) * (b_norms[j] + floor));
-      }
-    }
-  }
-
-  void record(CheckReport& part, std::int64_t batch, std::int64_t row, std::int64_t column, Mismatch mismatch) const {
-    ++part.wrong;
-    if (part.mismatches.size() == CheckReport::max_mismatches) return;
-    mismatch.index = batch_index(operands_.d.shape, batch);
-    mismatch.index.push_back(row);
-    mismatch.index.push_back(column);
-    part.mismatches.push_back(mismatch);
-  }
-
-  void merge(const CheckReport& part) {
-    const std::scoped_lock lock(mutex_);
-    report_.max_error = std::max(report_.max_error, part.max_error);
-    report_.checked += part.checked;
-    report_.wrong += part.wrong;
-    auto& mismatches = report_.mismatches;
-    mismatches.insert(mismatches.end(), part.mismatches.begin(), part.mismatches.end());
-    std::ranges::sort(mismatches, std::ranges::lexicographical_compare, &Mismatch::index);
-    mismatches.resize(std::min(mismatches.size(), CheckReport::max_mismatches));
-  }
-
   const GemmOperands& operands_;
-  Decoded decoded_;  // To 16 bits.
-  bool bounded_;
-  bool loses_fp8_bits_;
-  bool promoted_;
-  ErrorBound bound_;
-  std::mutex mutex_;
-  CheckReport report_;
+  Oracle oracle_;
+  bool shares_result_;  // Among the batch, which an index then leaves out.
+  Findings findings_;
 };
 
 }  // namespace
@@ -228,17 +121,39 @@ CheckReport check_gemm(const GemmOperands& operands, CheckMode mode, Arithmetic 
   const std::int64_t k = operands.a.shape[-1];
 
   Checker checker(operands, mode, arithmetic);
-  for_each_block(batches, m, n, 0, [&](const Block& block) { checker.find_unwritten(block); });
+  for_each_block(batches, m, n, 0,
+                 [&](const Block& block) { checker.find_unwritten(whole_piece(operands, block.batch), block); });
   const Sample sample =
       choose_sample(batches, m, n, k * checker.effort(), writes_scales(operands) ? fresh_scale_block.columns : 1);
   for (const Grid& grid : sample.grids) {
-    for_each_block(
-        std::ssize(sample.batches), std::ssize(grid.rows), std::ssize(grid.columns), k, [&](const Block& block) {
-          checker.compare(sample.batches[block.batch], Indices(grid.rows).subspan(block.first_row, block.rows),
-                          Indices(grid.columns).subspan(block.first_column, block.columns));
-        });
+    for_each_block(std::ssize(sample.batches), std::ssize(grid.rows), std::ssize(grid.columns), k,
+                   [&](const Block& block) {
+                     checker.compare(whole_piece(operands, sample.batches[block.batch]),
+                                     Indices(grid.rows).subspan(block.first_row, block.rows),
+                                     Indices(grid.columns).subspan(block.first_column, block.columns));
+                   });
   }
-  return checker.finish();
+  return checker.report();
+}
+
+CheckReport check_grouped(const GroupedOperands& operands, const std::optional<TensorView>& before, CheckMode mode,
+                          Arithmetic arithmetic) {
+  const auto [products, rest] = group_pieces(operands);
+  Checker checker(operands.whole, mode, arithmetic, operands.split == Split::rows || operands.split == Split::columns);
+  for_each_block(products, [&](const Piece& piece, const Block& block) { checker.find_unwritten(piece, block); });
+  for_each_block(rest, [&](const Piece& /*piece*/, const Block& block) {
+    checker.compare_rest(block, clears_rest(operands) ? std::nullopt : before);
+  });
+
+  const std::vector<PieceGrid> grids = sample_pieces(products, checker.effort());
+  double work = 0;
+  for (const auto& [piece, grid] : grids)
+    work += product_work(std::ssize(grid.rows), std::ssize(grid.columns), piece->k.size());
+  parallel_for(std::ssize(grids), work, [&](std::int64_t task) {
+    const auto& [piece, grid] = grids[task];
+    checker.compare(*piece, grid.rows, grid.columns);
+  });
+  return checker.report();
 }
 
 }  // namespace tilery::reference

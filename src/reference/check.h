@@ -3,9 +3,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
-#include "core/gemm_operands.h"
+#include "core/grouped_operands.h"
 
 namespace tilery {
 
@@ -46,6 +47,14 @@ namespace reference {
 /// finite, for a NaN in `d` counts as an element that was never written. Large results are compared on a sample.
 /// A quantized result is judged and reported by its values: codes times scales.
 CheckReport check_gemm(const GemmOperands& operands, CheckMode mode, Arithmetic arithmetic = Arithmetic::tensor_core);
+
+/// Likewise, with the sizes clamped and a sample of every group. Rows that a masked product leaves alone must hold what
+/// they do in `before`, which is like `whole.d`, or 0 if there is none.
+CheckReport check_grouped(const GroupedOperands& operands, const std::optional<TensorView>& before, CheckMode mode,
+                          Arithmetic arithmetic = Arithmetic::tensor_core);
+
+/// Likewise, always within a bound, and on a sample of the tokens.
+CheckReport check_moe(const MoeOperands& operands, Arithmetic arithmetic = Arithmetic::tensor_core);
 
 }  // namespace reference
 }  // namespace tilery

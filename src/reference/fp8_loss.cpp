@@ -101,23 +101,23 @@ void add_step(const Strip& a, std::size_t row, const Strip& b, Held* held) {
 
 }  // namespace
 
-std::vector<double> fp8_losses(const ScaledMatrix& a, const ScaledMatrix& b, std::int64_t k, Indices rows,
-                               Indices columns, bool promoted) {
+std::vector<double> fp8_losses(const ScaledMatrix& a, const ScaledMatrix& b, Range k, Indices rows, Indices columns,
+                               bool promoted) {
   const ScaledMatrix weight = b.transposed();
   const std::size_t width = (columns.size() + lanes - 1) / lanes * lanes;
   std::vector<Held> held(rows.size() * width);
   std::vector<double> losses(rows.size() * columns.size());
   std::vector<double> b_scales(columns.size());
-  for (std::int64_t begin = 0; begin < k; begin += step_k) {
-    const std::int64_t end = std::min(begin + step_k, k);
+  for (std::int64_t begin = k.begin, end = 0; begin < k.end; begin = end) {
+    end = std::min((begin / step_k + 1) * step_k, k.end);
     const std::vector<Strip> of_a = load_step(a, rows, begin, end);
     const std::vector<Strip> of_b = load_step(weight, columns, begin, end);
     for (std::size_t i = 0; i < rows.size(); ++i) {
       for (std::size_t j = 0; j < width; j += lanes)
         add_step(of_a[i / lanes], i % lanes, of_b[j / lanes], &held[i * width + j]);
     }
-    if (end < k && end % part_k != 0) continue;
-    if (end < k && !promoted) {
+    if (end < k.end && end % part_k != 0) continue;
+    if (end < k.end && !promoted) {
       for (Held& element : held) element.allow_cut();
       continue;
     }

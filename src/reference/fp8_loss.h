@@ -10,7 +10,7 @@ namespace tilery::reference {
 
 /// For each of `rows` with each of `columns`, in the units of the scaled product. Scales may change along K only at
 /// multiples of 128, and only if the sums are promoted.
-std::vector<double> fp8_losses(const ScaledMatrix& a, const ScaledMatrix& b, std::int64_t k, Indices rows,
-                               Indices columns, bool promoted);
+std::vector<double> fp8_losses(const ScaledMatrix& a, const ScaledMatrix& b, Range k, Indices rows, Indices columns,
+                               bool promoted);
 
 }  // namespace tilery::reference

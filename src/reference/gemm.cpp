@@ -1,6 +1,5 @@
 #include "reference/gemm.h"
 
-#include <numeric>
 #include <vector>
 
 #include "reference/blocks.h"
@@ -10,12 +9,6 @@
 
 namespace tilery::reference {
 namespace {
-
-std::vector<std::int64_t> consecutive(std::int64_t first, std::int64_t count) {
-  std::vector<std::int64_t> indices(count);
-  std::iota(indices.begin(), indices.end(), first);
-  return indices;
-}
 
 /// The scale of one row of a block, which is written here unless it is given.
 double settle_scale(const GemmOperands& operands, const Block& block, std::int64_t row,

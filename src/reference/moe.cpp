@@ -9,18 +9,20 @@
 namespace tilery::reference {
 namespace {
 
-/// One of a token's experts.
-struct Visit {
-  std::int64_t expert;
-  std::int64_t token;
-  std::int64_t choice;
-};
+VisitRows multiply(GemmOperands product, const VisitRows& a, std::span<const Visit> visits) {
+  VisitRows d(product.d, std::ssize(visits));
+  product.a = a.view();
+  product.d = d.view();
+  gemm(product, expert_pieces(product, visits));
+  return d;
+}
 
-/// In the order of the experts.
-std::vector<Visit> visits_of(const MoeOperands& operands) {
+}  // namespace
+
+std::vector<Visit> visits_of(const MoeOperands& operands, std::span<const std::int64_t> tokens) {
   const Matrix ids = matrix_at(operands.expert_ids, 0);
   std::vector<Visit> visits;
-  for (std::int64_t token = 0; token < operands.expert_ids.shape[0]; ++token) {
+  for (const std::int64_t token : tokens) {
     for (std::int64_t choice = 0; choice < operands.expert_ids.shape[1]; ++choice) {
       const double id = ids.at(token, choice);
       if (id >= 0 && id < static_cast<double>(operands.up.b.shape[0]))
@@ -31,42 +33,22 @@ std::vector<Visit> visits_of(const MoeOperands& operands) {
   return visits;
 }
 
-/// A matrix like those of `like`, with a row for each visit. All experts share it.
-class VisitRows {
- public:
-  VisitRows(const TensorView& like, std::int64_t rows)
-      : memory_(rows * like.shape[-1] * size_bytes(like.dtype)),
-        view_(memory_.data(), like.dtype, {like.shape[0], rows, like.shape[-1]}, {0, like.shape[-1], 1}) {}
-
-  [[nodiscard]] const TensorView& view() const { return view_; }
-
- private:
-  std::vector<std::byte> memory_;
-  TensorView view_;
-};
-
-VisitRows multiply(GemmOperands product, const VisitRows& a, std::span<const Visit> visits) {
-  VisitRows d(product.d, std::ssize(visits));
-  product.a = a.view();
-  product.d = d.view();
+std::vector<Piece> expert_pieces(const GemmOperands& product, std::span<const Visit> visits) {
   std::vector<Piece> pieces;
   for (std::int64_t row = 0; row < std::ssize(visits); ++row) {
     if (pieces.empty() || pieces.back().batch != visits[row].expert)
       pieces.emplace_back(whole_piece(product, visits[row].expert)).rows.begin = row;
     pieces.back().rows.end = row + 1;
   }
-  gemm(product, pieces);
-  return d;
+  return pieces;
 }
-
-}  // namespace
 
 void moe(const MoeOperands& operands) {
   const std::int64_t tokens = operands.down.d.shape[-2];
   const std::int64_t hidden = operands.down.d.shape[-1];
   const std::int64_t top_k = operands.expert_ids.shape[1];
   if (tokens == 0 || hidden == 0) return;
-  const std::vector<Visit> visits = visits_of(operands);
+  const std::vector<Visit> visits = visits_of(operands, consecutive(0, tokens));
 
   const VisitRows gathered(operands.up.a, std::ssize(visits));
   const Matrix x = matrix_at(operands.up.a, 0);

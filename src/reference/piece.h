@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <numeric>
+#include <vector>
 
 #include "core/gemm_operands.h"
 
@@ -12,6 +14,12 @@ struct Range {
   std::int64_t begin = 0;
   std::int64_t end = 0;
 };
+
+inline std::vector<std::int64_t> consecutive(std::int64_t first, std::int64_t count) {
+  std::vector<std::int64_t> indices(count);
+  std::iota(indices.begin(), indices.end(), first);
+  return indices;
+}
 
 /// A rectangle of one matrix of the result, and what goes into it. A group is one.
 struct Piece {

@@ -80,4 +80,37 @@ Sample choose_sample(std::int64_t batches, std::int64_t m, std::int64_t n, std::
   return sample;
 }
 
+std::vector<PieceGrid> sample_pieces(std::span<const Piece> pieces, int effort) {
+  const auto work = [&](const Piece& piece) {
+    return piece.empty() ? 0 : product_work(piece.rows.size(), piece.columns.size(), piece.k.size() * effort);
+  };
+  const auto part = [](const std::vector<std::int64_t>& indices, std::int64_t first, std::int64_t origin) {
+    std::vector result(indices.begin() + first, indices.begin() + std::min(first + block_size, std::ssize(indices)));
+    for (std::int64_t& index : result) index += origin;
+    return result;
+  };
+  double total = 0;
+  for (const Piece& piece : pieces) total += work(piece);
+  std::vector<PieceGrid> result;
+  for (const Piece& piece : pieces) {
+    if (piece.empty()) continue;
+    const double budget = work_budget * (work(piece) / total);
+    for (const Grid& grid : choose_grids(piece.rows.size(), piece.columns.size(), piece.k.size() * effort, budget)) {
+      for (std::int64_t i = 0; i < std::ssize(grid.rows); i += block_size) {
+        for (std::int64_t j = 0; j < std::ssize(grid.columns); j += block_size)
+          result.push_back(
+              {&piece, {part(grid.rows, i, piece.rows.begin), part(grid.columns, j, piece.columns.begin)}});
+      }
+    }
+  }
+  return result;
+}
+
+std::vector<std::int64_t> sample_tokens(std::int64_t count, double work) {
+  std::int64_t spacing = 1;
+  while (spacing < count && work * static_cast<double>(ceil_div<std::int64_t>(count, spacing)) > work_budget)
+    spacing *= 2;
+  return spaced(count, spacing);
+}
+
 }  // namespace tilery::reference

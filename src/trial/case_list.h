@@ -9,6 +9,21 @@
 
 namespace tilery {
 
+/// Names a case, and gives it inputs of its own. What one case leaves in shared memory must not be right for the next.
+/// Taken from the name, the inputs stay the same when other cases come and go.
+template <class Case>
+void name_case(Case& test, std::string name) {
+  test.name = std::move(name);
+  for (const char letter : test.name) test.seed = test.seed * 131 + static_cast<unsigned char>(letter);
+}
+
+/// What a device makes of the cases.
+struct Venue {
+  bool runs_kernels;
+  bool is_emulated;
+};
+Venue venue_of(Device device);
+
 class CaseList {
  public:
   /// On small integers, which are checked exactly unless the activation rules that out.
@@ -24,11 +39,8 @@ class CaseList {
 
  private:
   void push(std::string name, GemmCase test, Fill fill) {
-    test.name = std::move(name);
+    name_case(test, std::move(name));
     test.fill = fill;
-    // What one case leaves in shared memory must not be right for the next. Taken from the name, the inputs stay the
-    // same when other cases come and go.
-    for (const char letter : test.name) test.seed = test.seed * 131 + static_cast<unsigned char>(letter);
     cases_.push_back(std::move(test));
   }
 
@@ -57,5 +69,8 @@ void add_large_eight_bit_cases(CaseList& list);
 /// An input that is decoded, beside one of 16 bits or another narrow one.
 void add_mixed_cases(CaseList& list, bool runs_kernels);
 void add_large_mixed_cases(CaseList& list);
+/// Gated activations, for each kind of input.
+void add_gated_cases(CaseList& list);
+void add_large_gated_cases(CaseList& list);
 
 }  // namespace tilery

@@ -48,13 +48,16 @@ Contents given_scales(const GemmCase& test) {
 
 }  // namespace
 
-GemmLayouts::GemmLayouts(const GemmCase& test) {
+GemmLayouts::GemmLayouts(const GemmCase& test, const std::optional<GroupAxis>& grouping, bool bias_per_group) {
   const Dims a_shape = matrices(test.a_batch, test.m, test.k);
   const Dims b_shape = matrices(test.b_batch, test.k, test.n);
   if (std::min(std::ranges::min(a_shape), std::ranges::min(b_shape)) < 0) {
     refuse("gemm: `a` would be ", a_shape, " and `b` ", b_shape, ", but sizes cannot be negative. Give 0 or more.");
   }
-  const Dims d_shape = matrices(broadcast(test.a_batch, test.b_batch), test.m, test.n);
+  const Dims batch = !grouping                 ? broadcast(test.a_batch, test.b_batch)
+                     : grouping->shares_result ? Dims{}
+                                               : Dims{grouping->groups};
+  const Dims d_shape = matrices(batch, test.m, is_gated(test.activation) ? test.n / 2 : test.n);
 
   a = lay_out_operand("a", test.a_type, a_shape, test.a, test.a_format, test.a_scales);
   b = lay_out_operand("b", test.b_type, b_shape, test.b, test.b_format, test.b_scales, /*is_weight=*/true);
@@ -65,19 +68,25 @@ GemmLayouts::GemmLayouts(const GemmCase& test) {
             ? Layout(d)
             : lay_out(test.c_type.value_or(addend_type), c_shape(test.c_form, d_shape), test.c);
   }
-  if (test.bias) bias = lay_out(test.bias_type.value_or(addend_type), {test.n}, test.bias_storage);
+  const Dims bias_shape = grouping && bias_per_group ? Dims{grouping->groups, test.n} : Dims{test.n};
+  if (test.bias) bias = lay_out(test.bias_type.value_or(addend_type), bias_shape, test.bias_storage);
 }
 
 double GemmLayouts::bytes() const {
   return a.bytes() + b.bytes() + d.bytes() + (c ? c->buffer_bytes : 0) + (bias ? bias->buffer_bytes : 0);
 }
 
-void GemmLayouts::require_room(Device device, const Driver* driver) const {
+void GemmLayouts::require_room(Device device, const Driver* driver, std::string_view operation) const {
+  const auto tensor = [](const Layout& layout) { return concat(layout.dtype, ' ', layout.shape); };
+  tilery::require_room(
+      concat(operation, ": `a` (", tensor(a), "), `b` (", tensor(b), ") and the result (", tensor(d), ')'), bytes(),
+      device, driver);
+}
+
+void require_room(const std::string& what, double bytes, Device device, const Driver* driver) {
   const auto require = [&](double memory_bytes, const std::string& owner) {
-    if (bytes() <= memory_bytes) return;
-    const auto tensor = [](const Layout& layout) { return concat(layout.dtype, ' ', layout.shape); };
-    throw OutOfMemory(concat("gemm: `a` (", tensor(a), "), `b` (", tensor(b), ") and the result (", tensor(d),
-                             ") need ", Bytes{bytes()}, ", but ", owner, " has ", Bytes{memory_bytes},
+    if (bytes <= memory_bytes) return;
+    throw OutOfMemory(concat(what, " need ", Bytes{bytes}, ", but ", owner, " has ", Bytes{memory_bytes},
                              " of memory. Choose smaller sizes."));
   };
   if (driver != nullptr)
@@ -91,13 +100,13 @@ GemmTensors::GemmTensors(const GemmCase& test, const GemmLayouts& layouts, Devic
   if (layouts.bias) bias_.emplace(*layouts.bias, device, driver);
 }
 
-void GemmTensors::fill() {
+void GemmTensors::fill(const Holes& holes) {
   const auto contents = [&](char operand) -> Contents {
     return [values = Values(test_.fill, test_.seed, operand)](std::int64_t index) { return values.at(index); };
   };
-  const Contents c_contents = test_.beta.value_or(0) != 0 ? contents('c') : Contents();
-  a_.make_up(test_.fill, test_.seed, 'a');
-  b_.make_up(test_.fill, test_.seed, 'b');
+  const Contents c_contents = test_.beta.value_or(0) != 0 ? with_holes(contents('c'), holes.c) : Contents();
+  a_.make_up(test_.fill, test_.seed, 'a', holes.a);
+  b_.make_up(test_.fill, test_.seed, 'b', holes.b);
   d_.fill(test_.c_form == CForm::output ? c_contents : Contents(), given_scales(test_));
   if (c_) c_->fill(c_contents);
   if (bias_) bias_->fill(contents('v'));
@@ -122,11 +131,11 @@ GemmOptions GemmTensors::options(Workspace workspace, Stream stream) const {
   return options;
 }
 
-GemmOperands GemmTensors::host_operands() const {
+GemmOperands GemmTensors::host_operands(const std::optional<GroupAxis>& grouping) const {
   GemmOptions on_host = options();
   if (c_) on_host.c = c_->host_view();
   if (bias_) on_host.bias = bias_->host_view();
-  return validate_gemm(a_.host_operand(), b_.host_operand(), d_.host_operand(), on_host);
+  return validate_gemm(a_.host_operand(), b_.host_operand(), d_.host_operand(), on_host, grouping);
 }
 
 }  // namespace tilery

@@ -4,18 +4,23 @@
 #include <optional>
 
 #include "core/gemm_operands.h"
+#include "ops/gemm_validate.h"
 #include "trial/gemm_trial.h"
 #include "trial/trial_operand.h"
 
 namespace tilery {
 
+/// Throws OutOfMemory unless the host has room for so many bytes, and so has the Driver if there is one. `what` begins
+/// the message.
+void require_room(const std::string& what, double bytes, Device device, const Driver* driver);
+
 struct GemmLayouts {
   /// Throws InvalidArgument for a negative size.
-  explicit GemmLayouts(const GemmCase& test);
+  explicit GemmLayouts(const GemmCase& test, const std::optional<GroupAxis>& grouping = {},
+                       bool bias_per_group = false);
 
   [[nodiscard]] double bytes() const;
-  /// Throws OutOfMemory unless the host can hold the tensors, and so can the Driver if there is one.
-  void require_room(Device device, const Driver* driver) const;
+  void require_room(Device device, const Driver* driver, std::string_view operation = "gemm") const;
 
   OperandLayout a;
   OperandLayout b;
@@ -24,12 +29,18 @@ struct GemmLayouts {
   std::optional<Layout> bias;
 };
 
+struct Holes {
+  Unused a;
+  Unused b;
+  Unused c;
+};
+
 class GemmTensors {
  public:
   /// Only allocates. `test` must outlive the tensors.
   GemmTensors(const GemmCase& test, const GemmLayouts& layouts, Device device, Driver* driver);
 
-  void fill();
+  void fill(const Holes& holes = {});
   /// Takes the contents of another set, in the Driver's memory alone.
   void mirror(const GemmTensors& other);
 
@@ -40,7 +51,7 @@ class GemmTensors {
 
   TrialOperand& output() { return d_; }
   /// The call in host memory, with C as it was before the call.
-  [[nodiscard]] GemmOperands host_operands() const;
+  [[nodiscard]] GemmOperands host_operands(const std::optional<GroupAxis>& grouping = {}) const;
 
  private:
   const GemmCase& test_;

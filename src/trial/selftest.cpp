@@ -58,14 +58,20 @@ void add_cpu_formats(CaseList& list) {
 
 }  // namespace
 
-std::vector<GemmCase> selftest_cases(Device device) {
+Venue venue_of(Device device) {
   // Asking for a GPU's Driver would throw on a machine without one, where its cases can still be listed.
   const std::shared_ptr<Driver> stand_in = device.kind == Device::Kind::cpu ? driver_for(device) : nullptr;
-  const bool runs_kernels = device.kind != Device::Kind::cpu || stand_in != nullptr;
+  return {.runs_kernels = device.kind != Device::Kind::cpu || stand_in != nullptr,
+          .is_emulated = stand_in != nullptr && stand_in->gpu().emulated};
+}
+
+std::vector<GemmCase> selftest_cases(Device device) {
+  const auto [runs_kernels, is_emulated] = venue_of(device);
   CaseList list;
   add_operand_cases(list);
   add_eight_bit_cases(list, runs_kernels);
   add_mixed_cases(list, runs_kernels);
+  add_gated_cases(list);
   if (runs_kernels) {
     add_kernel_cases(list);
     add_schedule_cases(list);
@@ -73,10 +79,11 @@ std::vector<GemmCase> selftest_cases(Device device) {
     add_wide_types(list);
     add_cpu_formats(list);
   }
-  if (stand_in == nullptr || !stand_in->gpu().emulated) add_large_cases(list);
-  if (runs_kernels && (stand_in == nullptr || !stand_in->gpu().emulated)) {
+  if (!is_emulated) add_large_cases(list);
+  if (runs_kernels && !is_emulated) {
     add_large_eight_bit_cases(list);
     add_large_mixed_cases(list);
+    add_large_gated_cases(list);
   }
 
   std::vector<GemmCase> cases = list.take();

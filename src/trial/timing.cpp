@@ -83,4 +83,13 @@ double wall_time_us(const std::function<void()>& call) {
   return median(times_us);
 }
 
+std::optional<double> call_time_us(Driver* driver, double set_bytes, const std::function<void()>& add_set,
+                                   const std::function<void(int set, Stream)>& call) {
+  if (driver == nullptr) return wall_time_us([&] { call(0, nullptr); });
+  if (driver->gpu().emulated) return std::nullopt;
+  const int sets = timing_sets(set_bytes);
+  for (int set = 1; set < sets; ++set) add_set();
+  return graph_time_us(*driver, sets, call);
+}
+
 }  // namespace tilery

@@ -23,4 +23,9 @@ std::vector<double> race_us(Driver& driver, std::size_t contenders, int sets,
 /// The median by the wall clock. A slow call is repeated less often.
 double wall_time_us(const std::function<void()>& call);
 
+/// By whichever of those clocks suits, and nothing in the emulator. `add_set` makes one more set of operands, beside
+/// set 0.
+std::optional<double> call_time_us(Driver* driver, double set_bytes, const std::function<void()>& add_set,
+                                   const std::function<void(int set, Stream)>& call);
+
 }  // namespace tilery

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <limits>
 #include <utility>
 #include <vector>
 
@@ -106,6 +107,13 @@ OperandLayout lay_out_operand(std::string_view name, DType dtype, Dims shape, co
       scales.prepared};
 }
 
+Contents with_holes(Contents contents, const Unused& unused) {
+  if (!contents || !unused) return contents;
+  return [contents = std::move(contents), unused](std::int64_t index) {
+    return unused(index) ? std::numeric_limits<double>::quiet_NaN() : contents(index);
+  };
+}
+
 TrialOperand::TrialOperand(const OperandLayout& layout, Device device, Driver* driver)
     : layout_(layout),
       codes_(layout, device, driver),
@@ -133,10 +141,10 @@ void TrialOperand::prepare_if_asked() {
   if (storage_) prepare(*given_.quantized(), operand_.prepared()->storage);
 }
 
-void TrialOperand::make_up(Fill fill, std::uint64_t seed, char letter) {
+void TrialOperand::make_up(Fill fill, std::uint64_t seed, char letter, const Unused& unused) {
   const double gain = code_gain(layout_.format ? layout_.format->element : layout_.dtype, fill, scales_.has_value());
   const Contents codes = [gain, values = Values(fill, seed, letter)](std::int64_t at) { return gain * values.at(at); };
-  codes_.fill(is_packed(layout_.format) ? packed(layout_, codes) : codes);
+  codes_.fill(is_packed(layout_.format) ? packed(layout_, codes) : with_holes(codes, unused));
   if (!scales_) return;
   const Values scales(fill, seed, std::toupper(letter));
   scales_->fill([&](std::int64_t index) { return scales.scale_at(index + 1) / gain; });

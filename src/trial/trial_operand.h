@@ -36,6 +36,12 @@ Prepared prepared_at(const Quantized& weight, void* storage);
 OperandLayout lay_out_operand(std::string_view name, DType dtype, Dims shape, const Storage& storage,
                               const std::optional<Format>& format, const ScaleStorage& scales, bool is_weight = false);
 
+/// Which elements, by their index in row-major order, are no part of the problem. They become NaN if their type has
+/// one.
+using Unused = std::function<bool(std::int64_t index)>;
+
+Contents with_holes(Contents contents, const Unused& unused);
+
 class TrialOperand {
  public:
   /// Only allocates.
@@ -44,9 +50,10 @@ class TrialOperand {
   /// Where the operation runs.
   [[nodiscard]] const Operand& operand() const { return operand_; }
   [[nodiscard]] Operand host_operand() const;
+  [[nodiscard]] const TrialTensor& elements() const { return codes_; }
 
   /// `letter` is in lower case, and tells the operands of a trial apart.
-  void make_up(Fill fill, std::uint64_t seed, char letter);
+  void make_up(Fill fill, std::uint64_t seed, char letter, const Unused& unused = {});
   void fill(const Contents& elements, const Contents& scales);
 
   // These do for each tensor what TrialTensor does for one.

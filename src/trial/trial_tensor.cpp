@@ -94,6 +94,8 @@ void TrialTensor::mirror(const TrialTensor& other) {
   if (remote_ && other.remote_) driver_->copy(remote_->data(), other.remote_->data(), bytes_);
 }
 
+void TrialTensor::copy_on_host(const TrialTensor& other) { std::memcpy(host_.get(), other.host_.get(), bytes_); }
+
 void TrialTensor::fetch() {
   if (remote_) driver_->copy(host_.get(), remote_->data(), bytes_);
 }

@@ -30,6 +30,8 @@ class TrialTensor {
   void fill(const Contents& contents = {});
   /// Takes the contents of a tensor with the same layout, in the Driver's memory alone.
   void mirror(const TrialTensor& other);
+  /// The same in host memory alone.
+  void copy_on_host(const TrialTensor& other);
   /// Brings the host's copy up to date.
   void fetch();
 

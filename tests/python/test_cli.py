@@ -178,4 +178,4 @@ def test_an_exception_fails_only_its_own_case(tilery, monkeypatch):
     assert run.code == 1
     assert f"{names[0]}: Error: the launch failed" in run.out
     assert "[3, 4]: got nan" in run.out
-    assert run.out.endswith(f"{len(names) - 2} passed, 2 failed\n")
+    assert run.out.endswith(f"{len(choose_device('cpu').selftest_cases()) - 2} passed, 2 failed\n")

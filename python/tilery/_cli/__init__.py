@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from tilery._cli import bench, explain, gemm, info, precompile, selftest, tune
+from tilery._cli import bench, explain, gemm, grouped, info, precompile, selftest, tune
 from tilery._cli.output import EXIT_FAILED, EXIT_REFUSED
 from tilery._errors import Error, InvalidArgument, OutOfMemory, Unavailable
 
@@ -15,6 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(gemm.gemm)
+app.command()(grouped.grouped)
 app.command()(bench.bench)
 app.add_typer(explain.app, name="explain")
 app.command()(tune.tune)

@@ -45,7 +45,7 @@ OutType = Annotated[
 ]
 Layouts = Annotated[Layout, typer.Option(help="A, then B: r is row-major and c is column-major.")]
 Batch = Annotated[int | None, typer.Option(callback=within_64_bits, help="Multiply this many pairs.")]
-Activation = Annotated[str, typer.Option(metavar="NAME", help="relu, gelu or silu.")]
+Activation = Annotated[str, typer.Option(metavar="NAME", help="relu, gelu, silu, swiglu or clamped_swiglu.")]
 Zeros = Annotated[bool, typer.Option("--zeros", help="B has zero points, as in AWQ.")]
 ActOrder = Annotated[bool, typer.Option("--act-order", help="B has a group index, as GPTQ's desc_act makes.")]
 

@@ -9,7 +9,7 @@ from tilery import _core
 from tilery._emulate import emulate
 from tilery._errors import InvalidArgument
 
-Case = _core.GemmCase | _core.QuantizeCase
+Case = _core.GemmCase | _core.GroupedCase | _core.MoeCase | _core.QuantizeCase
 
 
 @dataclass(frozen=True)
@@ -26,11 +26,20 @@ class Device:
         with self._entered():
             if isinstance(case, _core.QuantizeCase):
                 return _core.run_quantize_trial(case, self.gpu)
+            if isinstance(case, _core.MoeCase):
+                return _core.run_moe_trial(case, self.gpu)
+            if isinstance(case, _core.GroupedCase):
+                return _core.run_grouped_trial(case, self.gpu, timed)
             return _core.run_trial(case, self.gpu, timed)
 
     def selftest_cases(self) -> list[Case]:
         with self._entered():
-            return [*_core.selftest_cases(self.gpu), *_core.quantize_cases(self.gpu)]
+            return [
+                *_core.selftest_cases(self.gpu),
+                *_core.grouped_cases(self.gpu),
+                *_core.moe_cases(self.gpu),
+                *_core.quantize_cases(self.gpu),
+            ]
 
 
 def choose_device(text: str | None, input_seed: int | None = None, **emulator_options: int | None) -> Device:

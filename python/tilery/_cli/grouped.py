@@ -1,0 +1,45 @@
+from typing import Annotated
+
+import typer
+
+from tilery import _core
+from tilery._cli import cases, groups, options, trial
+from tilery._cli.device import choose_device
+
+
+@options.with_choices
+def grouped(
+    m: cases.M,
+    n: cases.N,
+    k: cases.K,
+    split: groups.SplitOption = groups.Split.rows,
+    sizes: groups.SizesOption = None,
+    count: groups.GroupsOption = None,
+    skew: groups.SkewOption = None,
+    typical_size: groups.TypicalSizeOption = None,
+    a: cases.AType = "bf16",
+    b: cases.BType = None,
+    zeros: cases.Zeros = False,
+    out: Annotated[str | None, typer.Option("--out", metavar="TYPE", help="The default is that of ty.gemm.")] = None,
+    layout: Annotated[cases.Layout | None, typer.Option(help="A, then B. The default is rc, or cr to split K.")] = None,
+    alpha: trial.Alpha = 1.0,
+    beta: trial.Beta = None,
+    bias: trial.Bias = False,
+    per_group: Annotated[bool, typer.Option("--per-group", help="Each has its own alpha, beta and bias.")] = False,
+    activation: cases.Activation = "none",
+    device: options.Device = None,
+    seed: trial.Seed = 0,
+    sms: options.Sms = None,
+    resident_clusters: options.ResidentClusters = None,
+    budget: options.Budget = None,
+    as_json: options.Json = False,
+    *,
+    choices: _core.GemmChoices,
+) -> None:
+    """Run one grouped GEMM on random inputs, check it and time it. M, N and K are those of all groups together."""
+    given = groups.parse_groups(m, n, k, split, sizes, count, skew)
+    form = cases.Form(a, b, out, layout or given.usual_layout, None, activation, zeros)
+    whole = form.case(given.m, given.n, given.k, choices, alpha=alpha, beta=beta, bias=bias, seed=seed)
+    place = choose_device(device, input_seed=seed, sms=sms, resident_clusters=resident_clusters, budget=budget)
+    heading = {"grouped": form.title(given.m, given.n, given.k), "groups": given.title()}
+    trial.run_and_print(given.case(whole, per_group, typical_size), place, heading, given.flops, as_json)

@@ -1,0 +1,48 @@
+// What a right element of a product may be, before it is rounded to the result's type.
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "core/decoded_input.h"
+#include "reference/check.h"
+#include "reference/product.h"
+
+namespace tilery::reference {
+
+/// A right value, and the range that is accepted.
+struct Expectation {
+  [[nodiscard]] double tolerance() const { return lowest == highest ? 0 : std::max(highest - value, value - lowest); }
+  [[nodiscard]] bool accepts(double got) const { return got == value || (got >= lowest && got <= highest); }
+
+  double value;
+  double lowest;
+  double highest;
+};
+
+class Oracle {
+ public:
+  /// `operands` must outlive it. Its d gives only a type and a shape.
+  Oracle(const GemmOperands& operands, CheckMode mode, Arithmetic arithmetic);
+
+  /// For each of `rows` with each of `columns` of the result.
+  [[nodiscard]] std::vector<Expectation> expect(const Piece& piece, Indices rows, Indices columns) const;
+  /// With the values that the arithmetic multiplies.
+  [[nodiscard]] ScaledMatrix b(std::int64_t batch) const;
+  /// How many plain multiply-adds each element costs for each step along K.
+  [[nodiscard]] int effort() const;
+
+ private:
+  [[nodiscard]] ScaledMatrix input(const TensorView& view, const std::optional<Scaling>& scaling, std::int64_t batch,
+                                   Decoded which) const;
+  [[nodiscard]] bool has_fp16_input() const { return operands_.a.dtype == fp16 || operands_.b.dtype == fp16; }
+
+  const GemmOperands& operands_;
+  Arithmetic arithmetic_;
+  Decoded decoded_;  // To 16 bits.
+  bool bounded_;
+  bool loses_fp8_bits_;
+  bool promoted_;
+};
+
+}  // namespace tilery::reference

@@ -1,0 +1,294 @@
+// The selftest's grouped GEMMs. Each tile, pair of types, pair of layouts and activation is one compile, so all that
+// the emulator runs share a few.
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "core/format.h"
+#include "core/text.h"
+#include "trial/case_list.h"
+#include "trial/grouped_trial.h"
+
+namespace tilery {
+namespace {
+
+using Sizes = std::vector<std::int32_t>;
+
+constexpr std::pair<Split, std::string_view> splits[] = {
+    {Split::rows, "rows"}, {Split::k, "k"}, {Split::columns, "columns"}, {Split::masked, "masked"}};
+
+class GroupedList {
+ public:
+  void add(const std::string& name, GroupedCase test, Fill fill = Fill::integers) {
+    name_case(test.whole, name);
+    test.whole.fill = fill;
+    cases.push_back(std::move(test));
+  }
+  void add_both(const std::string& name, const GroupedCase& test) {
+    add(name, test);
+    add(name + "_normal", test, Fill::normal);
+  }
+
+  std::vector<GroupedCase> cases;
+};
+
+std::int64_t& split_length(GroupedCase& test) {
+  return test.split == Split::k ? test.whole.k : test.split == Split::columns ? test.whole.n : test.whole.m;
+}
+
+/// Groups of these sizes, with `spare` more along the split axis. The other two axes are `across` and `depth`.
+GroupedCase planned(Split split, Sizes sizes, std::int64_t spare = 0, std::int64_t across = 72,
+                    std::int64_t depth = 80) {
+  GroupedCase test{.whole = aligned({.m = across, .n = split == Split::k ? depth : across, .k = depth}),
+                   .split = split};
+  if (split == Split::k) {  // As a weight's gradient has them.
+    test.whole.a.column_major = true;
+    test.whole.b.column_major = false;
+  }
+  if (split != Split::masked) std::partial_sum(sizes.begin(), sizes.end(), sizes.begin());
+  split_length(test) = (sizes.empty() ? 0 : std::ranges::max(sizes)) + spare;
+  test.sizes = std::move(sizes);
+  return test;
+}
+
+GroupedCase on_one_tile(GroupedCase test) {
+  test.whole.choices.tile = TileShape{.m = 128, .n = 128};
+  return test;
+}
+
+template <class... Rest>
+GroupedCase small(Split split, Sizes sizes, Rest... rest) {
+  return on_one_tile(planned(split, std::move(sizes), rest...));
+}
+
+Sizes random_sizes(int groups, int most, std::uint64_t seed) {
+  Sizes sizes(groups);
+  for (int group = 0; group < groups; ++group) sizes[group] = static_cast<int>(random_bits(seed, group) % (most + 1));
+  return sizes;
+}
+
+GroupedCase with_epilogue(GroupedCase test) {
+  test.whole.alpha = 0.5;
+  test.whole.bias = test.bias_per_group = test.alphas = true;
+  if (is_gated(test.whole.activation)) return test;
+  test.whole.beta = -1;
+  test.betas = true;
+  return test;
+}
+
+GroupedCase with_formats(GroupedCase test, std::optional<Format> a, std::optional<Format> b) {
+  test.whole.a_format = a;
+  test.whole.b_format = b;
+  test.whole.b_scales.global_scale = b && b->scale == DType::ue4m3;
+  if (b) test.whole.b.column_major = true;
+  return test;
+}
+
+GroupedCase with_activation(GroupedCase test, Activation activation) {
+  test.whole.activation = activation;
+  return with_epilogue(std::move(test));
+}
+
+void add_sizes(GroupedList& list, Split split, const std::string& prefix) {
+  list.add_both(prefix + "ragged", small(split, {37, 0, 130, 1, 64}, 9, 136));
+  list.add(prefix + "whole_tiles", small(split, {128, 256}));
+  list.add(prefix + "one_group", small(split, {70}));
+  list.add(prefix + "tiny", small(split, {0, 1, 7, 8}));
+  list.add(prefix + "empty_first_and_last", small(split, {0, 0, 20, 0}));
+  list.add(prefix + "all_empty", small(split, {0, 0, 0}, 40));
+  list.add(prefix + "all_empty_with_epilogue", with_epilogue(small(split, {0, 0, 0}, 40)));
+  list.add(prefix + "empty_axis", small(split, {0, 0}));
+  list.add(prefix + "no_groups", small(split, {}, 40));
+  list.add(prefix + "past_the_last_group", small(split, {16, 32, 0, 64}, 144));
+  list.add(prefix + "empty_experts", small(split, {162, 0, 2577, 446, 0, 83}, 0, 8, 16));
+  list.add(prefix + "nothing_across", small(split, {5, 9}, 0, 0));
+  list.add(prefix + "no_depth", with_epilogue(small(split, {5, 9}, 3, 72, 0)));
+  // Most are empty, as the emulator takes as long for a tile of one row as for a full one.
+  Sizes many(4096);
+  for (std::size_t group = 0; group < many.size(); group += 273) many[group] = 1 + static_cast<int>(group % 3);
+  if (split != Split::k) list.add(prefix + "4096_groups", small(split, many, 1, 8, 8));
+}
+
+void add_operands(GroupedList& list, Split split, const std::string& prefix) {
+  const auto add = [&](const char* name, auto change) {
+    GroupedCase test = small(split, {37, 0, 70, 3}, 5);
+    change(test, test.whole);
+    list.add(prefix + name, test);
+  };
+  list.add_both(prefix + "epilogue", with_epilogue(small(split, {37, 5, 0, 70, 3}, 5)));
+  add("one_bias", [](GroupedCase&, GemmCase& whole) { whole.bias = true, whole.bias_type = fp32; });
+  add("c_is_a_row", [](GroupedCase&, GemmCase& whole) { whole.beta = 2, whole.c_form = CForm::row; });
+  add("beta_0", [](GroupedCase&, GemmCase& whole) { whole.beta = 0; });
+  add("in_place", [](GroupedCase& test, GemmCase& whole) { test = with_epilogue(test), whole.c_form = CForm::output; });
+  add("strided_vectors", [](GroupedCase& test, GemmCase& whole) {
+    test = with_epilogue(test);
+    test.vectors.step = -3;
+    whole.bias_storage = {.column_major = true};
+  });
+  add("repacked", [](GroupedCase&, GemmCase& whole) { whole.a.offset = whole.b.offset = 1; });
+  add("result_off_by_one", [](GroupedCase&, GemmCase& whole) { whole.d = {.offset = 1, .line_padding = 3}; });
+  add("result_by_columns", [](GroupedCase&, GemmCase& whole) { whole.d.column_major = true; });
+  add("groups_reversed",
+      [](GroupedCase&, GemmCase& whole) { whole.a.batch_step = whole.b.batch_step = whole.d.batch_step = -1; });
+  add("given_workspace", [](GroupedCase&, GemmCase& whole) { whole.entry = Entry::plan; });
+}
+
+void add_schedules(GroupedList& list, Split split, const std::string& prefix) {
+  const auto add = [&](const char* name, const GemmChoices& choices) {
+    GroupedCase test = planned(split, {140, 0, 3, 40}, 5, 136, 24);
+    test.whole.choices = choices;
+    list.add(prefix + name, on_one_tile(test));
+  };
+  add("one_sm", {.sm_limit = 1});
+  add("cluster_2x1", {.cluster = {{2, 1}}});
+  add("cluster_1x2", {.cluster = {{1, 2}}});
+  add("along_m", {.raster = Raster::along_m, .swizzle = 2});
+  add("batch_invariant", {.batch_invariant = true});
+  GroupedCase few =
+      with_epilogue(split == Split::k ? small(split, {2100, 30}, 3, 24, 24) : small(split, {9, 0}, 3, 24, 2100));
+  few.whole.entry = Entry::plan;
+  list.add_both(prefix + "few_tiles_cut_k", few);
+}
+
+/// The CPU refuses these, and a GPU clamps them.
+void add_bad_sizes(GroupedList& list, Split split, const std::string& prefix) {
+  const auto add = [&](const char* name, Sizes sizes) {
+    GroupedCase test = small(split, {}, 100);
+    test.sizes = std::move(sizes);
+    list.add(prefix + name, test);
+  };
+  add("decreasing", {60, 20, 70, 0});
+  add("negative", {-5, INT32_MIN, 30});
+  add("past_the_end", {40, 101, INT32_MAX, 50});
+}
+
+void add_types(GroupedList& list) {
+  for (const auto& [split, name] : splits) {
+    const auto add = [&](std::string_view type, const GroupedCase& test) {
+      list.add_both(concat("grouped/", name, '/', type), test);
+    };
+    // No group begins at the edge of a block of scales.
+    const GroupedCase base = small(split, {37, 0, 130, 5}, 9, 144, 272);
+    add("fp8_blocks", with_formats(base, formats::fp8_1x128, formats::fp8_128x128));
+    if (split == Split::k) continue;
+    add("fp8_rows", with_epilogue(with_formats(base, formats::fp8_row, formats::fp8_row)));
+    add("fp8", with_formats(base, formats::fp8, formats::fp8));
+    GroupedCase other = base;
+    other.whole.a_type = other.whole.b_type = DType::int8;
+    other.whole.d_type = DType::int32;
+    list.add(concat("grouped/", name, "/int8"), other);
+    other.whole.a_type = other.whole.b_type = fp16;
+    other.whole.d_type = fp32;
+    other.whole.b.column_major = false;
+    add("fp16_gelu", with_activation(other, Activation::gelu));
+    if (split == Split::columns) continue;
+    GroupedCase decoded = with_formats(base, {}, formats::mxfp4);
+    add("mxfp4", decoded);
+    decoded.whole.b_scales.prepared = true;
+    add("mxfp4_prepared", with_epilogue(decoded));
+    add("swiglu", with_activation(base, Activation::swiglu));
+    add("clamped_swiglu", with_activation(base, Activation::clamped_swiglu));
+  }
+  list.add("grouped/k/swiglu", with_activation(small(Split::k, {37, 0, 70}, 9), Activation::swiglu), Fill::normal);
+  GroupedCase k_major = small(Split::k, {37, 0, 130, 5}, 9);
+  k_major.whole.a.column_major = false;
+  k_major.whole.b.column_major = true;
+  list.add_both("grouped/k/k_major", k_major);
+}
+
+void add_planned_tiles(GroupedList& list) {
+  for (const int typical : {4, 24, 1000}) {
+    GroupedCase test = with_epilogue(planned(Split::rows, {3, 0, 70, 33, 1}, 9, 264));
+    test.typical_size = typical;
+    list.add_both(concat("grouped/rows/typical_", typical), test);
+  }
+}
+
+void add_masked(GroupedList& list) {
+  GroupedCase test = small(Split::masked, {0, 130, 7, 8}, 20);
+  test.clears_masked_rows = true;
+  list.add("grouped/masked/new_result", test);
+  test = small(Split::masked, {70, 70});
+  test.has_counts = false;
+  list.add("grouped/masked/no_counts", test);
+}
+
+void add_lists(GroupedList& list) {
+  const GroupedCase base =
+      on_one_tile({.whole = aligned({}),
+                   .listed = {{37, 72, 80}, {0, 16, 16}, {130, 9, 200}, {5, 0, 16}, {1, 136, 1}, {20, 24, 0}}});
+  const auto add = [&](std::string_view name, auto change) {
+    GroupedCase test = base;
+    change(test, test.whole);
+    list.add(concat("grouped/list/", name), test);
+  };
+  list.add_both("grouped/list/ragged", base);
+  list.add_both("grouped/list/epilogue", with_epilogue(base));
+  list.add_both("grouped/list/fp8_blocks", with_formats(base, formats::fp8_1x128, formats::fp8_128x128));
+  list.add_both("grouped/list/mxfp4", with_formats(base, {}, formats::mxfp4));
+  add("in_place", [](GroupedCase&, GemmCase& whole) { whole.beta = 1, whole.c_form = CForm::output; });
+  add("repacked",
+      [](GroupedCase&, GemmCase& whole) { whole.a = {.offset = 1}, whole.b.line_alignment = 1, whole.d = {}; });
+  add("one_sm", [](GroupedCase&, GemmCase& whole) { whole.choices.sm_limit = 1, whole.entry = Entry::plan; });
+  add("all_empty", [](GroupedCase& test, GemmCase&) { test.listed = {{0, 8, 8}, {8, 0, 8}}; });
+  add("few_tiles_cut_k", [](GroupedCase& test, GemmCase&) { test.listed = {{9, 24, 2100}, {3, 8, 16}}; });
+  add("40_groups", [](GroupedCase& test, GemmCase&) {
+    for (int group = 6; group < 40; ++group) test.listed.push_back({1 + group % 5, 8 + group % 7, 8 + group});
+  });
+}
+
+/// These fill a GPU, or take a kernel each.
+void add_large_cases(GroupedList& list) {
+  for (const auto& [split, name] : splits) {
+    const std::string prefix = concat("large/grouped/", name, '/');
+    list.add_both(prefix + "empty_experts", planned(split, {162, 0, 2577, 446, 0, 83}, 100, 1024, 2048));
+    list.add(prefix + "4096_groups", with_epilogue(planned(split, random_sizes(4096, 40, 1), 7, 64, 128)));
+    for (const int most : {6, 40, 600}) {
+      const GroupedCase base = planned(split, random_sizes(32, most, most), 7, 768, 1024);
+      const auto add = [&](std::string_view type, const GroupedCase& test) {
+        list.add(concat(prefix, type, "_up_to_", most), test, Fill::normal);
+      };
+      add("bf16", with_epilogue(base));
+      add("fp8_blocks", with_formats(base, formats::fp8_1x128, formats::fp8_128x128));
+      if (split == Split::k || split == Split::columns) continue;
+      add("swiglu", with_activation(base, Activation::swiglu));
+      add("int8_rows", with_formats(base, formats::int8_row, formats::int8_row));
+      add("fp8_by_int4", with_formats(base, formats::fp8_row, formats::int4));
+      for (const Format& format : {formats::mxfp4, formats::nvfp4, formats::int4, formats::fp8_128x128})
+        add(concat("bf16_by_", format), with_formats(base, {}, format));
+    }
+  }
+  GroupedCase listed{.whole = aligned({})};
+  for (const std::int32_t size : random_sizes(600, 400, 2))
+    listed.listed.push_back({size, 520 - size, 8 + size * 7 % 900});
+  list.add_both("large/grouped/list/600_groups", with_epilogue(listed));
+  list.add("large/grouped/list/swiglu",
+           with_activation({.listed = {{300, 1024, 512}, {7, 2, 4100}, {1000, 130, 64}}}, Activation::swiglu),
+           Fill::normal);
+}
+
+}  // namespace
+
+std::vector<GroupedCase> grouped_cases(Device device) {
+  const auto [runs_kernels, is_emulated] = venue_of(device);
+  GroupedList list;
+  for (const auto& [split, name] : splits) {
+    const std::string prefix = concat("grouped/", name, '/');
+    add_sizes(list, split, prefix);
+    add_operands(list, split, prefix);
+    if (!runs_kernels) continue;
+    add_schedules(list, split, prefix);
+    add_bad_sizes(list, split, prefix);
+  }
+  add_types(list);
+  add_planned_tiles(list);
+  add_masked(list);
+  add_lists(list);
+  if (runs_kernels && !is_emulated) add_large_cases(list);
+  if (!runs_kernels) {
+    for (GroupedCase& test : list.cases) test.whole.choices = {};
+  }
+  return std::move(list.cases);
+}
+
+}  // namespace tilery

@@ -1,0 +1,53 @@
+#include "trial/verdict.h"
+
+#include <cmath>
+
+#include "base.h"
+#include "core/text.h"
+#include "numbers/codes.h"
+
+namespace tilery {
+namespace {
+
+/// Where no step on the way loses a bit. Plain sums stay below 2^15 and so have 19 bits, and alpha and beta add 4.
+/// Scales and int8's larger codes take 2 more. The 14 bits of an unpromoted FP8 sum reach to 2^10.
+std::int64_t longest_exact_k(const GemmOperands& operands, Arithmetic arithmetic) {
+  const DType input = operands.a.dtype;
+  if (arithmetic == Arithmetic::fast_accumulate && is_fp8(input)) return 1 << 10;
+  return size_bytes(input) == 1 || size_bytes(operands.b.dtype) == 1 ? 1 << 16 : 1 << 20;
+}
+
+}  // namespace
+
+TrialWorkspace::TrialWorkspace(std::size_t bytes, Device device, Driver* driver)
+    : TrialTensor(lay_out(fp16, {ceil_div<std::int64_t>(static_cast<std::int64_t>(bytes), 2)}, {.offset = 1}), device,
+                  driver),
+      bytes_(bytes) {}
+
+void require_finite_factors(const GemmCase& test) {
+  if (!std::isfinite(test.alpha) || !std::isfinite(test.beta.value_or(0)))
+    refuse("gemm: `alpha` and `beta` must be finite, or the result cannot be checked.");
+}
+
+Arithmetic arithmetic_of(const Driver* driver, const GemmChoices& choices) {
+  if (driver == nullptr) return Arithmetic::float64;
+  return choices.fast_accumulate ? Arithmetic::fast_accumulate : Arithmetic::tensor_core;
+}
+
+CheckMode check_mode(const GemmCase& test, const GemmOperands& operands, Arithmetic arithmetic) {
+  const auto is_short = [](double scale) { return std::abs(scale) <= 4 && std::fmod(scale, 0.25) == 0; };
+  const bool exact = test.fill == Fill::integers && test.k <= longest_exact_k(operands, arithmetic) &&
+                     is_short(test.alpha) && is_short(test.beta.value_or(0)) &&
+                     (test.activation == Activation::none || test.activation == Activation::relu);
+  return exact ? CheckMode::exact : CheckMode::bounded;
+}
+
+TrialReport concluded(TrialReport report, TrialWorkspace& workspace, Device device, const Driver* driver) {
+  workspace.fetch();
+  report.stray_writes += workspace.take_stray_writes();
+  report.passed = report.wrong == 0 && report.stray_writes == 0;
+  report.device = driver != nullptr ? concat(device, " (", driver->gpu().name, ')') : concat(device);
+  return report;
+}
+
+}  // namespace tilery
