@@ -2,10 +2,10 @@
 
 #include <nanobind/stl/string.h>
 
-#include <algorithm>
 #include <deque>
 #include <functional>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "bindings.h"
@@ -24,7 +24,7 @@ using namespace nb::literals;
 constexpr std::string_view operation = "grouped_gemm";
 constexpr DType grouped_result_types[] = {bf16, fp16, fp32, fp64, DType::int32};
 
-/// The arguments, as Python gives them. Refusals about them are in the name of `gemm`, until they are renamed.
+/// The arguments, as Python gives them.
 struct Call {
   nb::handle a, b, offsets, counts, c, alpha, beta, bias, activation, out, out_dtype, typical_size, check;
 };
@@ -32,18 +32,19 @@ struct Call {
 bool is_list(nb::handle object) { return nb::isinstance<nb::list>(object) || nb::isinstance<nb::tuple>(object); }
 
 Activation to_activation(nb::handle name) {
-  return name.is_none() ? Activation::none : parse_activation(to_text(name, {"gemm", "activation"}));
+  return name.is_none() ? Activation::none : parse_activation(to_text(name, {operation, "activation"}));
 }
 
-Array output_for(const OperandArrays& a, const OperandArrays& b, nb::handle out, nb::handle out_dtype,
-                 const auto& shape) {
+/// `caller` begins a message.
+Array output_for(std::string_view caller, const OperandArrays& a, const OperandArrays& b, nb::handle out,
+                 nb::handle out_dtype, const auto& shape) {
   std::optional<DType> wanted;
-  if (!out_dtype.is_none()) wanted = a.first().parse_dtype(out_dtype, {"gemm", "out_dtype"}, grouped_result_types);
+  if (!out_dtype.is_none()) wanted = a.first().parse_dtype(out_dtype, {caller, "out_dtype"}, grouped_result_types);
   if (out.is_none())
-    return a.first().empty(shape(), wanted.value_or(default_result_type(a.ref(), b.ref())), {operation, "result"});
-  Array d(out, {"gemm", "out"}, Array::Use::write);
+    return a.first().empty(shape(), wanted.value_or(default_result_type(a.ref(), b.ref())), {caller, "result"});
+  Array d(out, {caller, "out"}, Array::Use::write);
   if (wanted && *wanted != d.view().dtype)
-    refuse("gemm: `out_dtype` is ", *wanted, ", but `out` is ", d.view(), ". Leave `out_dtype` unset.");
+    refuse(caller, ": `out_dtype` is ", *wanted, ", but `out` is ", d.view(), ". Leave `out_dtype` unset.");
   return d;
 }
 
@@ -51,9 +52,9 @@ Array output_for(const OperandArrays& a, const OperandArrays& b, nb::handle out,
 struct Factor {
   Factor(nb::handle value, std::string_view name) {
     if (nb::cast<int>(nb::getattr(value, "ndim", nb::int_(0))) > 0) {
-      array.emplace(value, Subject{"gemm", name});
+      array.emplace(value, Subject{operation, name});
     } else if (!value.is_none() || name == "alpha") {
-      number = to_number(value, {"gemm", name});
+      number = to_number(value, {operation, name});
     }
   }
 
@@ -62,12 +63,12 @@ struct Factor {
 };
 
 nb::object run_shared(const Call& call, const GemmChoices& choices) {
-  const OperandArrays a(call.a, {"gemm", "a"});
-  const OperandArrays b(call.b, {"gemm", "b"});
-  const std::optional<Array> offsets = optional_array(call.offsets, {"gemm", "offsets"});
-  const std::optional<Array> counts = optional_array(call.counts, {"gemm", "counts"});
-  const std::optional<Array> c = optional_array(call.c, {"gemm", "c"});
-  const std::optional<Array> bias = optional_array(call.bias, {"gemm", "bias"});
+  const OperandArrays a(call.a, {operation, "a"});
+  const OperandArrays b(call.b, {operation, "b"});
+  const std::optional<Array> offsets = optional_array(call.offsets, {operation, "offsets"});
+  const std::optional<Array> counts = optional_array(call.counts, {operation, "counts"});
+  const std::optional<Array> c = optional_array(call.c, {operation, "c"});
+  const std::optional<Array> bias = optional_array(call.bias, {operation, "bias"});
   const Factor alpha(call.alpha, "alpha");
   const Factor beta(call.beta, "beta");
 
@@ -79,11 +80,11 @@ nb::object run_shared(const Call& call, const GemmChoices& choices) {
                          .betas = optional_view(beta.array),
                          .bias = optional_view(bias),
                          .activation = to_activation(call.activation),
-                         .check = to_flag(call.check, {"gemm", "check"})};
+                         .check = to_flag(call.check, {operation, "check"})};
   if (!call.typical_size.is_none())
-    options.typical_size = to_integer<std::int64_t>(call.typical_size, {"gemm", "typical_size"});
+    options.typical_size = to_integer<std::int64_t>(call.typical_size, {operation, "typical_size"});
   const bool is_new = call.out.is_none();
-  const Array d = output_for(a, b, call.out, call.out_dtype,
+  const Array d = output_for(operation, a, b, call.out, call.out_dtype,
                              [&] { return grouped_result_shape(a.ref(), b.ref(), sizes, options.activation); });
 
   Queue queue(a.first());
@@ -102,7 +103,7 @@ nb::object run_shared(const Call& call, const GemmChoices& choices) {
 nb::tuple for_each_group(nb::handle value, std::string_view name, std::size_t groups, bool may_be_shared) {
   if (!is_list(value) && may_be_shared) return nb::tuple(nb::make_tuple(value) * nb::int_(groups));
   if (!is_list(value) || nb::len(value) != groups) {
-    refuse("gemm: `", name, "` is ", is_list(value) ? concat("a list of ", nb::len(value)) : "no list",
+    refuse(operation, ": `", name, "` is ", is_list(value) ? concat("a list of ", nb::len(value)) : "no list",
            ", but `a` is a list of ", groups, ". Pass a list with one for each group.");
   }
   return nb::tuple(value);
@@ -110,12 +111,13 @@ nb::tuple for_each_group(nb::handle value, std::string_view name, std::size_t gr
 
 /// The arrays of one group of a list.
 struct GroupArrays {
-  GroupArrays(const Call& own, Activation activation)
-      : a(own.a, {"gemm", "a"}),
-        b(own.b, {"gemm", "b"}),
-        c(optional_array(own.c, {"gemm", "c"})),
-        bias(optional_array(own.bias, {"gemm", "bias"})),
-        d(output_for(a, b, own.out, own.out_dtype, [&] { return result_shape_of(a.ref(), b.ref(), activation); })),
+  GroupArrays(const Call& own, Activation activation, std::string_view caller)
+      : a(own.a, {caller, "a"}),
+        b(own.b, {caller, "b"}),
+        c(optional_array(own.c, {caller, "c"})),
+        bias(optional_array(own.bias, {caller, "bias"})),
+        d(output_for(caller, a, b, own.out, own.out_dtype,
+                     [&] { return result_shape_of(a.ref(), b.ref(), activation); })),
         is_new(own.out.is_none()) {}
 
   OperandArrays a;
@@ -130,9 +132,10 @@ void check_sizes_unset(const Call& call) {
   for (const auto& [name, value] : {std::pair("offsets", call.offsets), std::pair("counts", call.counts),
                                     std::pair("typical_size", call.typical_size)}) {
     if (!value.is_none())
-      refuse("gemm: `", name, "` is given, but `a` is a list, whose matrices have their own sizes. Leave it unset.");
+      refuse(operation, ": `", name,
+             "` is given, but `a` is a list, whose matrices have their own sizes. Leave it unset.");
   }
-  to_flag(call.check, {"gemm", "check"});  // The sizes of a list are always checked.
+  to_flag(call.check, {operation, "check"});  // The sizes of a list are always checked.
 }
 
 nb::object run_list(const Call& call, const GemmChoices& choices) {
@@ -151,17 +154,18 @@ nb::object run_list(const Call& call, const GemmChoices& choices) {
   std::vector<GemmGroup> groups;
   groups.reserve(count);
   for (std::size_t i = 0; i < count; ++i) {
-    renamed({.operation = operation, .group = static_cast<std::int64_t>(i)}, [&] {
+    const std::string caller = std::string(operation) + ": group " + std::to_string(i);
+    renamed({caller}, [&] {
       const Call own{
           .a = as[i], .b = bs[i], .c = cs[i], .bias = biases[i], .out = outs[i], .out_dtype = call.out_dtype};
-      const GroupArrays& held = arrays.emplace_back(own, options.activation);
+      const GroupArrays& held = arrays.emplace_back(own, options.activation, caller);
       groups.push_back({.a = held.a.operand(),
                         .b = held.b.operand(),
                         .d = held.d.view(),
                         .c = optional_view(held.c),
-                        .alpha = to_number(alphas[i], {"gemm", "alpha"}),
+                        .alpha = to_number(alphas[i], {caller, "alpha"}),
                         .bias = optional_view(held.bias)});
-      if (!betas[i].is_none()) groups.back().beta = to_number(betas[i], {"gemm", "beta"});
+      if (!betas[i].is_none()) groups.back().beta = to_number(betas[i], {caller, "beta"});
     });
   }
   nb::list results;

@@ -15,7 +15,7 @@ std::string Renaming::apply(std::string_view message) const {
         text.replace(at + 1, in_gemm.size(), name);
     }
   }
-  return concat(operation, ": ", group ? concat("in group ", *group, ", ") : "", text);
+  return concat(operation, ": ", group ? concat("group ", *group, ": ") : "", text);
 }
 
 }  // namespace tilery

@@ -39,7 +39,8 @@ def grouped(
     """Run one grouped GEMM on random inputs, check it and time it. M, N and K are those of all groups together."""
     given = groups.parse_groups(m, n, k, split, sizes, count, skew)
     form = cases.Form(a, b, out, layout or given.usual_layout, None, activation, zeros)
-    whole = form.case(given.m, given.n, given.k, choices, alpha=alpha, beta=beta, bias=bias, seed=seed)
+    with groups.in_its_own_name():
+        whole = form.case(given.m, given.n, given.k, choices, alpha=alpha, beta=beta, bias=bias, seed=seed)
     place = choose_device(device, input_seed=seed, sms=sms, resident_clusters=resident_clusters, budget=budget)
     heading = {"grouped": form.title(given.m, given.n, given.k), "groups": given.title()}
     trial.run_and_print(given.case(whole, per_group, typical_size), place, heading, given.flops, as_json)

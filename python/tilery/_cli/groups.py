@@ -2,6 +2,8 @@
 
 import math
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum
 from itertools import accumulate
@@ -42,6 +44,15 @@ TypicalSizeOption = Annotated[
     int | None,
     typer.Option("--typical-size", metavar="N", callback=cases.within_64_bits, help="A hint to the planner."),
 ]
+
+
+@contextmanager
+def in_its_own_name() -> Iterator[None]:
+    """For what reads the options that `tilery gemm` has too."""
+    try:
+        yield
+    except InvalidArgument as error:
+        raise InvalidArgument(re.sub(r"^gemm: ", "grouped_gemm: ", str(error))) from error
 
 
 def skewed_sizes(groups: int, total: int, skew: float) -> list[int]:

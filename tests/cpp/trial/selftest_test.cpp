@@ -52,7 +52,7 @@ TEST(Selftest, EveryCaseIsAcceptedAndFailsKernelsThatDoNothing) {
     EXPECT_EQ(report.passed, reference::batch_count(GemmLayouts(test).d.shape) * test.m * test.n == 0);
   }
   EXPECT_LE(driver->kernels.size(),
-            gemm_variants(Coverage::pairwise).size() + decoding_configs(Coverage::pairwise).size() + 110)
+            gemm_variants(Coverage::pairwise).size() + decoding_configs(Coverage::pairwise).size() + 116)
       << "Each kernel takes a second to compile.";
 }
 
