@@ -1,6 +1,7 @@
 #include "reference/moe.h"
 
 #include <algorithm>
+#include <tuple>
 #include <vector>
 
 #include "reference/gemm.h"
@@ -29,7 +30,7 @@ std::vector<Visit> visits_of(const MoeOperands& operands, std::span<const std::i
         visits.push_back({static_cast<std::int64_t>(id), token, choice});
     }
   }
-  std::ranges::stable_sort(visits, {}, &Visit::expert);
+  std::ranges::sort(visits, {}, [](const Visit& of) { return std::tuple(of.expert, of.token, of.choice); });
   return visits;
 }
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstddef>
-#include <utility>
 
 #include "trial/gemm_trial.h"
 #include "trial/trial_tensor.h"
@@ -25,11 +24,11 @@ Arithmetic arithmetic_of(const Driver* driver, const GemmChoices& choices);
 CheckMode check_mode(const GemmCase& test, const GemmOperands& operands, Arithmetic arithmetic);
 
 /// This wipes the host's copy of the output, which is a TrialTensor or a TrialOperand.
-TrialReport report_on(auto& output, CheckReport check) {
+TrialReport report_on(auto& output, const CheckReport& check) {
   TrialReport report{.max_error = check.max_error,
                      .checked = check.checked,
                      .wrong = check.wrong,
-                     .mismatches = std::move(check.mismatches),
+                     .mismatches = check.mismatches,
                      .output_hash = output.hash()};
   report.stray_writes = output.take_stray_writes();
   return report;

@@ -14,6 +14,7 @@ void* address(std::int64_t offset_bytes) { return reinterpret_cast<void*>((std::
 
 std::vector<OwnedView> each_its_own(const std::vector<TensorView>& views, std::size_t written) {
   std::vector<OwnedView> owned;
+  owned.reserve(views.size());
   for (std::size_t i = 0; i < views.size(); ++i) owned.push_back({&views[i], "view", i, i < written});
   return owned;
 }
@@ -48,6 +49,7 @@ TEST(OverlapAmong, AgreesWithComparingEveryPair) {
 TEST(OverlapAmong, ManyColumnsOfOneMatrixAreQuick) {
   constexpr std::int64_t count = 200'000;
   std::vector<TensorView> views;
+  views.reserve(count);
   for (std::int64_t i = 0; i < count; ++i) views.emplace_back(address(16 * i), bf16, Dims{4, 8}, Dims{8 * count, 1});
   EXPECT_FALSE(find_overlap(each_its_own(views, count)));
   views[count / 2].shape[1] = 9;

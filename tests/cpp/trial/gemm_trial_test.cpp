@@ -96,6 +96,7 @@ TEST_F(Trial, FailsAKernelThatReadsCWhenBetaIs0) {
   test.beta = 0;
   before = [this](GemmOperands& operands) {
     operands.c = GemmLayouts(test).c->view(driver->buffers[3], Device::cpu());
+    operands.beta = 1e-300;  // With 0, the reference would not read it.
   };
   expect_failure(20 * 24, 0);
 }
