@@ -9,10 +9,10 @@ namespace tilery {
 
 /// The weights of E experts, for a hidden size H and a width I. They are plain, quantized or prepared.
 struct Experts {
-  Operand up;    // (E, 2 I, H) as a checkpoint stores it, or (E, H, 2 I). It holds the gate too.
-  Operand down;  // Likewise (E, H, I), or (E, I, H).
-  std::optional<TensorView> up_bias{};    // (E, 2 I)
-  std::optional<TensorView> down_bias{};  // (E, H)
+  Operand up;                           // (E, 2 I, H) as a checkpoint stores it, or (E, H, 2 I). It holds the gate too.
+  Operand down;                         // Likewise (E, H, I), or (E, I, H).
+  std::optional<TensorView> up_bias{};  // (E, 2 I)
+  std::optional<TensorView> down_bias{};       // (E, H)
   Activation activation = Activation::swiglu;  // A gated one.
 };
 

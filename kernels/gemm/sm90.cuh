@@ -122,8 +122,7 @@ TILERY_DEVICE void sm90_gemm(const Sm90Params& p) {
   if (ptx::elect_one()) {
     if (warp < warpgroup_warps) {
       Sm90Ring::init<warpgroup_warps>(shared.ring, p.schedule.cluster(), warp,
-                                      input_arrivals + (C.scales_each_step() ? scale_arrivals : 0),
-                                      C.warps_per_tile());
+                                      input_arrivals + (C.scales_each_step() ? scale_arrivals : 0), C.warps_per_tile());
     } else if (warp == warpgroup_warps) {
       shared.turns.init();
       if constexpr (C.grouped()) {
@@ -136,7 +135,7 @@ TILERY_DEVICE void sm90_gemm(const Sm90Params& p) {
         Ring<1>::init<1>(shared.tile_scales, ClusterLayout{}, 0, scale_arrivals, C.warps_per_tile());
       if (p.epilogue.d_lines != Lines::none) ptx::prefetch_tensor_map(p.epilogue.d_tma.map);
     } else if (by_tma && warp < 2 * warpgroup_warps && (!C.decodes() || warp % 2 == 1) &&
- (!C.gathers || warp % 2 != C.token_input())) {
+               (!C.gathers || warp % 2 != C.token_input())) {
       ptx::prefetch_tensor_map(p.inputs[warp % 2].tma.map);
     }
     ptx::publish_mbarriers();

@@ -20,8 +20,8 @@ TILERY_DEVICE constexpr bool stores_early(const Sm90Config& c) {
 
 /// Leaves the last step running, and returns its stage.
 template <Sm90Config C, class AnyRing, class Epilogue, class Turns>
-TILERY_DEVICE u32 multiply(WarpgroupMma<C>& mma, Sm90Shared<C>& shared, AnyRing& ring, Epilogue& epilogue,
-                           Turns& turns, int steps, int waiting_step) {
+TILERY_DEVICE u32 multiply(WarpgroupMma<C>& mma, Sm90Shared<C>& shared, AnyRing& ring, Epilogue& epilogue, Turns& turns,
+                           int steps, int waiting_step) {
   u32 in_use = 0;
   int step = 0;
   TILERY_ROLLED

@@ -74,8 +74,9 @@ TILERY_DEVICE Part part_of(const Sm90Params& p, const Work& work) {
 TILERY_DEVICE Part part_of(const Sm90Params& /*p*/, const GroupWork& work) {
   const u32 first = work.entry.first_slot;
   const u32 count = work.entry.parts;
-  return {{.count = count, .meeting_point = first, .top_slot = first + count - 1, .bottom_slot = first, .slot_stride = 1},
-          work.entry.part};
+  return {
+      {.count = count, .meeting_point = first, .top_slot = first + count - 1, .bottom_slot = first, .slot_stride = 1},
+      work.entry.part};
 }
 
 }  // namespace tilery

@@ -30,8 +30,12 @@ struct PlacedMatrix {
   int element_bytes;
 
   TILERY_DEVICE static PlacedMatrix of(const GroupMatrix& matrix, int rows, int columns, int element_bytes) {
-    return {static_cast<char*>(const_cast<void*>(matrix.data)), rows, columns, matrix.row_stride * element_bytes,
-            matrix.column_stride * element_bytes, element_bytes};
+    return {static_cast<char*>(const_cast<void*>(matrix.data)),
+            rows,
+            columns,
+            matrix.row_stride * element_bytes,
+            matrix.column_stride * element_bytes,
+            element_bytes};
   }
 
   [[nodiscard]] TILERY_DEVICE PlacedMatrix turned_if(bool turn) const {

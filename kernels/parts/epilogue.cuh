@@ -123,8 +123,9 @@ class Epilogue {
         bits[i] = ptx::load_if(line < lines, p_->bias_type == fp32, bias + line * p_->bias_stride_bytes);
       }
     } else {
-      const int row = F.gates_rows ? Rows::weight_row(corner_.row, index % Sums::strip_rows, p_->rows)
-                                   : corner_.row + index / Sums::strip_rows * Sums::strip_distance + index % Sums::strip_rows;
+      const int row = F.gates_rows
+                          ? Rows::weight_row(corner_.row, index % Sums::strip_rows, p_->rows)
+                          : corner_.row + index / Sums::strip_rows * Sums::strip_distance + index % Sums::strip_rows;
       const int first = p_->bias_by_row ? row : corner_.column + index;
       load_bits(bits, p_->bias_type, bias + first * p_->bias_stride_bytes, warp_threads * p_->bias_stride_bytes,
                 p_->bias_by_row ? int{row < lines} : ceil_div(lines - first, warp_threads));
@@ -138,7 +139,7 @@ class Epilogue {
     load_bias(bits);
     staging_.reclaim<0>();
     float* const to = staged_bias() + (p_->bias_by_row ? lane() / 16 * 32 + lane() % 8 * 4 + lane() / 8 % 2 * 2
-                                                      : lane() / 2 * 4 + lane() % 2);
+                                                       : lane() / 2 * 4 + lane() % 2);
     float* const twin = to + (p_->bias_by_row ? 1 : 2);
     const DType type = p_->bias_type;
 #pragma unroll
@@ -190,7 +191,8 @@ class Epilogue {
   Corner corner_{};
   bool c_prefetched_ = true;
   TileStore<Either<gates_columns, typename Columns::Result, Sums>, Sums::integers ? fp32 : Output,
- is_gated(Act) ? Activation::none : Act, F.held_panels> store_;
+            is_gated(Act) ? Activation::none : Act, F.held_panels>
+      store_;
 };
 
 }  // namespace tilery

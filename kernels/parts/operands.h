@@ -57,7 +57,7 @@ struct alignas(128) InputParams {  // So that a map which a kernel writes is one
   TensorMap edge_map;  // Its box is cut short: TMA fills in zeros more slowly than it loads.
   int extent;
   int whole_tiles_extent;
-  int edge_rows;  // Of that box, if groups end anywhere along the extent. Otherwise 0.
+  int edge_rows;         // Of that box, if groups end anywhere along the extent. Otherwise 0.
   TileLoad loads[3];     // For a whole tile, for the one that follows those, and for any further one.
   int head_start_steps;  // How much is fetched into L2 while the earlier grid still runs.
   bool evict_first;      // L2 need not keep it.
@@ -66,7 +66,7 @@ struct alignas(128) InputParams {  // So that a map which a kernel writes is one
   int k;
   int vector_bytes;          // 4, 8 or 16: what all of `dense_rows` start at a multiple of.
   StridedMatrix dense_rows;  // Turned so that its rows are dense. If it is decoded, these are rows of records.
-  const u32* sources;  // If it is gathered: which of `dense_rows` each row is.
+  const u32* sources;        // If it is gathered: which of `dense_rows` each row is.
 };
 
 /// The scales of A or B.

@@ -23,10 +23,12 @@ class RecordLoader {
     const char* const matrix = records.data + shape.offset(corner.batch, records.batch_stride_bytes);
 #pragma unroll
     for (int i = 0; i < count; ++i) {
-      const int row = C.loads_halves(/*is_a=*/true)
-                          ? line_in_halves<C.tile_m>(corner.row, i / 2 * WeightForm::rows + i % 2 * C.tile_m / 2, input_->extent)
-                          : corner.row + i * WeightForm::rows;
-      rows_[i] = matrix + static_cast<u32>(smaller(row, input_->extent - 1)) / WeightForm::rows * records.row_stride_bytes;
+      const int row =
+          C.loads_halves(/*is_a=*/true)
+              ? line_in_halves<C.tile_m>(corner.row, i / 2 * WeightForm::rows + i % 2 * C.tile_m / 2, input_->extent)
+              : corner.row + i * WeightForm::rows;
+      rows_[i] =
+          matrix + static_cast<u32>(smaller(row, input_->extent - 1)) / WeightForm::rows * records.row_stride_bytes;
     }
     stages_without_scales_ = C.max_stages;
   }

@@ -102,8 +102,7 @@ class ScaleLoader {
 #pragma unroll
     for (int i = 0; i < copies; ++i) {
       const int first = index(i) * Width;
-      from[i] = ptx::settled(row_address(Width == 1 || row(first) < extent_ ? row(first) : 0) +
-                             column_offset(k));
+      from[i] = ptx::settled(row_address(Width == 1 || row(first) < extent_ ? row(first) : 0) + column_offset(k));
       to[i] = ptx::settled(ptx::shared_address(side_of(0) + first));
       bytes[i] = Width == 1 ? 4 : ptx::settled(4 * larger(smaller(extent_ - row(first), Width), 0));
     }

@@ -98,7 +98,9 @@ class TmaLoader {
   [[nodiscard]] TILERY_DEVICE bool k_major() const { return is_a_ ? A::k_major : B::k_major; }
   [[nodiscard]] TILERY_DEVICE int panels() const { return is_a_ ? A::panels : B::panels; }
   [[nodiscard]] TILERY_DEVICE int extent() const { return is_a_ ? A::extent : B::extent; }
-  [[nodiscard]] TILERY_DEVICE int slice_rows() const { return (is_a_ ? A::panel_rows : B::panel_rows) >> log2_sharers_; }
+  [[nodiscard]] TILERY_DEVICE int slice_rows() const {
+    return (is_a_ ? A::panel_rows : B::panel_rows) >> log2_sharers_;
+  }
   [[nodiscard]] TILERY_DEVICE bool in_halves() const { return C.loads_halves(/*is_a=*/false) && !is_a_; }
 
   [[nodiscard]] TILERY_DEVICE int offset(int box) const {
@@ -110,7 +112,8 @@ class TmaLoader {
   }
 
   [[nodiscard]] TILERY_DEVICE ptx::BoxOrigin origin(int box, int k) const {
-    const int along = in_halves() ? line_in_halves<B::extent>(first_, offset(box), input_->extent) : first_ + offset(box);
+    const int along =
+        in_halves() ? line_in_halves<B::extent>(first_, offset(box), input_->extent) : first_ + offset(box);
     const int inside = C.grouped() || along < input_->extent ? along : 0;  // A group has nothing at 0.
     return {.x = k_major() ? k : inside, .y = k_major() ? inside : k + first_row_, .z = slice_};
   }

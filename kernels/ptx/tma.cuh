@@ -62,8 +62,8 @@ TILERY_DEVICE void bulk_load(void* to, const void* global, u32 bytes, Mbarrier& 
 
 TILERY_DEVICE void bulk_multicast(void* to, const void* global, u32 bytes, Mbarrier& landed, u16 ranks) {
   asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1], %2, [%3], %4;" ::
-          "r"(shared_address(to)),
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1], %2, [%3], "
+      "%4;" ::"r"(shared_address(to)),
       "l"(global), "r"(bytes), "r"(shared_address(&landed)), "h"(ranks)
       : "memory");
 }

@@ -58,7 +58,7 @@ struct GroupTiling {
   int n = 0;
   int k = 0;
   bool shares_tensors = true;
-  Axis axis = Axis::m;  // That they share out.
+  Axis axis = Axis::m;   // That they share out.
   bool trims_k = false;  // K is not shifted. Steps keep to the tensor's grid, and the kernel clears their excess.
   int block_m = 1;
   int block_n = 1;

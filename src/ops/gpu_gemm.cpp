@@ -66,7 +66,8 @@ void GpuGemm::run(const GemmOperands& operands, Workspace workspace, Stream stre
 
   static_assert(arrival_counters <= Driver::counter_count);
   const GemmFootprint touched(operands, params.epilogue.writes_scales, launch.plan.constant_b);
-  const LaunchQueue queue{*driver_, stream, touched.with(workspace, std::span(params.reduction.counters, launch.counters))};
+  const LaunchQueue queue{*driver_, stream,
+                          touched.with(workspace, std::span(params.reduction.counters, launch.counters))};
   make_copies(queue, loaded_->copy_kernels, inputs, staged);
   for (const Sm90Launch::Pass& pass : launch.passes) {
     params.schedule = pass.schedule;

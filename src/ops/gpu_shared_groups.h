@@ -18,7 +18,8 @@ class GpuSharedGroups {
   [[nodiscard]] const GroupedPlan& plan() const { return launch_.plan(); }
   [[nodiscard]] std::size_t workspace_bytes() const { return copy_bytes_ + launch_.workspace_bytes(); }
 
-  /// For operands with the planned shapes, strides and alignment. Unless it `clears`, what is past the last group stays.
+  /// For operands with the planned shapes, strides and alignment. Unless it `clears`, what is past the last group
+  /// stays.
   void run(const LaunchQueue& queue, const GroupedOperands& operands, void* workspace, bool clears,
            const u32* sources = nullptr) const;
 

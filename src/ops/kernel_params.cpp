@@ -69,16 +69,17 @@ InputUse use_of(const Sm90Plan& plan, bool is_a) {
           .cluster_extent = is_a ? plan.cluster.m : plan.cluster.n,
           .streamed = c.grouped() || (is_a ? plan.streams_a() : plan.streams_b()),  // Each entry has the last word.
           .constant = plan.is_constant(is_a) && !plan.copies(is_a),  // A launch just before writes a copy.
-.in_halves = c.loads_halves(is_a),
-.is_split = c.group_form == GroupForm::shifted && plan.split_axis == (is_a ? Axis::m : Axis::n),
-.is_listed = c.group_form == GroupForm::listed};
+          .in_halves = c.loads_halves(is_a),
+          .is_split = c.group_form == GroupForm::shifted && plan.split_axis == (is_a ? Axis::m : Axis::n),
+          .is_listed = c.group_form == GroupForm::listed};
 }
 
 /// Along its extent a tile comes in pieces: a slice from each sharer if it is K-major, or else its panels.
 template <class MakeMap>
 void set_boxes(InputParams& params, const InputUse& use, int element_bytes, MakeMap make_map) {
   const int panel = panel_row_bytes / element_bytes;
-  const int piece = use.k_major ? use.tile_extent / std::max(use.sharers, use.in_halves ? 2 : 1) : std::min(use.tile_extent, panel);
+  const int piece =
+      use.k_major ? use.tile_extent / std::max(use.sharers, use.in_halves ? 2 : 1) : std::min(use.tile_extent, panel);
   const int pieces = ceil_div(use.tile_extent, piece);
   const int rest = params.extent % use.tile_extent;
   const int edge = round_up(std::max(1, rest % piece), use.k_major ? 1 : tma_alignment_bytes / element_bytes);
@@ -158,16 +159,16 @@ ScaleParams scale_params(const GemmLayout& layout, const Sm90Plan& plan, bool is
             .global_scale = static_cast<const float*>(scales->global_scale),
             .constant = constant};
   const auto steps = ceil_div<std::int64_t>(scales->block.columns, plan.config.tile_k());
-  return {
-      .blocks = strided_matrix(scales->blocks),
-      .global_scale = static_cast<const float*>(scales->global_scale),
-      .block_rows = Divider(scales->block.rows),
-      .block_steps = Divider(static_cast<u32>(steps)),
-      .element_bytes = size_bytes(scales->blocks.type),
-      .in_fours = scales->block.rows == 1 && row_alignment_bytes(scales->blocks.transposed()) == tma_alignment_bytes &&
-(!use.in_halves || layout.b.rows / 2 % 4 == 0),
-.shifted = use.is_split,
-      .constant = constant};
+  return {.blocks = strided_matrix(scales->blocks),
+          .global_scale = static_cast<const float*>(scales->global_scale),
+          .block_rows = Divider(scales->block.rows),
+          .block_steps = Divider(static_cast<u32>(steps)),
+          .element_bytes = size_bytes(scales->blocks.type),
+          .in_fours = scales->block.rows == 1 &&
+                      row_alignment_bytes(scales->blocks.transposed()) == tma_alignment_bytes &&
+                      (!use.in_halves || layout.b.rows / 2 % 4 == 0),
+          .shifted = use.is_split,
+          .constant = constant};
 }
 
 /// Lets the epilogue store a tile of so many columns by TMA, as far as d allows.
@@ -227,11 +228,11 @@ void set_epilogue(EpilogueParams& params, const GemmOperands& operands, const Ge
 Sm90Params sm90_params(Driver& driver, const GemmOperands& operands, const GemmLayout& layout, const Sm90Plan& plan) {
   constexpr int most_lead_steps = 4;
   Sm90Params params{};
-  params.reduction = {.layers = Divider(plan.layers()),
-                    .inbox_offset_bytes =
-                        plan.inbox_beside_ring ? static_cast<u32>(plan.stages * plan.config.stage_bytes()) : 0,
-                    .kind = plan.reduction,
-                    .fetches_back = plan.schedule == Schedule::stream_k && plan.reduction == Reduction::ordered};
+  params.reduction = {
+      .layers = Divider(plan.layers()),
+      .inbox_offset_bytes = plan.inbox_beside_ring ? static_cast<u32>(plan.stages * plan.config.stage_bytes()) : 0,
+      .kind = plan.reduction,
+      .fetches_back = plan.schedule == Schedule::stream_k && plan.reduction == Reduction::ordered};
   params.stages = static_cast<u32>(plan.stages);
   params.lead_steps = std::min(plan.stages - 1, most_lead_steps);
   if (!plan.config.grouped()) params.next_grid_lead_steps = plan.next_grid_lead_steps();
@@ -243,8 +244,8 @@ Sm90Params sm90_params(Driver& driver, const GemmOperands& operands, const GemmL
     params.scales[1] = scale_params(layout, plan, /*is_a=*/false);
     const bool vary = plan.problem.a_scales != ScaleKind::tensor || plan.problem.b_scales != ScaleKind::tensor;
     const auto has_any = [](const ScaleParams& of) { return of.element_bytes > 0 || of.global_scale != nullptr; };
-    const bool any = plan.config.group_form == GroupForm::listed ||
-        std::ranges::any_of(params.scales, has_any) || plan.config.weight.deferred_bits(plan.config.input) > 0;
+    const bool any = plan.config.group_form == GroupForm::listed || std::ranges::any_of(params.scales, has_any) ||
+                     plan.config.weight.deferred_bits(plan.config.input) > 0;
     if (any) params.end_scales = vary ? EndScales::varying : EndScales::one;
   }
   set_epilogue(params.epilogue, operands, layout, plan.swapped);

@@ -56,8 +56,8 @@ LoadedKernel load_gemm_kernel(const std::shared_ptr<Driver>& driver, const Sm90P
   thread_local Memo<std::tuple<Sm90Config, int, int>, std::pair<Kernel, int>, 256> kernels;
   const Sm90Config& config = plan.config;
   const LaunchShape shape{.cluster_ctas = static_cast<unsigned>(plan.cluster_ctas()),
-                    .threads = static_cast<unsigned>(config.threads()),
-                    .shared_bytes = static_cast<unsigned>(plan.shared_bytes())};
+                          .threads = static_cast<unsigned>(config.threads()),
+                          .shared_bytes = static_cast<unsigned>(plan.shared_bytes())};
   const auto [kernel, resident] =
       kernels.get(driver, std::tuple(config, plan.shared_bytes(), plan.cluster_ctas()), [&] {
         const Kernel loaded = driver->load(sm90_gemm_source(config));

@@ -76,7 +76,8 @@ class Search {
     const GemmProblem& problem = plan_.problem;
     if (problem.weight.present()) {
       const bool gates_columns = is_gated(problem.activation) && !plan_.swapped;
-      return tile.n == (gates_columns ? least_gated_columns : sm90_tiles_for_decoding.back().n) || tile.n < 2 * problem.n;
+      return tile.n == (gates_columns ? least_gated_columns : sm90_tiles_for_decoding.back().n) ||
+             tile.n < 2 * problem.n;
     }
     if (!plan_.swapped) {
       const bool mostly_padding = tile.m > Sm90Config::mma_m && tile.m >= 2 * problem.m;
@@ -201,7 +202,7 @@ class Search {
 
   [[nodiscard]] bool may_use(Reduction reduction) const {
     if (reduction == Reduction::separate && (is_fp8(plan_.problem.output) || is_gated(plan_.problem.activation)))
- return false;
+      return false;
     if (!partial_sums_allowed_) return reduction == Reduction::cluster;
     return choices_.reduction ? reduction == *choices_.reduction : reduction != Reduction::unordered;
   }

@@ -68,7 +68,8 @@ bool serves_groups(const Sm90Config& c) {
     return of.tile.consumers == c.consumers && of.tile.m == c.tile_m && of.tile.n == c.tile_n;
   };
   const bool bytes = size_bytes(c.b_input) == 1;
-  if (c.loader != Loader::tma || is_fp8(c.output) || std::ranges::none_of(group_tiles_for(c.input, c.decodes()), is_its))
+  if (c.loader != Loader::tma || is_fp8(c.output) ||
+      std::ranges::none_of(group_tiles_for(c.input, c.decodes()), is_its))
     return false;
   if (c.group_form == GroupForm::trimmed && (!bytes || c.decodes())) return false;
   return !c.gathers || (c.group_form == GroupForm::shifted && !bytes && c.a_k_major && c.output == c.input &&
@@ -82,8 +83,10 @@ KernelSource group_job_source(GroupJob job) {
     case GroupJob::upload:
       return entry_point("tilery_upload", "groups/describe.cuh", "UploadParams", UploadParams::threads, "upload");
     case GroupJob::describe:
-      return entry_point("tilery_describe", "groups/describe.cuh", "DescribeParams", DescribeParams::threads, "describe");
-    case GroupJob::route: return entry_point("tilery_route", "groups/route.cuh", "RouteParams", most_cta_threads, "route");
+      return entry_point("tilery_describe", "groups/describe.cuh", "DescribeParams", DescribeParams::threads,
+                         "describe");
+    case GroupJob::route:
+      return entry_point("tilery_route", "groups/route.cuh", "RouteParams", most_cta_threads, "route");
     case GroupJob::combine_bf16:
     case GroupJob::combine_fp16: break;
   }

@@ -14,16 +14,19 @@ void require_lines(const MatrixBatch& input, const BatchSizes& batch, bool k_maj
   const MatrixBatch lines = Placement{.k_major = k_major}.orient(input);
   const auto tma = tma_addressing(lines, batch);
   // A gather multiplies by the stride in 32 bits, and each shift is a coordinate.
-  const bool in_reach = tma && tma->row_stride_bytes >> 32 == 0 &&
-                        tma->slices + lines.rows * (tma->row_stride_bytes / std::gcd(tma->row_stride_bytes, tma->slice_stride_bytes)) <= max_extent;
+  const bool in_reach =
+      tma && tma->row_stride_bytes >> 32 == 0 &&
+      tma->slices + lines.rows * (tma->row_stride_bytes / std::gcd(tma->row_stride_bytes, tma->slice_stride_bytes)) <=
+          max_extent;
   is_k_major = k_major;
   alignment = in_reach ? tma_alignment_bytes : 0;
 }
 
 void check_weight(const GemmProblem& whole, Axis axis) {
   if (!whole.weight.present() || axis == (whole.weight_is_b ? Axis::m : Axis::n)) return;
-  refuse("gemm: the groups split `", whole.weight_is_b ? 'b' : 'a', "`, which is ", whole.weight_element,
-         " and so is decoded, but a GPU decodes only a weight that each group has whole. Dequantize it, or use the CPU.");
+  refuse(
+      "gemm: the groups split `", whole.weight_is_b ? 'b' : 'a', "`, which is ", whole.weight_element,
+      " and so is decoded, but a GPU decodes only a weight that each group has whole. Dequantize it, or use the CPU.");
 }
 
 }  // namespace
@@ -33,7 +36,8 @@ GroupedProblem grouped_problem(const GroupedOperands& operands, const GemmLayout
   const Split split = operands.split;
   const std::int64_t groups = operands.groups();
   const bool shares_out = split != Split::masked;
-  const std::int64_t even_size = shares_out ? ceil_div(operands.length(), std::max<std::int64_t>(groups, 1)) : operands.length();
+  const std::int64_t even_size =
+      shares_out ? ceil_div(operands.length(), std::max<std::int64_t>(groups, 1)) : operands.length();
   GroupedProblem problem{.whole = gemm_problem(layout, operands.whole.activation, Loader::tma, preparation),
                          .axis = split == Split::k         ? Axis::k
                                  : split == Split::columns ? Axis::n

@@ -74,7 +74,8 @@ Sm90Plan choose_tile(const GroupedProblem& problem, const GemmChoices& choices) 
     last = plan;
   }
   if (last) return *last;
-  if (shapes.empty()) refuse("gemm: `swap_operands` is set, but no kernel for these groups can follow it. Leave it unset.");
+  if (shapes.empty())
+    refuse("gemm: `swap_operands` is set, but no kernel for these groups can follow it. Leave it unset.");
   refuse("gemm: `kernel` and `tile` name no kernel for these groups, whose tiles are ", alternatives(shapes),
          ". Pick one of those, or leave both unset.");
 }

@@ -30,13 +30,15 @@ KernelSource sm90_gemm_source(const Sm90Config& c) {
   const std::string name =
       concat("tilery_", kernel_name(c.consumers), '_', c.tile_m, 'x', c.tile_n, '_', name_of_inputs(c), '_', c.output,
              '_', c.activation, c.gates_rows ? "_of_rows" : "", c.loader == Loader::tma ? "" : "_cp_async",
- std::array{"", "_groups", "_trimmed_groups", "_listed_groups"}[static_cast<int>(c.group_form)], c.gathers ? "_gathered" : "");
+             std::array{"", "_groups", "_trimmed_groups", "_listed_groups"}[static_cast<int>(c.group_form)],
+             c.gathers ? "_gathered" : "");
   const std::string function = concat(
       "sm90_gemm<Sm90Config{Consumers{", static_cast<int>(c.consumers), "}, ", c.tile_m, ", ", c.tile_n,
       ", DType::", c.input, ", DType::", c.output, ", ", std::boolalpha, c.a_k_major, ", ", c.b_k_major,
       ", Activation::", c.activation, ", Loader::", c.loader, ", DType::", c.b_input, ", Scales::", name_of(c.scales),
       ", ", c.promotes, ", {DType::", c.weight.element, ", DType::", c.weight.scale, ", ", c.weight.blocks, ", ",
-      c.weight.zeros, ", SharedScales{", static_cast<int>(c.weight.shared), "}}, GroupForm{", static_cast<int>(c.group_form), "}, ", c.gathers, ", ", c.gates_rows, "}>");
+      c.weight.zeros, ", SharedScales{", static_cast<int>(c.weight.shared), "}}, GroupForm{",
+      static_cast<int>(c.group_form), "}, ", c.gathers, ", ", c.gates_rows, "}>");
   KernelSource source = entry_point(name, "gemm/sm90.cuh", "Sm90Params", c.threads(), function);
   if (c.consumer_groups() > 1) source.least_registers = c.registers();
   return source;

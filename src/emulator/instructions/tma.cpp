@@ -143,7 +143,7 @@ void decode_load(Decoder& d, std::size_t rank, Space space) {
       check_alignment(step.origin, step.pointer(barrier, lane), mbarrier_bytes);
       const SharedPlace signal = locate_shared(step.origin, step.pointer(barrier, lane), mbarrier_bytes);
       for_each_receiver(step, ranks, lane, target, signal,
- [&](SharedPlace in, SharedPlace on) { start_load(step, box, in, on); });
+                        [&](SharedPlace in, SharedPlace on) { start_load(step, box, in, on); });
     });
   });
 }
