@@ -25,16 +25,17 @@ class GatherLoader {
   /// What lies past the end of K becomes 0. Rows past the group's end are left as they are.
   TILERY_DEVICE void load(Sm90Stage<C>& stage, int k) const {
     const auto stride_bytes = static_cast<u32>(input_.dense_rows.row_stride_bytes);
+    const int column = k + my_unit() * unit_elements;
+    const char* const from = matrix_ + column * i64{sizeof(u16)};
+    const u32 to = ptx::shared_address(stage.tile(is_a, 0)) + my_row() * panel_row_bytes +
+                   (my_unit() ^ my_row()) * unit_elements * sizeof(u16);
 #pragma unroll
-    for (int slab = 0; slab < Sm90Stage<C>::slabs; ++slab) {
-      const int column = k + (slab * threads_per_row + my_unit()) * unit_elements;
-      const u32 bytes = larger(smaller(input_.k - column, int{unit_elements}), 0) * sizeof(u16);
-      const char* const from = matrix_ + (bytes > 0 ? column : 0) * i64{sizeof(u16)};
-      const u32 to = ptx::shared_address(stage.tile(is_a, slab)) + my_row() * panel_row_bytes +
-                     (my_unit() ^ my_row()) * unit_elements * sizeof(u16);
-#pragma unroll
-      for (int i = 0; i < passes; ++i)
-        ptx::copy_from_row_if(i < passes_, to + i * swizzle_atom_bytes, from, tokens_[i], stride_bytes, bytes);
+    for (int i = 0; i < passes; ++i) {
+      ptx::copy_from_row_if<0>(i < passes_, to + i * swizzle_atom_bytes, from, tokens_[i], stride_bytes, bytes_at(column));
+      if constexpr (Sm90Stage<C>::slabs > 1) {
+        ptx::copy_from_row_if<panel_row_bytes>(i < passes_, to + (passes + i) * swizzle_atom_bytes, from, tokens_[i], stride_bytes,
+                                               bytes_at(column + threads_per_row * unit_elements));
+      }
     }
   }
 
@@ -47,6 +48,10 @@ class GatherLoader {
 
   TILERY_DEVICE static int my_row() { return static_cast<int>(ptx::thread_index() % threads / threads_per_row); }
   TILERY_DEVICE static int my_unit() { return static_cast<int>(ptx::thread_index() % threads_per_row); }
+
+  [[nodiscard]] TILERY_DEVICE u32 bytes_at(int column) const {
+    return larger(smaller(input_.k - column, int{unit_elements}), 0) * sizeof(u16);
+  }
 
   const InputParams& input_;
   const char* matrix_ = nullptr;

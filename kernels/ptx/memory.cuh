@@ -85,12 +85,13 @@ TILERY_DEVICE void copy_async(void* shared, const void* global, u32 bytes) {
   copy_async<Width>(shared_address(shared), global, bytes);
 }
 
-/// Of 16 bytes from a row, unless it is not `valid`. Left to C++, each row's offset would keep two registers.
+/// Of the 16 bytes at `Offset` in a row, unless it is not `valid`. Left to C++, each row's offset would keep two registers.
+template <int Offset>
 TILERY_DEVICE void copy_from_row_if(bool valid, u32 to, const void* first_row, u32 row, u32 stride_bytes, u32 bytes) {
   asm volatile(
       "{ .reg .pred p; .reg .b64 from; setp.ne.b32 p, %5, 0; mad.wide.u32 from, %2, %3, %1; "
-      "@p cp.async.cg.shared.global [%0], [from], 16, %4; }" ::"r"(to),
-      "l"(first_row), "r"(row), "r"(stride_bytes), "r"(bytes), "r"(u32{valid})
+      "@p cp.async.cg.shared.global [%0], [from+%6], 16, %4; }" ::"r"(to),
+      "l"(first_row), "r"(row), "r"(stride_bytes), "r"(bytes), "r"(u32{valid}), "n"(Offset)
       : "memory");
 }
 

@@ -103,6 +103,7 @@ TrialReport run_with(const Mistake& mistake, std::uint64_t seed) {
 
 std::vector<Mistake> mistakes() {
   const std::string kernel = "gemm/sm90.cuh";
+  const std::string loading = "gemm/sm90_loading.cuh";
   const std::string ring = "parts/ring.cuh";
   const std::string loader = "parts/tma_loader.cuh";
   const std::string store = "parts/tile_store.cuh";
@@ -125,14 +126,14 @@ std::vector<Mistake> mistakes() {
        "32 bytes more than it expects"},
       {"long_byte_count", loader, "* load_.bytes)", "* load_.bytes + 16)", Fault::deadlock,
        "lacks 0 of 2 arrivals and 32 bytes"},
-      {"early_exit_from_cluster", kernel, "ring.drain();", "", Fault::exited_cta, "mbarrier.arrive.shared::cluster"},
+      {"early_exit_from_cluster", loading, "ring.drain();", "", Fault::exited_cta, "mbarrier.arrive.shared::cluster"},
       {"no_fence_after_init", kernel, "ptx::publish_mbarriers();", "", Fault::race,
        "races with a write.*mbarrier.init"},
       {"no_proxy_fence", store, "ptx::fence_async_proxy();", "", Fault::missing_proxy_fence,
        "tile_store.cuh.*stmatrix"},
       {"staging_reused_too_soon", store, "staging_.reclaim<1>();", "staging_.reclaim<2>();", Fault::race,
        "(stmatrix.*a TMA store|bulk_group.*stmatrix)"},
-      {"exit_before_stores", "parts/epilogue.cuh", "store_.drain();\n    staging_.reclaim<0>();", "store_.drain();\n",
+      {"exit_before_stores", "parts/epilogue.cuh", "!F.grouped);\n    staging_.reclaim<0>();", "!F.grouped);\n",
        Fault::exited_cta, "bulk_group"},
       {"no_wait_for_c", "parts/addend_loader.cuh", "ptx::wait_for_async_copies();", "", Fault::race,
        "(ldmatrix.*cp.async.cg|cp.async.cg.*ldmatrix)"},
@@ -140,9 +141,9 @@ std::vector<Mistake> mistakes() {
        Fault::accumulator_in_flight, "epilogue.cuh"},
       {"too_many_registers", kernel, "<C.consumer_registers()>", "<240>", Fault::deadlock,
        "setmaxnreg.inc.*more registers"},
-      {"no_wait_for_earlier_grids", kernel, "ptx::wait_for_earlier_grids();", "", Fault::missing_grid_wait,
+      {"no_wait_for_earlier_grids", loading, "ptx::wait_for_earlier_grids();", "", Fault::missing_grid_wait,
        "tma_loader.cuh"},
-      {"bias_read_past_its_end", "parts/epilogue.cuh", "p_.columns - first", "p_.columns + 8 - first",
+      {"bias_read_past_its_end", "parts/epilogue.cuh", "lines - first", "lines + 8 - first",
        Fault::out_of_bounds, "ld.global.u16.*nearest buffer"},
       {"misaligned_stmatrix", store, "ptx::store_matrices(buffer.lines[i / 4]",
        "ptx::store_matrices(buffer.lines[i / 4] + 8", Fault::misaligned, "stmatrix.*multiple of 16"},
