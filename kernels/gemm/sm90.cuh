@@ -13,7 +13,8 @@ namespace tilery {
 /// registers.
 TILERY_DEVICE constexpr int held_panels(const Sm90Config& c) {
   const bool small = c.consumers == Consumers::single && c.accumulators() < 64;
-  return c.consumers == Consumers::pingpong || small || c.promotes || c.decodes() ? 0 : most_held_panels;
+  if (c.consumers == Consumers::pingpong || small || c.promotes || c.decodes()) return 0;
+  return c.grouped() && c.scales != Scales::none ? most_held_panels / 2 : most_held_panels;  // More would spill.
 }
 
 template <Sm90Config C>
