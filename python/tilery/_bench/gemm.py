@@ -6,10 +6,11 @@ from typing import Any
 
 import torch
 
-from tilery import OutOfMemory, _core, gemm
+from tilery import _core, gemm
+from tilery._bench.contest import Field, contest, refusal_of
 from tilery._bench.operands import Operands, make_sets, to_cpu
-from tilery._bench.race import Contender, Replay, race
-from tilery._bench.results import OURS, Result
+from tilery._bench.race import Contender, Replay
+from tilery._bench.results import Result
 from tilery._bench.shapes import Shape
 from tilery._bench.variants import PLAIN, VARIANTS
 
@@ -50,30 +51,15 @@ def peer_contender(sets: Sequence[Operands], peer: str) -> Contender:
     return Contender([partial(multiply, *operands) for operands in sets])
 
 
-def refusal_of(peer: Contender) -> str:
-    """Why the peer does not take its operands, or nothing if it does."""
-    try:
-        peer.calls[0]()
-    except torch.cuda.OutOfMemoryError:
-        raise
-    except (RuntimeError, ValueError) as error:
-        return str(error).strip().partition("\n")[0] or type(error).__name__
-    return ""
-
-
 def measure(shape: Shape, choices: Mapping[str, Any], variant: str = PLAIN) -> Result:
-    try:
+    def make_field() -> Field:
         sets = make_sets(shape, variant)
         kernel = _core.describe_gemm(*sets[0], _core.GemmChoices(**choices))
         peer_sets = make_sets(shape) if VARIANTS[variant].decodes else sets
-        peers = {peer: peer_contender(peer_sets, peer) for peer in VARIANTS[variant].peers}
-        refusals = {name: reason for name, peer in peers.items() if (reason := refusal_of(peer))}
-        willing = {name: peer for name, peer in peers.items() if name not in refusals}
-        times = race({OURS: our_contender(sets, choices), **willing})
-    except (OutOfMemory, torch.cuda.OutOfMemoryError):
-        return Result(shape, fault="does not fit in memory", variant=variant)
-    fault = "" if times[OURS] else "wrong result"
-    return Result(shape, times, kernel, fault, variant, peer_refusal="" if willing else next(iter(refusals.values())))
+        peers = {peer: peer_contender(peer_sets, peer) for peer in shape.peers(variant)}
+        return Field(our_contender(sets, choices), peers, kernel)
+
+    return contest(shape, variant, make_field)
 
 
 def setup() -> dict[str, str]:

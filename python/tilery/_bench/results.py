@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TextIO
 
 from tilery._bench.shapes import Shape
-from tilery._bench.variants import PLAIN, VARIANTS
+from tilery._bench.variants import PLAIN
 
 OURS = "tilery"
 
@@ -27,7 +27,7 @@ class Result:
 
     @property
     def peer_us(self) -> float | None:
-        return min((time for peer in VARIANTS[self.variant].peers if (time := self.times_us.get(peer))), default=None)
+        return min((time for peer in self.shape.peers(self.variant) if (time := self.times_us.get(peer))), default=None)
 
     @property
     def ratio(self) -> float | None:
@@ -95,6 +95,10 @@ def fixed(value: float | None, decimals: int) -> str:
     return "" if value is None else f"{value:.{decimals}f}"
 
 
+def size_cells(shape: Shape) -> dict[str, str]:
+    return {column: f"{value:.15g}" for column, value in shape.columns.items()}
+
+
 def _as_text(cell: str) -> str:
     """Keeps a spreadsheet from running the cell as a formula."""
     return f"'{cell}" if cell.startswith(("=", "+", "-", "@")) else cell
@@ -103,20 +107,18 @@ def _as_text(cell: str) -> str:
 def write_csv(file: TextIO, results: Sequence[Result], setup: Mapping[str, str]) -> None:
     """`setup` names the GPU and the versions. Every row repeats it, so that files can be joined."""
     variants = list(by_variant(results))
-    contenders = [OURS, *dict.fromkeys(peer for variant in variants for peer in VARIANTS[variant].peers)]
+    contenders = [OURS, *dict.fromkeys(peer for result in results for peer in result.shape.peers(result.variant))]
     columns = [
         "name",
         "class",
-        "m",
-        "n",
-        "k",
+        *results[0].shape.columns,
         *(f"{name}_us" for name in contenders),
         "ratio",
         "tflops",
         "kernel",
         "fault",
     ]
-    if variants != [PLAIN]:
+    if variants != [PLAIN] or results[0].shape.operation != "gemm":
         columns = ["variant", *columns, "peer_refusal"]
     writer = csv.DictWriter(file, [*columns, *setup], extrasaction="ignore", lineterminator="\n")
     writer.writeheader()
@@ -127,9 +129,7 @@ def write_csv(file: TextIO, results: Sequence[Result], setup: Mapping[str, str])
                 "variant": result.variant,
                 "name": _as_text(shape.name),
                 "class": _as_text(shape.group),
-                "m": shape.m,
-                "n": shape.n,
-                "k": shape.k,
+                **size_cells(shape),
                 **{f"{name}_us": fixed(result.times_us.get(name), 2) for name in contenders},
                 "ratio": fixed(result.ratio, 3),
                 "tflops": fixed(result.tflops, 1),

@@ -1,36 +1,131 @@
-"""Reads a table of GEMM shapes, as a spreadsheet or an editor saves it."""
+"""Reads a table of shapes, as a spreadsheet or an editor saves it."""
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import accumulate, product
 from pathlib import Path
+from typing import ClassVar
 
 from tilery import _core
-from tilery._bench.variants import SUITE_VARIANTS
+from tilery._bench.variants import SUITE_VARIANTS, VARIANTS
 from tilery._errors import InvalidArgument
 
 SUITES = Path(_core.__file__).with_name("suites")
 
-_SIZES = ("m", "n", "k")
-_COLUMNS = ("name", "class", *_SIZES)
+MAX_LENGTH = 2**31 - 1  # Of an axis that groups share out.
+MAX_GROUPS = 2**20
+
 _DELIMITERS = ",;\t"
 _SPACES_AND_CONTROLS = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")  # A terminal would obey the controls.
 
 Row = tuple[int, list[str]]  # A line number and its cells.
 
 
+def skewed_sizes(groups: int, total: int, skew: float) -> list[int]:
+    """Sizes that add up to `total`, in proportion to i^-skew for i from 1. The ends are what is rounded."""
+    shares = list(accumulate(i**-skew for i in range(1, groups + 1)))
+    ends = [round(total * (share / shares[-1])) for share in shares]
+    return [end - begin for begin, end in zip([0, *ends], ends, strict=False)]
+
+
 @dataclass(frozen=True)
 class Shape:
+    """A GEMM. Other operations derive from it."""
+
+    operation: ClassVar[str] = "gemm"  # The module that races it.
+    required: ClassVar[tuple[str, ...]] = ("m", "n", "k")  # The columns that tell a file of this kind.
+    optional: ClassVar[tuple[str, ...]] = ()
+
     name: str
     group: str  # The column `class`, in lower case.
     m: int
     n: int
     k: int
 
+    @classmethod
+    def of(cls, name: str, group: str, sizes: list[int], cells: Mapping[str, str]) -> "Shape":
+        return cls(name, group, *sizes)
+
+    @property
+    def columns(self) -> dict[str, float]:
+        """As a file has them."""
+        return {"m": self.m, "n": self.n, "k": self.k}
+
     @property
     def flops(self) -> int:
         return 2 * self.m * self.n * self.k
+
+    def peers(self, variant: str) -> tuple[str, ...]:
+        return VARIANTS[variant].peers
+
+
+@dataclass(frozen=True)
+class GroupedShape(Shape):
+    """The groups share out the m rows, and each has its own weight."""
+
+    operation = "grouped"
+    required = ("groups", "rows", "n", "k")
+    optional = ("zipf",)
+
+    groups: int
+    zipf: float = 0
+
+    @classmethod
+    def of(cls, name: str, group: str, sizes: list[int], cells: Mapping[str, str]) -> Shape:
+        groups, rows, n, k = sizes
+        _require_at_most("groups", groups, MAX_GROUPS)
+        _require_at_most("rows", rows, MAX_LENGTH)
+        zipf = cells.get("zipf") or "0"
+        if not re.fullmatch(r"\+?([0-9]{1,3}([.,][0-9]*)?|[.,][0-9]+)", zipf):
+            raise ValueError(
+                f'`zipf` is "{zipf}", but must be a number from 0 to 999, such as 1.2. 0 gives equal groups.'
+            )
+        return cls(name, group, rows, n, k, groups, float(zipf.replace(",", ".")))
+
+    @property
+    def columns(self) -> dict[str, float]:
+        return {"groups": self.groups, "rows": self.m, "n": self.n, "k": self.k, "zipf": self.zipf}
+
+    @property
+    def sizes(self) -> list[int]:
+        return skewed_sizes(self.groups, self.m, self.zipf)
+
+    def peers(self, variant: str) -> tuple[str, ...]:
+        return ("grouped_mm",)
+
+
+@dataclass(frozen=True)
+class MoeShape(Shape):
+    """m tokens of size k, and experts of width n."""
+
+    operation = "moe"
+    required = ("tokens", "experts", "top_k", "hidden", "width")
+
+    experts: int
+    top_k: int
+
+    @classmethod
+    def of(cls, name: str, group: str, sizes: list[int], cells: Mapping[str, str]) -> Shape:
+        tokens, experts, top_k, hidden, width = sizes
+        _require_at_most("experts", experts, MAX_GROUPS)
+        _require_at_most("top_k", top_k, experts)
+        return cls(name, group, tokens, width, hidden, experts, top_k)
+
+    @property
+    def columns(self) -> dict[str, float]:
+        return dict(zip(self.required, (self.m, self.experts, self.top_k, self.k, self.n), strict=True))
+
+    @property
+    def flops(self) -> int:
+        return 3 * self.top_k * super().flops  # The gate, the up and the down projection.
+
+    def peers(self, variant: str) -> tuple[str, ...]:
+        return ("torch",)
+
+
+_KINDS: tuple[type[Shape], ...] = (Shape, GroupedShape, MoeShape)
 
 
 def shapes_path(suite_or_file: str) -> Path:
@@ -54,8 +149,8 @@ def read_shapes(path: Path) -> list[Shape]:
 
 
 def _parse(text: str) -> list[Shape]:
-    header, rows = _find_table(text)
-    shapes = [_shape(header, row) for row in rows if any(row[1])]
+    kind, header, rows = _find_table(text)
+    shapes = [_shape(kind, header, row) for row in rows if any(row[1])]
     if not shapes:
         raise ValueError("there are no shapes under the header. Add a line for each.")
     return shapes
@@ -70,23 +165,26 @@ def _rows(text: str, delimiter: str) -> Iterator[Row]:
         raise ValueError(f"line {reader.line_num} is not CSV ({error}). Save the file as CSV UTF-8.") from error
 
 
-def _find_table(text: str) -> tuple[list[str], Iterator[Row]]:
-    """The header is the first line that names all the sizes, and so it also settles the delimiter."""
-    for delimiter in _DELIMITERS:
+def _find_table(text: str) -> tuple[type[Shape], list[str], Iterator[Row]]:
+    """The header is the first line that names all the sizes, and so it also settles the kind and the delimiter."""
+    for kind, delimiter in product(_KINDS, _DELIMITERS):
         rows = _rows(text, delimiter)
         lowered = ((line, [cell.lower() for cell in cells]) for line, cells in rows)
         try:
-            line, header = next(row for row in lowered if set(_SIZES) <= set(row[1]))
+            line, header = next(row for row in lowered if set(kind.required) <= set(row[1]))
         except (StopIteration, ValueError):  # Quoted cells are malformed under any other delimiter.
             continue
-        for column in _COLUMNS:
+        for column in ("name", "class", *kind.required, *kind.optional):
             if header.count(column) > 1:
                 raise ValueError(f"line {line} names the column `{column}` twice. Keep one.")
-        return header, rows
-    raise ValueError("no line names the columns m, n and k. Make line 1 a header such as `name,class,m,n,k`.")
+        return kind, header, rows
+    raise ValueError(
+        "no line names the columns m, n and k. Make line 1 a header such as `name,class,m,n,k`, "
+        f"or `{','.join(GroupedShape.required)}` for groups, or `{','.join(MoeShape.required)}` for experts."
+    )
 
 
-def _shape(header: list[str], row: Row) -> Shape:
+def _shape(kind: type[Shape], header: list[str], row: Row) -> Shape:
     line, cells = row
     if any(cells[len(header) :]):
         raise ValueError(
@@ -96,8 +194,17 @@ def _shape(header: list[str], row: Row) -> Shape:
     values = dict(zip(header, cells, strict=False))
     if any(cell.lower() == "total" for cell in cells):
         raise ValueError(f"line {line} looks like a spreadsheet's totals. Delete it, or give the shape another name.")
-    m, n, k = (_size(values.get(column, ""), column, line) for column in _SIZES)
-    return Shape(values.get("name") or f"{m}x{n}x{k}", values.get("class", "").lower() or "all", m, n, k)
+    sizes = [_size(values.get(column, ""), column, line) for column in kind.required]
+    name = values.get("name") or "x".join(map(str, sizes))
+    try:
+        return kind.of(name, values.get("class", "").lower() or "all", sizes, values)
+    except ValueError as error:
+        raise ValueError(f"line {line}: {error}") from error
+
+
+def _require_at_most(column: str, value: int, most: int) -> None:
+    if value > most:
+        raise ValueError(f"`{column}` is {value}, but must be at most {most}. Lower it.")
 
 
 def _size(text: str, column: str, line: int) -> int:

@@ -31,4 +31,6 @@ SUITE_VARIANTS = {
     "fp8": ["tensor", "row", "block128"],
     "int8": ["int8"],
     "weight4": ["int4", "nvfp4", "mxfp4", "int4_fp8", "w4a4"],
+    "grouped": [PLAIN, "block128", "mxfp4"],
+    "moe": [PLAIN],
 }

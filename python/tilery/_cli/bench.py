@@ -6,20 +6,36 @@ from typing import Annotated
 import typer
 
 from tilery import _core
-from tilery._bench.results import Result, by_variant, fixed, summarise, write_csv
+from tilery._bench.results import Result, by_variant, fixed, size_cells, summarise, write_csv
 from tilery._bench.shapes import Shape, read_shapes, shapes_path
 from tilery._bench.variants import PLAIN, SUITE_VARIANTS, VARIANTS
 from tilery._cli import bench_quantize, options, output
 from tilery._errors import InvalidArgument, Unavailable
 
-_PEER_NAMES = {"scaled_mm": "torch._scaled_mm", "int_mm": "torch._int_mm"}
+_PEER_NAMES = {
+    "scaled_mm": "torch._scaled_mm",
+    "int_mm": "torch._int_mm",
+    "grouped_mm": "torch._grouped_mm in bf16",
+    "torch": "the same layer made of PyTorch's operations",
+}
+_MOE_CHOICES = ("batch_invariant", "sm_limit")
 
 
-def _variants(suite: str, named: list[str] | None) -> list[str]:
+def _variants(suite: str, operation: str, named: list[str] | None) -> list[str]:
+    known = list(VARIANTS) if operation == "gemm" else SUITE_VARIANTS[operation]
     for name in named or []:
-        if name not in VARIANTS:
-            raise InvalidArgument(f'`--variant` is "{name}", but the variants are: {", ".join(VARIANTS)}.')
+        if name not in known:
+            raise InvalidArgument(f'`--variant` is "{name}", but the variants are: {", ".join(known)}.')
     return list(dict.fromkeys(named or SUITE_VARIANTS.get(suite, [PLAIN])))
+
+
+def _check_moe_choices(choices: _core.GemmChoices) -> None:
+    for name in choices.to_dict():
+        if name not in _MOE_CHOICES:
+            raise InvalidArgument(
+                f"`--{name.replace('_', '-')}` is given, but a layer of experts takes only `--batch-invariant` and "
+                "`--sm-limit`. Leave it out."
+            )
 
 
 def _select(shapes: list[Shape], group: str | None) -> list[Shape]:
@@ -57,12 +73,15 @@ def _load_suite(module: str = "gemm") -> ModuleType:
 
 
 def _print_tables(variant: str, results: list[Result]) -> None:
-    rows = output.table("name", "m", "n", "k", "us", "cuBLAS us", "TFLOP/s", "ratio", numbers=range(1, 8))
+    first = results[0].shape
+    is_gemm = first.operation == "gemm"
+    headers = ["name", *first.columns, "us", "cuBLAS us" if is_gemm else "PyTorch us", "TFLOP/s", "ratio"]
+    rows = output.table(*headers, numbers=range(1, len(headers)))
     for result in results:
         shape = result.shape
         times = fixed(result.our_us, 1), fixed(result.peer_us, 1), fixed(result.tflops, 1)
         ratio = result.fault or ("peer refused" if result.peer_refusal else fixed(result.ratio, 3))
-        rows.add_row(shape.name, *map(str, (shape.m, shape.n, shape.k)), *times, ratio)
+        rows.add_row(shape.name, *size_cells(shape).values(), *times, ratio)
 
     classes = output.table("class", "rows", "geometric mean", "worst", "worst row", numbers=range(1, 4))
     for group, summary in summarise(results).items():
@@ -71,8 +90,10 @@ def _print_tables(variant: str, results: list[Result]) -> None:
         classes.add_row(group, str(summary.rows), *ratios, worst.shape.name)
 
     console = output.console()
-    (a, b, d), peers, decodes = VARIANTS[variant]
-    peer = _PEER_NAMES.get(peers[0], "both cuBLAS and cuBLASLt") + (" in bf16" if decodes else "")
+    (a, b, d), _, decodes = VARIANTS[variant]
+    peer = _PEER_NAMES.get(first.peers(variant)[0], "both cuBLAS and cuBLASLt") + (
+        " in bf16" if decodes and is_gemm else ""
+    )
     if variant != PLAIN:
         console.print(f"\nvariant {variant}: {a} x {b} -> {d}")
     console.print(rows, classes, f"A ratio above 1 is faster than {peer}.")
@@ -101,9 +122,7 @@ def _bench_quantize(formats: list[str], csv: Path | None) -> None:
 def bench(
     suite: Annotated[
         str,
-        typer.Argument(
-            metavar="SUITE", help=f"{', '.join(SUITE_VARIANTS)}, quantize, or a CSV file with the columns m, n and k."
-        ),
+        typer.Argument(metavar="SUITE", help=f"{', '.join(SUITE_VARIANTS)}, quantize, or a CSV file of shapes."),
     ],
     group: Annotated[str | None, typer.Option("--class", metavar="NAME", help="Run only this class.")] = None,
     variant: Annotated[
@@ -114,7 +133,7 @@ def bench(
     *,
     choices: _core.GemmChoices,
 ) -> None:
-    """Race cuBLAS on a suite of shapes. Needs a GPU and PyTorch."""
+    """Race cuBLAS or PyTorch on a suite of shapes. Needs a GPU and PyTorch."""
     if suite == "quantize":
         if group is not None or choices.to_dict():
             raise InvalidArgument("The suite quantize has no classes and no choices. Give only `--variant` or `--csv`.")
@@ -122,11 +141,14 @@ def bench(
         return
     source = shapes_path(suite)
     shapes = _select(read_shapes(source), group)
-    work = [(shape, name) for name in _variants(suite, variant) for shape in shapes]
+    operation = shapes[0].operation
+    work = [(shape, name) for name in _variants(suite, operation, variant) for shape in shapes]
+    if operation == "moe":
+        _check_moe_choices(choices)
     if csv:
         _require_writable(csv, source)
-    runner = _load_suite()
-    setup = _print_setup(runner)
+    setup = _print_setup(_load_suite())
+    runner = _load_suite(operation)
 
     results: list[Result] = []
     try:

@@ -120,6 +120,11 @@ def shapes_from(words: list[str]) -> list[Shape]:
     """In their order, and without those whose sizes came before."""
     if len(words) == 1:
         shapes = read_shapes(shapes_path(words[0]))
+        if shapes[0].operation != "gemm":
+            raise InvalidArgument(
+                f'The shapes "{words[0]}" are those of `tilery bench {shapes[0].operation}`, but this command takes '
+                "only plain GEMMs. Name a suite such as gemm, or a file with the columns m, n and k."
+            )
         first: dict[tuple[int, int, int], Shape] = {}
         for shape in shapes:
             first.setdefault((shape.m, shape.n, shape.k), shape)

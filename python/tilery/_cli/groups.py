@@ -12,11 +12,9 @@ from typing import Annotated
 import typer
 
 from tilery import _core
+from tilery._bench.shapes import MAX_GROUPS, MAX_LENGTH, skewed_sizes
 from tilery._cli import cases
 from tilery._errors import InvalidArgument
-
-_MAX_LENGTH = 2**31 - 1
-_MAX_GROUPS = 2**20
 
 
 class Split(str, Enum):
@@ -53,13 +51,6 @@ def in_its_own_name() -> Iterator[None]:
         yield
     except InvalidArgument as error:
         raise InvalidArgument(re.sub(r"^gemm: ", "grouped_gemm: ", str(error))) from error
-
-
-def skewed_sizes(groups: int, total: int, skew: float) -> list[int]:
-    """Sizes that add up to `total`, in proportion to i^-skew for i from 1. The ends are what is rounded."""
-    shares = list(accumulate(i**-skew for i in range(1, groups + 1)))
-    ends = [round(total * (share / shares[-1])) for share in shares]
-    return [end - begin for begin, end in zip([0, *ends], ends, strict=False)]
 
 
 @dataclass(frozen=True)
@@ -113,8 +104,8 @@ def parse_groups(
     """From the arguments M N K and the options above."""
     axis = _AXES[split]
     length = {"M": m, "N": n, "K": k}[axis]
-    if length > _MAX_LENGTH:
-        raise InvalidArgument(f"{axis} is {length}, but the sizes are int32, so it must be at most {_MAX_LENGTH}.")
+    if length > MAX_LENGTH:
+        raise InvalidArgument(f"{axis} is {length}, but the sizes are int32, so it must be at most {MAX_LENGTH}.")
     if sizes is not None:
         if groups is not None or skew is not None:
             raise InvalidArgument(
@@ -123,8 +114,8 @@ def parse_groups(
         return Groups(split, _listed_sizes(sizes, split, length), m, n, k)
     if groups is None:
         raise InvalidArgument("There are no groups. Give `--sizes`, such as 162,0,2577, or `--groups`, such as 8.")
-    if not 1 <= groups <= _MAX_GROUPS:
-        raise InvalidArgument(f"`--groups` is {groups}, but must be from 1 to {_MAX_GROUPS}.")
+    if not 1 <= groups <= MAX_GROUPS:
+        raise InvalidArgument(f"`--groups` is {groups}, but must be from 1 to {MAX_GROUPS}.")
     if skew is not None and not 0 <= skew < math.inf:
         raise InvalidArgument(f"`--skew` is {skew}, but must be 0 or more, and finite. 0 gives equal groups.")
     shares = skewed_sizes(groups, length, skew or 0)
