@@ -3,6 +3,7 @@
 #include <utility>
 #include <vector>
 
+#include "ops/described_group.h"
 #include "ops/gemm_footprint.h"
 #include "ops/gpu_grouped.h"
 #include "ops/gpu_listed_groups.h"
@@ -11,37 +12,6 @@
 
 namespace tilery {
 namespace {
-
-GroupMatrix group_matrix(const MatrixBatch& matrix) {
-  const int element_bytes = size_bytes(matrix.type);
-  return {matrix.data, matrix.row_stride_bytes / element_bytes, matrix.column_stride_bytes / element_bytes};
-}
-
-/// The layout is in the caller's terms.
-GroupDescription description(const GemmOperands& operands, const GemmLayout& layout) {
-  const auto codes = [](const MatrixBatch& input, const std::optional<ScaleAccess>& scales) {
-    return scales && scales->records.present() ? scales->blocks : input;
-  };
-  GroupDescription group{.m = static_cast<int>(layout.a.rows),
-                         .n = static_cast<int>(layout.b.rows),
-                         .k = static_cast<int>(layout.a.columns),
-                         .alpha = static_cast<float>(operands.alpha),
-                         .beta = static_cast<float>(operands.beta),
-                         .a = group_matrix(codes(layout.a, layout.a_scales)),
-                         .b = group_matrix(codes(layout.b, layout.b_scales).transposed()),
-                         .d = group_matrix(layout.d),
-                         .c = group_matrix(layout.c.value_or(MatrixBatch{}))};
-  if (const auto& bias = operands.bias) group.bias = {bias->data, 0, bias->shape[0] > 1 ? bias->strides[0] : 0};
-  if (const auto& scales = layout.a_scales) {
-    group.a_scales = group_matrix(scales->blocks);
-    group.a_global_scale = static_cast<const float*>(scales->global_scale);
-  }
-  if (const auto& scales = layout.b_scales) {
-    group.b_scales = group_matrix(scales->blocks.transposed());
-    group.b_global_scale = static_cast<const float*>(scales->global_scale);
-  }
-  return group;
-}
 
 class GroupList {
  public:

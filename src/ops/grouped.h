@@ -6,6 +6,7 @@
 
 #include "ops/grouped_validate.h"
 #include "ops/run_job.h"
+#include "tilery/device_groups.h"
 
 namespace tilery {
 
@@ -20,5 +21,12 @@ std::string describe_grouped(OperandRef a, OperandRef b, const GroupSizes& sizes
                              const GroupedOptions& options, const GemmChoices& choices);
 std::string describe_grouped(std::span<const GemmGroup> groups, const GroupListOptions& options,
                              const GemmChoices& choices);
+std::string describe_grouped(const DeviceGroups& groups, const DeviceGroupOptions& options, const GemmChoices& choices);
+
+/// Those of the group as a GEMM of its own.
+GemmOptions options_of(const GemmGroup& group, const GroupListOptions& options);
+
+/// Refuses a result that overlaps a tensor of another group.
+void check_groups_apart(std::span<const GemmGroup> groups, std::span<const GemmOperands> operands);
 
 }  // namespace tilery

@@ -12,16 +12,6 @@
 namespace tilery {
 namespace {
 
-GemmOptions options_of(const GemmGroup& group, const GroupListOptions& options) {
-  return {.c = group.c,
-          .alpha = group.alpha,
-          .beta = group.beta,
-          .bias = group.bias,
-          .activation = options.activation,
-          .stream = options.stream,
-          .workspace = options.workspace};
-}
-
 template <class Value>
 void check_alike(std::string_view what, std::string_view name, const Value& own, const Value& first) {
   if (own == first) return;
@@ -76,25 +66,6 @@ void check_matrix(std::string_view name, OperandRef operand) {
     refuse("gemm: ", gemm_argument(name, values), " must be a matrix. Reshape it, or make a group of each matrix.");
 }
 
-void check_groups_apart(std::span<const GemmGroup> groups, std::span<const GemmOperands> operands) {
-  std::vector<OwnedView> views;
-  for (std::size_t index = 0; index < groups.size(); ++index) {
-    const GemmGroup& group = groups[index];
-    const auto add_input = [&](const Argument& input) { views.push_back({&input.view, input.name, index, false}); };
-    views.push_back({&group.d, "out", index, true});
-    for_each_tensor(a_names, group.a, add_input);
-    for_each_tensor(b_names, group.b, add_input);
-    if (group.c && operands[index].c) add_input(gemm_argument("c", *group.c));
-    if (group.bias) add_input(gemm_argument("bias", *group.bias));
-  }
-  if (const auto clash = find_overlap(views)) {
-    const auto& [written, other] = *clash;
-    refuse("gemm: ", gemm_argument(written.name, *written.view), " of group ", written.owner, " overlaps ",
-           gemm_argument(other.name, *other.view), " of group ", other.owner,
-           ", and groups run in no order. Use separate memory, or separate calls.");
-  }
-}
-
 /// A list that is valid for its device.
 struct ValidList {
   ValidList(std::span<const GemmGroup> groups, const GroupListOptions& options, const GemmChoices& choices) {
@@ -121,6 +92,35 @@ struct ValidList {
 };
 
 }  // namespace
+
+GemmOptions options_of(const GemmGroup& group, const GroupListOptions& options) {
+  return {.c = group.c,
+          .alpha = group.alpha,
+          .beta = group.beta,
+          .bias = group.bias,
+          .activation = options.activation,
+          .stream = options.stream,
+          .workspace = options.workspace};
+}
+
+void check_groups_apart(std::span<const GemmGroup> groups, std::span<const GemmOperands> operands) {
+  std::vector<OwnedView> views;
+  for (std::size_t index = 0; index < groups.size(); ++index) {
+    const GemmGroup& group = groups[index];
+    const auto add_input = [&](const Argument& input) { views.push_back({&input.view, input.name, index, false}); };
+    views.push_back({&group.d, "out", index, true});
+    for_each_tensor(a_names, group.a, add_input);
+    for_each_tensor(b_names, group.b, add_input);
+    if (group.c && operands[index].c) add_input(gemm_argument("c", *group.c));
+    if (group.bias) add_input(gemm_argument("bias", *group.bias));
+  }
+  if (const auto clash = find_overlap(views)) {
+    const auto& [written, other] = *clash;
+    refuse("gemm: ", gemm_argument(written.name, *written.view), " of group ", written.owner, " overlaps ",
+           gemm_argument(other.name, *other.view), " of group ", other.owner,
+           ", and groups run in no order. Use separate memory, or separate calls.");
+  }
+}
 
 void grouped_gemm(std::span<const GemmGroup> groups, const GroupListOptions& options, const GemmChoices& choices,
                   const Allocate& allocate) {

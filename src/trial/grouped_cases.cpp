@@ -213,10 +213,13 @@ void add_masked(GroupedList& list) {
   list.add("grouped/masked/no_counts", test);
 }
 
+GroupedCase ragged_list() {
+  return on_one_tile({.whole = aligned({}),
+                      .listed = {{37, 72, 80}, {0, 16, 16}, {130, 9, 200}, {5, 0, 16}, {1, 136, 1}, {20, 24, 0}}});
+}
+
 void add_lists(GroupedList& list) {
-  const GroupedCase base =
-      on_one_tile({.whole = aligned({}),
-                   .listed = {{37, 72, 80}, {0, 16, 16}, {130, 9, 200}, {5, 0, 16}, {1, 136, 1}, {20, 24, 0}}});
+  const GroupedCase base = ragged_list();
   const auto add = [&](std::string_view name, auto change) {
     GroupedCase test = base;
     change(test, test.whole);
@@ -234,6 +237,41 @@ void add_lists(GroupedList& list) {
   add("few_tiles_cut_k", [](GroupedCase& test, GemmCase&) { test.listed = {{9, 24, 2100}, {3, 8, 16}}; });
   add("40_groups", [](GroupedCase& test, GemmCase&) {
     for (int group = 6; group < 40; ++group) test.listed.push_back({1 + group % 5, 8 + group % 7, 8 + group});
+  });
+}
+
+/// Nothing repacks such groups, so their lines must be aligned even with 8 bits.
+GroupedCase described(GroupedCase test) {
+  test.passing = Passing::described;
+  test.whole.a.line_alignment = test.whole.b.line_alignment = 16;
+  return test;
+}
+
+/// These take the kernels of the lists.
+void add_described(GroupedList& list, bool runs_kernels) {
+  const GroupedCase base = described(ragged_list());
+  const auto add = [&](std::string_view name, GroupedCase test, auto change) {
+    change(test, test.whole);
+    list.add(concat("grouped/described/", name), test);
+  };
+  const GroupedCase scaled = with_formats(base, formats::fp8_1x128, formats::fp8_128x128);
+  list.add_both("grouped/described/ragged", base);
+  list.add_both("grouped/described/epilogue", with_epilogue(base));
+  list.add_both("grouped/described/fp8_blocks", scaled);
+  add("global_scales", scaled,
+      [](GroupedCase&, GemmCase& whole) { whole.a_scales.global_scale = whole.b_scales.global_scale = true; });
+  add("other_addend_types", with_epilogue(base),
+      [](GroupedCase&, GemmCase& whole) { whole.c_type = fp32, whole.bias_type = fp16; });
+  add("in_place", base, [](GroupedCase&, GemmCase& whole) { whole.beta = 1, whole.c_form = CForm::output; });
+  add("d_by_columns", base, [](GroupedCase&, GemmCase& whole) { whole.d.column_major = true; });
+  add("d_misaligned", base, [](GroupedCase&, GemmCase& whole) { whole.d = {.offset = 1}; });
+  add("one_sm", base, [](GroupedCase&, GemmCase& whole) { whole.choices.sm_limit = 1, whole.entry = Entry::plan; });
+  add("all_empty", base, [](GroupedCase& test, GemmCase&) { test.listed = {{0, 8, 8}, {8, 0, 8}}; });
+  add("few_tiles_cut_k", base, [](GroupedCase& test, GemmCase&) { test.listed = {{9, 24, 2100}, {3, 8, 16}}; });
+  if (!runs_kernels) return;
+  add("bad_groups", base, [](GroupedCase& test, GemmCase& whole) {
+    test.passing = Passing::described_badly;
+    whole.beta = 1, whole.c_form = CForm::output;  // So d holds no NaN before the call.
   });
 }
 
@@ -262,6 +300,16 @@ void add_large_cases(GroupedList& list) {
   for (const std::int32_t size : random_sizes(600, 400, 2))
     listed.listed.push_back({size, 520 - size, 8 + size * 7 % 900});
   list.add_both("large/grouped/list/600_groups", with_epilogue(listed));
+  listed = described(listed);
+  list.add_both("large/grouped/described/600_groups", with_epilogue(listed));
+  listed.listed.resize(20);
+  list.add("large/grouped/described/int8_rows", with_formats(listed, formats::int8_row, formats::int8_row));
+  listed.typical_size = 4;
+  list.add("large/grouped/described/typical_m", with_epilogue(listed));
+  listed.typical_size.reset();
+  listed.whole.a.column_major = true;
+  listed.whole.b.column_major = false;
+  list.add("large/grouped/described/k_not_dense", listed);
   list.add("large/grouped/list/swiglu",
            with_activation({.listed = {{300, 1024, 512}, {7, 2, 4100}, {1000, 130, 64}}}, Activation::swiglu),
            Fill::normal);
@@ -284,6 +332,7 @@ std::vector<GroupedCase> grouped_cases(Device device) {
   add_planned_tiles(list);
   add_masked(list);
   add_lists(list);
+  add_described(list, runs_kernels);
   if (runs_kernels && !is_emulated) add_large_cases(list);
   if (!runs_kernels) {
     for (GroupedCase& test : list.cases) test.whole.choices = {};

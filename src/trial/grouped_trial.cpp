@@ -1,12 +1,15 @@
 #include "trial/grouped_trial.h"
 
 #include <algorithm>
+#include <cmath>
 #include <deque>
 #include <tuple>
 
 #include "ops/grouped.h"
 #include "ops/renaming.h"
+#include "reference/matrix.h"
 #include "trial/gemm_tensors.h"
+#include "trial/listed_call.h"
 #include "trial/timing.h"
 #include "trial/verdict.h"
 
@@ -171,6 +174,17 @@ void add_to(TrialReport& total, const TrialReport& part, std::int64_t group) {
   }
 }
 
+CheckReport check_all_nan(const TensorView& d) {
+  CheckReport report{.checked = d.shape[0] * d.shape[1]};
+  for (std::int64_t row = 0; row < d.shape[0]; ++row) {
+    const TensorView line(static_cast<char*>(d.data) + row * d.strides[0] * size_bytes(d.dtype), d.dtype, {d.shape[1]},
+                          {d.strides[1]});
+    for (std::int64_t column = 0; column < d.shape[1]; ++column)
+      report.wrong += std::isnan(reference::element_at(line, column)) ? 0 : 1;
+  }
+  return report;
+}
+
 TrialReport run_listed(const GroupedCase& test, Device device, Driver* driver) {
   const GemmChoices& choices = test.whole.choices;
   std::deque<Member> members;
@@ -181,22 +195,21 @@ TrialReport run_listed(const GroupedCase& test, Device device, Driver* driver) {
     const GemmOptions own = tensors.options();
     groups.push_back({tensors.a(), tensors.b(), OperandRef(tensors.d()).view, own.c, own.alpha, own.beta, own.bias});
   }
-  GroupListOptions options{.activation = test.whole.activation};
-  TrialWorkspace scratch(grouped_workspace_bytes(groups, options, choices), device, driver);
+  const ListedCall call(test, groups, device, driver);
+  TrialWorkspace scratch(call.workspace_bytes(), device, driver);
   scratch.fill();
-  if (test.whole.entry == Entry::plan) options.workspace = scratch.workspace();
-  grouped_gemm(groups, options, choices);
+  call.run(test.whole.entry == Entry::plan ? scratch.workspace() : Workspace{});
 
   const Arithmetic arithmetic = arithmetic_of(driver, choices);
-  TrialReport report{.kernel = describe_grouped(groups, options, choices)};
+  TrialReport report{.kernel = call.describe()};
   for (std::int64_t group = 0; group < std::ssize(members); ++group) {
     auto& [own, tensors] = members[group];
     tensors.output().fetch();
     const GemmOperands operands = tensors.host_operands();
-    add_to(
-        report,
-        report_on(tensors.output(), reference::check_gemm(operands, check_mode(own, operands, arithmetic), arithmetic)),
-        group);
+    const CheckReport found = group == 0 && test.passing == Passing::described_badly
+                                  ? check_all_nan(operands.d)
+                                  : reference::check_gemm(operands, check_mode(own, operands, arithmetic), arithmetic);
+    add_to(report, report_on(tensors.output(), found), group);
   }
   return concluded(std::move(report), scratch, device, driver);
 }

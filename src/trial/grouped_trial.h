@@ -12,6 +12,13 @@
 
 namespace tilery {
 
+/// How a list of products reaches the call.
+enum class Passing : unsigned char {
+  list,
+  described,        // As `DeviceGroups`, with `check`.
+  described_badly,  // With no `check`, sizes that must be clamped, and a first group that TMA cannot load.
+};
+
 struct GroupedCase {
   /// Its sizes are those of the whole tensors, and its batches play no part. With `Entry::plan`, the call is given its
   /// workspace.
@@ -28,6 +35,7 @@ struct GroupedCase {
   /// If there are any, it is a list of products with these M, N and K, and otherwise like `whole`. Then `alphas` and
   /// `betas` vary their factors, and the other fields play no part.
   std::vector<std::array<std::int64_t, 3>> listed;
+  Passing passing = Passing::list;  // If they are described, `typical_size` applies too.
 
   [[nodiscard]] GroupAxis grouping() const {
     return {.groups = std::ssize(sizes), .shares_result = split == Split::rows || split == Split::columns};

@@ -1,0 +1,80 @@
+#include "ops/described_group.h"
+
+namespace tilery {
+namespace {
+
+GroupMatrix group_matrix(const MatrixBatch& matrix) {
+  const int element_bytes = size_bytes(matrix.type);
+  return {matrix.data, matrix.row_stride_bytes / element_bytes, matrix.column_stride_bytes / element_bytes};
+}
+
+TensorView view_of(const GroupMatrix& matrix, DType type, std::int64_t rows, std::int64_t columns, Device device) {
+  return {const_cast<void*>(matrix.data), type, {rows, columns}, {matrix.row_stride, matrix.column_stride}, device};
+}
+
+GroupMatrix transposed(const GroupMatrix& matrix) { return {matrix.data, matrix.column_stride, matrix.row_stride}; }
+
+/// The codes and the scales are extent by K.
+Quantized with_scales(const TensorView& codes, const GroupMatrix& scales, const float* global_scale,
+                      const Format& format) {
+  const auto blocks = [&](int axis, int side) { return ceil_div<std::int64_t>(codes.shape[axis], side); };
+  Quantized result{.codes = codes,
+                   .scales = view_of(scales, format.scale, blocks(0, format.block.rows),
+                                     blocks(1, format.block.columns), codes.device),
+                   .format = format};
+  if (global_scale != nullptr) result.global_scale = TensorView(global_scale, fp32, {1}, codes.device);
+  return result;
+}
+
+}  // namespace
+
+GroupDescription description(const GemmOperands& operands, const GemmLayout& layout) {
+  const auto codes = [](const MatrixBatch& input, const std::optional<ScaleAccess>& scales) {
+    return scales && scales->records.present() ? scales->blocks : input;
+  };
+  GroupDescription group{.m = static_cast<int>(layout.a.rows),
+                         .n = static_cast<int>(layout.b.rows),
+                         .k = static_cast<int>(layout.a.columns),
+                         .alpha = static_cast<float>(operands.alpha),
+                         .beta = static_cast<float>(operands.beta),
+                         .a = group_matrix(codes(layout.a, layout.a_scales)),
+                         .b = group_matrix(codes(layout.b, layout.b_scales).transposed()),
+                         .d = group_matrix(layout.d),
+                         .c = group_matrix(layout.c.value_or(MatrixBatch{}))};
+  if (const auto& bias = operands.bias) group.bias = {bias->data, 0, bias->shape[0] > 1 ? bias->strides[0] : 0};
+  if (const auto& scales = layout.a_scales) {
+    group.a_scales = group_matrix(scales->blocks);
+    group.a_global_scale = static_cast<const float*>(scales->global_scale);
+  }
+  if (const auto& scales = layout.b_scales) {
+    group.b_scales = group_matrix(scales->blocks.transposed());
+    group.b_global_scale = static_cast<const float*>(scales->global_scale);
+  }
+  return group;
+}
+
+GemmGroup tensors_of(const GroupDescription& group, const DeviceGroups& common) {
+  const Device device = common.device;
+  const TensorView a = view_of(group.a, common.a.type, group.m, group.k, device);
+  const TensorView b = view_of(group.b, common.b.type, group.k, group.n, device);
+  GemmGroup result{
+      .a = a, .b = b, .d = view_of(group.d, common.d_type, group.m, group.n, device), .alpha = group.alpha};
+  if (const auto& block = common.a.block; block && !a.empty())
+    result.a = with_scales(a, group.a_scales, group.a_global_scale, {a.dtype, common.a.scale_type, *block});
+  if (const auto& block = common.b.block; block && !b.empty()) {
+    const Format format{b.dtype, common.b.scale_type, *block};
+    result.b = with_scales(b.transposed(), transposed(group.b_scales), group.b_global_scale, format).transposed();
+  }
+  if (group.beta != 0 && !result.d.empty()) {
+    result.beta = group.beta;
+    if (group.c.data != nullptr)
+      result.c = view_of(group.c, common.c_type.value_or(common.d_type), group.m, group.n, device);
+  }
+  if (group.bias.data != nullptr) {
+    result.bias = TensorView(group.bias.data, common.bias_type.value_or(common.d_type), {group.n},
+                             {group.bias.column_stride}, device);
+  }
+  return result;
+}
+
+}  // namespace tilery

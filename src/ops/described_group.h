@@ -1,0 +1,16 @@
+// Between a GroupDescription and the tensors that it stands for.
+#pragma once
+
+#include "plan/gemm_layout.h"
+#include "tilery/device_groups.h"
+#include "tilery/grouped.h"
+
+namespace tilery {
+
+/// The layout is in the caller's terms.
+GroupDescription description(const GemmOperands& operands, const GemmLayout& layout);
+
+/// What a kernel touches for this description, whose sizes must be in range. Nothing else is checked.
+GemmGroup tensors_of(const GroupDescription& group, const DeviceGroups& common);
+
+}  // namespace tilery

@@ -1,0 +1,119 @@
+// Grouped GEMM over groups that only the GPU knows.
+#include "tilery/device_groups.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "ops/described_group.h"
+#include "ops/device_groups_validate.h"
+#include "ops/gemm_footprint.h"
+#include "ops/gpu_listed_groups.h"
+#include "ops/grouped.h"
+#include "ops/renaming.h"
+#include "reference/gemm.h"
+
+namespace tilery {
+namespace {
+
+/// As they are once the stream's work is done.
+std::vector<GroupDescription> fetch(const DeviceGroups& groups, Driver& driver, Stream stream) {
+  std::vector<GroupDescription> copies(groups.count);
+  if (copies.empty()) return copies;
+  driver.synchronize(stream);
+  driver.copy(copies.data(), groups.descriptions, std::span(copies).size_bytes());
+  return copies;
+}
+
+void add_tensors(JointFootprint& touched, GroupDescription description, const DeviceGroups& groups) {
+  description.m = std::clamp(description.m, 0, static_cast<int>(groups.most_m));
+  description.n = std::clamp(description.n, 0, static_cast<int>(groups.most_n));
+  description.k = std::max(description.k, 0);
+  const GemmGroup group = tensors_of(description, groups);
+  if (group.d.empty()) return;
+  touched.add_output(group.d);
+  for_each_input(group.a, group.b, options_of(group, {}), [&](const Argument& input) {
+    if (input.view.data != nullptr) touched.add_input(input.view);
+  });
+}
+
+GroupedProblem problem_of(const DeviceGroups& groups, const GemmLayout& model, Activation activation) {
+  GroupedProblem problem{.whole = gemm_problem(model, activation, Loader::tma, {}),
+                         .group_form = GroupForm::listed,
+                         .shares_out = false,
+                         .typical_size = groups.typical_m.value_or(groups.most_m)};
+  problem.whole.batch = groups.count;
+  problem.whole.m = groups.most_m;
+  problem.whole.n = groups.most_n;
+  problem.whole.k = max_extent;  // So any K may be cut, and none overflows the sums of int8.
+  return problem;
+}
+
+/// Being ready to cut K costs workspace and a second survey of the groups, which is lost on a short K.
+GemmChoices with_schedule(GemmChoices choices, const DeviceGroups& groups, GemmProblem typical) {
+  typical.k = groups.typical_k.value_or(typical.k);
+  if (!choices.schedule && typical.k_steps().count < 2 * GroupTiling::least_part_steps)
+    choices.schedule = Schedule::data_parallel;
+  return choices;
+}
+
+GpuJob job_for(const std::shared_ptr<Driver>& driver, const DeviceGroups& groups, const GemmOperands& stand_in,
+               const GemmChoices& choices) {
+  const DType usual_type = groups.d_type == DType::int32 ? fp32 : groups.d_type;
+  GemmLayout model = gemm_layout(stand_in);
+  model.c = MatrixBatch{.type = groups.c_type.value_or(usual_type)};
+  const GroupedProblem problem = problem_of(groups, model, stand_in.activation);
+  const auto planned =
+      std::make_shared<const GpuListedGroups>(driver, problem, with_schedule(choices, groups, problem.whole));
+  const auto run = [=, &groups](void* workspace, Stream stream) {
+    JointFootprint touched(*driver);
+    touched.add_input(descriptions_view(groups));
+    if (driver->gpu().emulated) {
+      for (const GroupDescription& description : fetch(groups, *driver, stream))
+        add_tensors(touched, description, groups);
+    }
+    planned->run({*driver, stream, touched.with({workspace, planned->workspace_bytes()})}, groups.descriptions, model,
+                 groups.bias_type.value_or(usual_type), workspace);
+  };
+  return {.workspace_bytes = planned->workspace_bytes(),
+          .describe = [planned] { return planned->plan().describe(); },
+          .run = run};
+}
+
+/// Returns `ask(job)`, or `on_cpu`.
+template <class Answer, class Ask>
+Answer ask_job(const DeviceGroups& groups, const DeviceGroupOptions& options, const GemmChoices& choices, Answer on_cpu,
+               const Ask& ask) {
+  return renamed({"grouped_gemm"}, [&] {
+    const std::shared_ptr<Driver> driver = driver_for(groups.device);
+    const GemmOperands stand_in = validate_device_groups(groups, options, choices, driver.get());
+    return driver ? ask(job_for(driver, groups, stand_in, choices)) : on_cpu;
+  });
+}
+
+}  // namespace
+
+void grouped_gemm(const DeviceGroups& groups, const DeviceGroupOptions& options, const GemmChoices& choices) {
+  renamed({"grouped_gemm"}, [&] {
+    const std::shared_ptr<Driver> driver = driver_for(groups.device);
+    const GemmOperands stand_in = validate_device_groups(groups, options, choices, driver.get());
+    if (driver) {
+      if (options.check) check_descriptions(fetch(groups, *driver, options.stream), groups, options, driver.get());
+      return run_job(job_for(driver, groups, stand_in, choices), *driver, options.workspace, options.stream, {});
+    }
+    const std::span descriptions(groups.descriptions, groups.count);
+    for (const GemmOperands& group : check_descriptions(descriptions, groups, options, nullptr)) reference::gemm(group);
+  });
+}
+
+std::size_t grouped_workspace_bytes(const DeviceGroups& groups, const DeviceGroupOptions& options,
+                                    const GemmChoices& choices) {
+  return ask_job<std::size_t>(groups, options, choices, 0, [](const GpuJob& job) { return job.workspace_bytes; });
+}
+
+std::string describe_grouped(const DeviceGroups& groups, const DeviceGroupOptions& options,
+                             const GemmChoices& choices) {
+  return ask_job<std::string>(groups, options, choices, "float64 reference",
+                              [](const GpuJob& job) { return job.describe(); });
+}
+
+}  // namespace tilery
