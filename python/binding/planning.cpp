@@ -14,6 +14,7 @@
 #include "plan/timeline.h"
 #include "runtime/precompile.h"
 #include "trial/explanation.h"
+#include "trial/grouped_explanation.h"
 #include "trial/needed_kernels.h"
 
 namespace tilery::python {
@@ -86,12 +87,43 @@ void bind_pictures(nb::module_& module) {
   module.def("block_order", block_order);
 }
 
+void bind_grouped_explanation(nb::module_& module) {
+  nb::class_<GroupSpan>(module, "GroupSpan")
+      .def_ro("worker", &GroupSpan::worker)
+      .def_ro("begin_step", &GroupSpan::begin_step)
+      .def_ro("end_step", &GroupSpan::end_step)
+      .def_ro("group", &GroupSpan::group)
+      .def_ro("part", &GroupSpan::part)
+      .def_ro("parts", &GroupSpan::parts);
+  nb::class_<GroupTimeline>(module, "GroupTimeline")
+      .def_ro("spans", &GroupTimeline::spans)
+      .def_ro("complete", &GroupTimeline::complete)
+      .def_ro("steps", &GroupTimeline::steps)
+      .def_ro("busy_share", &GroupTimeline::busy_share);
+  nb::class_<ExplainedGroup>(module, "ExplainedGroup")
+      .def_ro("blocks", &ExplainedGroup::blocks)
+      .def_ro("parts", &ExplainedGroup::parts)
+      .def_ro("heavy", &ExplainedGroup::heavy);
+  nb::class_<GroupedExplanation>(module, "GroupedExplanation")
+      .def_ro("kernel", &GroupedExplanation::kernel)
+      .def_prop_ro("choices", [](const GroupedExplanation& self) { return to_keywords(self.choices); })
+      .def_ro("typical_size", &GroupedExplanation::typical_size)
+      .def_ro("workers", &GroupedExplanation::workers)
+      .def_ro("may_cut", &GroupedExplanation::may_cut)
+      .def_ro("entries", &GroupedExplanation::entries)
+      .def_ro("padding_share", &GroupedExplanation::padding_share)
+      .def_ro("groups", &GroupedExplanation::groups)
+      .def_ro("timeline", &GroupedExplanation::timeline);
+  module.def("explain_grouped", explain_grouped);
+}
+
 }  // namespace
 
 void bind_planning(nb::module_& module) {
   module.def("describe_target", describe_target);
   bind_explanation(module);
   bind_pictures(module);
+  bind_grouped_explanation(module);
 
   nb::class_<KernelSource>(module, "KernelSource").def_ro("name", &KernelSource::name);
   module.def("kernels_for_case", kernels_for_case);

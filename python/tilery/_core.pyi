@@ -354,6 +354,38 @@ class BlockOrder:
 def timeline(plan: Plan, gpu: Gpu, /) -> Timeline: ...
 def block_order(plan: Plan, /) -> BlockOrder: ...
 
+class GroupSpan:
+    worker: int
+    begin_step: int
+    end_step: int
+    group: int
+    part: int
+    parts: int
+
+class GroupTimeline:
+    spans: list[GroupSpan]
+    complete: bool
+    steps: int
+    busy_share: float
+
+class ExplainedGroup:
+    blocks: int
+    parts: int
+    heavy: bool
+
+class GroupedExplanation:
+    kernel: str
+    choices: Choices
+    typical_size: int
+    workers: int
+    may_cut: bool
+    entries: int
+    padding_share: float
+    groups: list[ExplainedGroup]
+    timeline: GroupTimeline
+
+def explain_grouped(case: GroupedCase, gpu: Gpu, /) -> GroupedExplanation: ...
+
 class KernelSource:
     name: str
 

@@ -5,29 +5,42 @@
 
 #include "ops/gemm_validate.h"
 #include "ops/kernel_inputs.h"
-#include "trial/gemm_tensors.h"
 
 namespace tilery {
 
-CaseProblem case_problem(const GemmCase& test, GpuDescription gpu) {
+namespace {
+
+void* made_up_address(int place) {
   constexpr std::uintptr_t spacing_bytes = std::uintptr_t{1} << 50;  // More than a valid view can span.
-  const auto address = [](int place) { return reinterpret_cast<void*>(place * spacing_bytes); };
-  const auto operand = [&](const OperandLayout& layout, int place) {
-    const Operand given = layout.operand(
-        {address(place), address(place + 4), address(place + 8), address(place + 12), address(place + 16)},
-        Device::cuda());
-    return layout.is_prepared ? prepared_at(*given.quantized(), address(place)) : given;
-  };
-  const GemmLayouts layouts(test);
-  const Operand a = operand(layouts.a, 1);
-  const Operand b = operand(layouts.b, 2);
-  const Operand d = operand(layouts.d, 3);
-  GemmOptions options{.alpha = test.alpha, .beta = test.beta, .activation = test.activation};
-  if (layouts.c) options.c = layouts.c->view(address(4), Device::cuda());
-  if (layouts.bias) options.bias = layouts.bias->view(address(8), Device::cuda());
-  const GemmOperands operands = validate_gemm(a, b, d, options);
+  return reinterpret_cast<void*>(place * spacing_bytes);
+}
+
+Operand made_up_operand(const OperandLayout& layout, int place) {
+  const auto part = [&](int index) { return made_up_address(place + 4 * index); };
+  const Operand given = layout.operand({part(0), part(1), part(2), part(3), part(4)}, Device::cuda());
+  return layout.is_prepared ? prepared_at(*given.quantized(), part(0)) : given;
+}
+
+}  // namespace
+
+MadeUpCall::MadeUpCall(const GemmCase& test, const GemmLayouts& layouts)
+    : a(made_up_operand(layouts.a, 1)),
+      b(made_up_operand(layouts.b, 2)),
+      d(made_up_operand(layouts.d, 3)),
+      options{.alpha = test.alpha, .beta = test.beta, .activation = test.activation} {
+  if (layouts.c) options.c = layouts.c->view(made_up_address(4), Device::cuda());
+  if (layouts.bias) options.bias = layouts.bias->view(made_up_address(8), Device::cuda());
+}
+
+void MadeUpCall::validate_for_gpu(const GemmOperands& operands, GpuDescription gpu) const {
   gpu.memory_bytes = std::numeric_limits<std::size_t>::max();
   validate_gemm_for_gpu(a, b, d, options, operands, gpu);
+}
+
+CaseProblem case_problem(const GemmCase& test, const GpuDescription& gpu) {
+  const MadeUpCall call(test, GemmLayouts(test));
+  const GemmOperands operands = validate_gemm(call.a, call.b, call.d, call.options);
+  call.validate_for_gpu(operands, gpu);
   if (operands.d.empty()) return {.problem = problem_without_tiles(operands)};
 
   KernelInputs inputs(operands, nullptr);

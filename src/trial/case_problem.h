@@ -2,9 +2,23 @@
 #pragma once
 
 #include "plan/gemm_layout.h"
+#include "trial/gemm_tensors.h"
 #include "trial/gemm_trial.h"
 
 namespace tilery {
+
+/// A case's arguments, at made-up addresses on a GPU.
+struct MadeUpCall {
+  MadeUpCall(const GemmCase& test, const GemmLayouts& layouts);
+
+  /// As a call would, if the GPU had room for any tensor.
+  void validate_for_gpu(const GemmOperands& operands, GpuDescription gpu) const;
+
+  Operand a;
+  Operand b;
+  Operand d;
+  GemmOptions options;
+};
 
 struct CaseProblem {
   GemmLayout layout;  // At made-up addresses.
@@ -13,7 +27,7 @@ struct CaseProblem {
 };
 
 /// Refuses what a call would, except tensors that are too large for this GPU's memory.
-CaseProblem case_problem(const GemmCase& test, GpuDescription gpu);
+CaseProblem case_problem(const GemmCase& test, const GpuDescription& gpu);
 
 /// The case as an engine would run it: with the input that a GPU decodes prepared, if that is quantized.
 GemmCase with_prepared_weight(GemmCase test);

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from tilery import _core
-from tilery._cli import cases, options, output
+from tilery._cli import cases, explain_grouped, options, output
 from tilery._cli.plot import save_plot
 from tilery._cli.target import Arch, choose_target
 
@@ -58,7 +58,7 @@ def _fields(found: _core.Explanation) -> dict[str, str]:
     fields = {
         "plan": plan.kernel,
         "chosen by": f"tuning file {found.tuned.path}, line {found.tuned.line}" if found.tuned else "the planner",
-        "keywords": ", ".join(f"{name}={value!r}" for name, value in plan.choices.items()),
+        "keywords": output.keywords(plan.choices),
         "grid": f"{found.ctas:,} CTAs, {found.waves:,.2f} waves",
         "launches": str(found.launches),
         "workspace": f"{found.workspace_bytes:,} bytes",
@@ -138,3 +138,6 @@ def gemm(
         _print_refusals(found.refusals)
     if found.not_considered:
         _print_not_considered(found.not_considered)
+
+
+app.command()(explain_grouped.grouped)

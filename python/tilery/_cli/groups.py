@@ -42,6 +42,8 @@ TypicalSizeOption = Annotated[
     int | None,
     typer.Option("--typical-size", metavar="N", callback=cases.within_64_bits, help="A hint to the planner."),
 ]
+OutType = Annotated[str | None, typer.Option("--out", metavar="TYPE", help="The default is that of ty.gemm.")]
+Layouts = Annotated[cases.Layout | None, typer.Option(help="A, then B. The default is rc, or cr to split K.")]
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from rich import box
@@ -44,6 +45,10 @@ def print_fields(fields: dict[str, str]) -> None:
     width = max(map(len, fields))
     for label, value in fields.items():
         print(f"{label:{width}}  {value}")
+
+
+def keywords(choices: Mapping[str, object]) -> str:
+    return ", ".join(f"{name}={value!r}" for name, value in choices.items())
 
 
 def print_json(value: dict[str, Any]) -> None:

@@ -1,7 +1,8 @@
-"""The picture of `tilery explain --plot`. matplotlib is optional, and slow to import."""
+"""The pictures of `tilery explain --plot`. matplotlib is optional, and slow to import."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -66,7 +67,31 @@ def _draw_order(axes: Any, order: _core.BlockOrder) -> None:
     _legend(axes)
 
 
-def save_plot(path: Path, plan: _core.Plan, gpu: _core.Gpu, title: str) -> None:
+def _draw_groups(axes: Any, found: _core.GroupedExplanation) -> None:
+    from matplotlib import colormaps
+    from matplotlib.patches import Patch
+
+    spans, palette = found.timeline.spans, colormaps["tab20"]
+    # The palette pairs a dark and a light shade of each hue, which neighbouring groups must not share.
+    colour = {span.group: palette(span.group % 10 * 2 + span.group // 10 % 2) for span in spans}
+    handles = [Patch(facecolor=colour[group], label=f"group {group}") for group in sorted(colour)[: palette.N]]
+    for hatch, is_part in (("", False), ("////", True)):
+        own = [span for span in spans if (span.parts > 1) == is_part]
+        bars = [(s.begin_step, s.worker - 0.5, s.end_step, s.worker + 0.5) for s in own]
+        colours = [colour[span.group] for span in own]
+        axes.add_collection(_boxes(bars, facecolor=colours, edgecolor="white", linewidth=0.4, hatch=hatch))
+        if own and is_part:
+            handles.append(Patch(facecolor="grey", edgecolor="white", hatch=hatch, label="part of a tile"))
+    end = max(span.end_step for span in spans)
+    title = "Each cluster's work" + ("" if found.timeline.complete else f": only the first {len(spans):,} entries")
+    axes.set(xlim=(0, end), ylim=(found.workers - 0.5, -0.5), ylabel="cluster", title=title)
+    axes.set_xlabel(f"steps along K, of {found.timeline.steps:,}")
+    repeats = f"colours repeat\nevery {palette.N} groups" if max(colour) >= palette.N else None
+    axes.legend(handles=handles, title=repeats, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+
+
+@contextmanager
+def _saved_figure(path: Path) -> Iterator[Any]:
     suffix = path.suffix.lower()
     if suffix not in _FORMATS:
         raise InvalidArgument(f"`--plot` is {path}, but must end in one of {', '.join(_FORMATS)}.")
@@ -76,12 +101,7 @@ def save_plot(path: Path, plan: _core.Plan, gpu: _core.Gpu, title: str) -> None:
         raise Unavailable("`--plot` needs matplotlib, which is missing. Run `pip install matplotlib`.") from error
 
     figure = Figure(figsize=(14, 7.5), dpi=130, layout="constrained")
-    order = _core.block_order(plan)
-    if order.blocks:
-        left, right = figure.subplots(1, 2, width_ratios=(5, 4))
-        _draw_timeline(left, _core.timeline(plan, gpu), plan.predicted_us, gpu.sm_count)
-        _draw_order(right, order)
-    figure.suptitle(f"{title}\n{plan.kernel if order.blocks else 'The result is empty.'}", parse_math=False, wrap=True)
+    yield figure
 
     picture = io.BytesIO()  # A failure while drawing must not cost the user an earlier picture.
     figure.savefig(picture, format=suffix[1:])
@@ -89,3 +109,24 @@ def save_plot(path: Path, plan: _core.Plan, gpu: _core.Gpu, title: str) -> None:
         path.write_bytes(picture.getvalue())
     except OSError as error:
         raise InvalidArgument(f"Cannot write {path}: {error.strerror}. Give `--plot` another path.") from error
+
+
+def save_plot(path: Path, plan: _core.Plan, gpu: _core.Gpu, title: str) -> None:
+    with _saved_figure(path) as figure:
+        order = _core.block_order(plan)
+        if order.blocks:
+            left, right = figure.subplots(1, 2, width_ratios=(5, 4))
+            _draw_timeline(left, _core.timeline(plan, gpu), plan.predicted_us, gpu.sm_count)
+            _draw_order(right, order)
+        figure.suptitle(
+            f"{title}\n{plan.kernel if order.blocks else 'The result is empty.'}", parse_math=False, wrap=True
+        )
+
+
+def save_grouped_plot(path: Path, found: _core.GroupedExplanation, title: str) -> None:
+    with _saved_figure(path) as figure:
+        if found.entries:
+            _draw_groups(figure.subplots(), found)
+        figure.suptitle(
+            f"{title}\n{found.kernel if found.entries else 'There is no work.'}", parse_math=False, wrap=True
+        )
