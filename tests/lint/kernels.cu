@@ -19,6 +19,10 @@ __device__ float __fmaf_rn(float a, float b, float c);
 #include "convert/repack.cuh"
 #include "gemm/sm90.cuh"
 #include "gemm/sum_parts.cuh"
+#include "groups/combine.cuh"
+#include "groups/describe.cuh"
+#include "groups/route.cuh"
+#include "groups/tabulate.cuh"
 
 namespace tilery {
 
@@ -76,6 +80,40 @@ template __device__ void sm90_gemm<Sm90Config{Consumers::cooperative,
                                               Scales::at_end,
                                               true,
                                               {DType::int4, fp16, 1, true, SharedScales::along_k}}>(const Sm90Params&);
+template __device__ void sm90_gemm<Sm90Config{.consumers = Consumers::cooperative,
+                                              .tile_m = 128,
+                                              .tile_n = 256,
+                                              .input = DType::e4m3,
+                                              .output = bf16,
+                                              .a_k_major = true,
+                                              .b_k_major = true,
+                                              .activation = Activation::swiglu,
+                                              .scales = Scales::wide_blocks,
+                                              .promotes = true,
+                                              .group_form = GroupForm::trimmed}>(const Sm90Params&);
+template __device__ void sm90_gemm<Sm90Config{.consumers = Consumers::pingpong,
+                                              .tile_m = 128,
+                                              .tile_n = 128,
+                                              .input = bf16,
+                                              .output = bf16,
+                                              .a_k_major = true,
+                                              .b_k_major = true,
+                                              .activation = Activation::clamped_swiglu,
+                                              .group_form = GroupForm::listed}>(const Sm90Params&);
+template __device__ void sm90_gemm<Sm90Config{.consumers = Consumers::cooperative,
+                                              .tile_m = 256,
+                                              .tile_n = 16,
+                                              .input = bf16,
+                                              .output = bf16,
+                                              .a_k_major = true,
+                                              .b_k_major = true,
+                                              .activation = Activation::swiglu,
+                                              .scales = Scales::at_end,
+                                              .weight = {DType::e2m1, DType::ue8m0, 4},
+                                              .group_form = GroupForm::shifted,
+                                              .gathers = true,
+                                              .gates_rows = true}>(const Sm90Params&);
+template __device__ void combine<bf16>(const CombineParams&);
 template __device__ void record_job<RecordJob::shuffle, DType::int4>(const RecordParams&);
 template __device__ void record_job<RecordJob::gather, DType::e2m3>(const RecordParams&);
 template __device__ void record_job<RecordJob::gather, bf16>(const RecordParams&);
