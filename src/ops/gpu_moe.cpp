@@ -52,8 +52,8 @@ class GpuMoe {
         layer_(layer),
         route_(load_group_job(driver, GroupJob::route)),
         combine_(load_group_job(driver, layer.down.d.dtype == bf16 ? GroupJob::combine_bf16 : GroupJob::combine_fp16)),
-        up_(driver, sorted.up, with_env(choices, "TY_UP"), /*gathers=*/true),
-        down_(driver, sorted.down, with_env(choices, "TY_DOWN")),
+        up_(driver, sorted.up, choices, /*gathers=*/true),
+        down_(driver, sorted.down, choices),
         bytes_(bytes + with_slack(gemm_bytes())) {}
 
   [[nodiscard]] std::size_t workspace_bytes() const { return bytes_; }
@@ -82,15 +82,6 @@ class GpuMoe {
   }
 
  private:
-  static GemmChoices with_env(GemmChoices c, const char* name) {
-    int k, m, n, cm, cn;
-    if (const char* text = std::getenv(name); text && std::sscanf(text, "%d %d %d %d %d", &k, &m, &n, &cm, &cn) == 5) {
-      c.kernel = std::string(sm90_kernel_names[k]);
-      c.tile = {m, n};
-      if (cm * cn > 0) c.cluster = {cm, cn};
-    }
-    return c;
-  }
   [[nodiscard]] std::size_t gemm_bytes() const { return std::max(up_.workspace_bytes(), down_.workspace_bytes()); }
 
   /// Each CTA reads every choice, so more of them only share out the writes.

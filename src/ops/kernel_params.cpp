@@ -96,7 +96,6 @@ void set_boxes(InputParams& params, const InputUse& use, int element_bytes, Make
     params.loads[0] = {.whole_extent = pieces * piece, .bytes = static_cast<u32>(pieces * piece * panel_row_bytes)};
     if (!use.is_split) return;
     params.edge_rows = piece % (short_boxes * atom_rows) == 0 ? piece / short_boxes : atom_rows;
-    if (const char* x = std::getenv("TY_EDGE")) params.edge_rows = std::max(8, piece / std::atoi(x));
     params.edge_map = map_of(params.edge_rows);
     return;
   }
@@ -120,7 +119,6 @@ void set_input(InputParams& params, Driver& driver, const GemmLayout& layout, co
   params.head_start_steps = use.constant || plan.config.grouped() ? 0 : use.streamed ? plan.head_start_steps() : 1;
   // A prefetch takes no cache hint. Among lines that go first, what it brings would stay in L2 long after its use.
   params.evict_first = use.streamed && params.head_start_steps <= 1;
-  if (std::getenv("TY_NOEVICT")) params.evict_first = false;
   params.constant = use.constant;
   if (is_a && plan.config.decodes()) {
     params.dense_rows = strided_matrix(layout.a_scales->blocks);
@@ -140,8 +138,7 @@ void set_input(InputParams& params, Driver& driver, const GemmLayout& layout, co
   const TmaAddressing tma = empty ? past_the_end(layout.d.data) : tma_addressing(oriented, layout.batch).value();
   // Fetching lines in pairs uses DRAM a little better, but slows a head start, which only a long stream can afford.
   const bool is_long = std::cmp_greater(input.rows * input.columns * size_bytes(input.type), 2 * driver.gpu().l2_bytes);
-  bool in_pairs = params.evict_first || (use.streamed && is_long);
-  if (const char* x = std::getenv("TY_PAIRS")) in_pairs = (std::atoi(x) >> int{use.is_split} & 1) != 0;
+  const bool in_pairs = params.evict_first || (use.streamed && is_long);
   set_boxes(params, use, size_bytes(input.type), [&](Box box) {
     return tensor_map(driver, empty ? MatrixBatch{.type = input.type, .rows = 1, .columns = 1} : oriented, tma, box,
                       (in_pairs ? 2 : 1) * l2_line_bytes);

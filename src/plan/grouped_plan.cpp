@@ -1,7 +1,6 @@
 #include "plan/grouped_plan.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <optional>
 
 #include "core/text.h"
@@ -58,11 +57,6 @@ Sm90Plan choose_tile(const GroupedProblem& problem, const GemmChoices& choices) 
   const std::int64_t size = problem.axis == Axis::k ? whole.m : problem.typical_size;
   std::optional<Sm90Plan> last;
   std::vector<TileShape> shapes;
-  if (choices.tile && std::getenv("TY_ANY")) {
-    for (const bool swapped : {false, true})
-      for (const Sm90Tile& tile : sm90_tiles_for(whole.input, whole.output, whole.weight.present()))
-        if (admits(choices, whole, tile, swapped)) return plan_with(problem, tile, swapped, choices);
-  }
   for (const GroupTile& candidate : group_tiles_for(whole.input, whole.weight.present())) {
     const bool usual = whole.weight.present() ? whole.weight_is_b : candidate.splits_narrow_side != splits_n;
     const bool swapped = choices.swap_operands.value_or(usual);
@@ -140,7 +134,7 @@ GroupedPlan plan_grouped(const GroupedProblem& problem, const GemmChoices& choic
                        plan.problem.k_steps().count >= 2 * GroupTiling::least_part_steps;
   plan.schedule = may_cut ? Schedule::split_k : Schedule::data_parallel;
 
-  GroupTiling tiling{.m = static_cast<int>(plan.problem.m),
+  const GroupTiling tiling{.m = static_cast<int>(plan.problem.m),
                      .n = static_cast<int>(plan.problem.n),
                      .k = static_cast<int>(plan.problem.k),
                      .shares_tensors = problem.group_form != GroupForm::listed,
@@ -154,7 +148,6 @@ GroupedPlan plan_grouped(const GroupedProblem& problem, const GemmChoices& choic
                      .workers = static_cast<u32>(plan.most_workers),
                      .may_cut = may_cut,
                      .heavy_side = c.decodes() || problem.axis == Axis::k ? 0 : flops_per_byte};
-  if (const char* side = std::getenv("TY_HEAVY")) tiling.heavy_side = std::atoi(side);
   return {.gemm = plan,
           .tiling = tiling,
           .groups = static_cast<u32>(problem.whole.batch),
