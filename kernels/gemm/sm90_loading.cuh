@@ -148,6 +148,12 @@ TILERY_DEVICE void load_scales(const Sm90Params& p, Sm90Shared<C>& shared) {
       ptx::wait_for_earlier_grids();
     }
     first = false;
+    if constexpr (C.group_form == GroupForm::trimmed) {
+      if (work.entry.trail_k == C.tile_k()) {
+        loader.load_ones();
+        continue;
+      }
+    }
     loader.load(work);
   }
   loader.drain();

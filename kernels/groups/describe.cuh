@@ -6,6 +6,10 @@
 #include "ptx/math.cuh"
 #include "ptx/tma.cuh"
 
+#if defined(__CUDACC_RTC__) && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ < 1205
+#error "Groups that have their own tensors need NVRTC 12.5 or later. An older one scales a tensor map's strides."
+#endif
+
 namespace tilery {
 
 template <class T>
@@ -114,6 +118,7 @@ class Describer {
     const PlacedMatrix blocks = place(which, group_.a_scales, group_.b_scales, scales.element_bytes);
     blocks.write_to(scales.blocks);
     scales.in_fours = scales.block_rows.divisor() == 1 && blocks.row_stride_bytes == sizeof(float) &&
+                      (!p_.gated || n_ / 2 % 4 == 0) &&
                       (reinterpret_cast<i64>(blocks.data) | blocks.column_stride_bytes) % 16 == 0;
     scales.global_scale = k_ == 0 ? nullptr : is_b(which) ? group_.b_global_scale : group_.a_global_scale;
     if (k_ > 0 && blocks.data != nullptr) return;

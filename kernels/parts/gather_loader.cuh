@@ -31,10 +31,11 @@ class GatherLoader {
                    (my_unit() ^ my_row()) * unit_elements * sizeof(u16);
 #pragma unroll
     for (int i = 0; i < passes; ++i) {
-      ptx::copy_from_row_if<0>(i < passes_, to + i * swizzle_atom_bytes, from, tokens_[i], stride_bytes, bytes_at(column));
+      ptx::copy_from_row_if<0>(i < passes_, to + i * swizzle_atom_bytes, from, tokens_[i], stride_bytes,
+                               bytes_at(column));
       if constexpr (Sm90Stage<C>::slabs > 1) {
-        ptx::copy_from_row_if<panel_row_bytes>(i < passes_, to + (passes + i) * swizzle_atom_bytes, from, tokens_[i], stride_bytes,
-                                               bytes_at(column + threads_per_row * unit_elements));
+        ptx::copy_from_row_if<panel_row_bytes>(i < passes_, to + (passes + i) * swizzle_atom_bytes, from, tokens_[i],
+                                               stride_bytes, bytes_at(column + threads_per_row * unit_elements));
       }
     }
   }

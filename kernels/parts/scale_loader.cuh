@@ -51,6 +51,16 @@ class ScaleLoader {
     }
   }
 
+  /// Instead, for the one step of a group that has no K, and so no scales.
+  TILERY_DEVICE void load_ones() {
+    const u32 slot = ring_.wait_empty();
+#pragma unroll
+    for (int i = 0; i < per_lane; ++i) {
+      if (exists(i)) side_of(slot)[index(i)] = 1;
+    }
+    if (exists(0)) ring_.full(slot).arrive();
+  }
+
   /// Shared memory must outlive the copies.
   TILERY_DEVICE static void drain() { ptx::wait_for_async_copies(); }
 

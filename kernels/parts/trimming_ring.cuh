@@ -7,8 +7,8 @@
 
 namespace tilery {
 
-/// Stands in for the ring during one tile, if its group may begin and end inside a step. An 8-bit input has K as its
-/// dense axis, and there TMA starts a box only at a multiple of 16. So the warps that share the tile clear what
+/// Stands in for the ring during one tile, if its group may begin and end inside a step. Where K is the
+/// dense axis, TMA starts a box only at a multiple of 16 bytes. So the warps that share the tile clear what
 /// belongs to other groups, in both inputs, since 0 times NaN is NaN.
 template <Sm90Config C, class AnyRing>
 class TrimmingRing {
@@ -19,7 +19,8 @@ class TrimmingRing {
   TILERY_DEVICE u32 wait_full() {
     const u32 stage = ring_.wait_full();
     const int trail = --left_ == 0 ? trail_ : 0;
-    if (ptx::uniform(lead_ | trail) != 0) keep_only(stages_[stage], lead_, panel_row_bytes - trail);
+    if (ptx::uniform(lead_ | trail) != 0)
+      keep_only(stages_[stage], lead_ * size_bytes(C.input), panel_row_bytes - trail * size_bytes(C.input));
     lead_ = 0;
     return stage;
   }

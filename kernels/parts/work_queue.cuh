@@ -72,6 +72,7 @@ class QueueReader {
     TableEntry entry = queue_.entries[slot];
     if constexpr (Warp) {
       entry.steps = static_cast<int>(ptx::uniform(entry.steps));
+      ptx::sync_warp();
       if (ptx::elect_one()) queue_.barriers.empty[slot].arrive_in(0);
     } else {
       queue_.barriers.empty[slot].arrive_in(0);

@@ -85,7 +85,8 @@ TILERY_DEVICE void copy_async(void* shared, const void* global, u32 bytes) {
   copy_async<Width>(shared_address(shared), global, bytes);
 }
 
-/// Of the 16 bytes at `Offset` in a row, unless it is not `valid`. Left to C++, each row's offset would keep two registers.
+/// Of the 16 bytes at `Offset` in a row, unless it is not `valid`. Left to C++, each row's offset would keep two
+/// registers.
 template <int Offset>
 TILERY_DEVICE void copy_from_row_if(bool valid, u32 to, const void* first_row, u32 row, u32 stride_bytes, u32 bytes) {
   asm volatile(

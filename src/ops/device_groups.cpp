@@ -79,15 +79,11 @@ GpuJob job_for(const std::shared_ptr<Driver>& driver, const DeviceGroups& groups
           .run = run};
 }
 
-/// Returns `ask(job)`, or `on_cpu`.
-template <class Answer, class Ask>
-Answer ask_job(const DeviceGroups& groups, const DeviceGroupOptions& options, const GemmChoices& choices, Answer on_cpu,
-               const Ask& ask) {
-  return renamed({"grouped_gemm"}, [&] {
-    const std::shared_ptr<Driver> driver = driver_for(groups.device);
-    const GemmOperands stand_in = validate_device_groups(groups, options, choices, driver.get());
-    return driver ? ask(job_for(driver, groups, stand_in, choices)) : on_cpu;
-  });
+JobFacts facts_of(const DeviceGroups& groups, const DeviceGroupOptions& options, const GemmChoices& choices) {
+  return job_facts(
+      "grouped_gemm", groups.device,
+      [&](Driver* driver) { return validate_device_groups(groups, options, choices, driver); },
+      [&](const auto& driver, const auto& stand_in) { return job_for(driver, groups, stand_in, choices); });
 }
 
 }  // namespace
@@ -107,13 +103,12 @@ void grouped_gemm(const DeviceGroups& groups, const DeviceGroupOptions& options,
 
 std::size_t grouped_workspace_bytes(const DeviceGroups& groups, const DeviceGroupOptions& options,
                                     const GemmChoices& choices) {
-  return ask_job<std::size_t>(groups, options, choices, 0, [](const GpuJob& job) { return job.workspace_bytes; });
+  return facts_of(groups, options, choices).workspace_bytes;
 }
 
 std::string describe_grouped(const DeviceGroups& groups, const DeviceGroupOptions& options,
                              const GemmChoices& choices) {
-  return ask_job<std::string>(groups, options, choices, "float64 reference",
-                              [](const GpuJob& job) { return job.describe(); });
+  return facts_of(groups, options, choices).description;
 }
 
 }  // namespace tilery

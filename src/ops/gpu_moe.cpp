@@ -137,11 +137,6 @@ class GpuMoe {
 }  // namespace
 
 GpuJob moe_job(const std::shared_ptr<Driver>& driver, const MoeOperands& operands, const GemmChoices& choices) {
-  const Dims& shape = operands.expert_ids.shape;
-  if (static_cast<double>(shape[0]) * static_cast<double>(shape[1]) > max_extent) {
-    refuse("moe: `expert_ids` has the shape ", shape, ", but a GPU takes at most ", max_extent,
-           " of them. Split the tokens.");
-  }
   Arena arena;
   const Sorted sorted(operands, arena);
   const auto planned = std::make_shared<const GpuMoe>(driver, operands, sorted, arena.bytes(), choices);

@@ -4,6 +4,7 @@
 
 #include "ops/gemm_footprint.h"
 #include "ops/gpu_grouped.h"
+#include "ops/kernel_inputs.h"
 #include "ops/kernel_params.h"
 #include "ops/staged_inputs.h"
 #include "plan/grouped_layout.h"
@@ -11,7 +12,9 @@
 namespace tilery {
 namespace {
 
-GroupedProblem problem_of(const GroupedOperands& operands, const KernelInputs& inputs, bool gathers) {
+GroupedProblem problem_of(const GroupedOperands& operands, bool gathers) {
+  if (operands.whole.d.empty()) return {.whole = problem_without_tiles(operands.whole), .gathers = gathers};
+  const KernelInputs inputs(operands.whole, nullptr);
   GroupedProblem problem = grouped_problem(operands, inputs.layout, inputs.preparation);
   problem.gathers = gathers;
   return problem;
@@ -55,12 +58,9 @@ void set_group_terms(EpilogueParams& params, const GroupedOperands& operands) {
 
 GpuSharedGroups::GpuSharedGroups(const std::shared_ptr<Driver>& driver, const GroupedOperands& operands,
                                  const GemmChoices& choices, bool gathers)
-    : GpuSharedGroups(driver, operands, KernelInputs(operands.whole, nullptr), choices, gathers) {}
-
-GpuSharedGroups::GpuSharedGroups(const std::shared_ptr<Driver>& driver, const GroupedOperands& operands,
-                                 const KernelInputs& inputs, const GemmChoices& choices, bool gathers)
-    : launch_(driver, plan_grouped(problem_of(operands, inputs, gathers), choices, driver->gpu())) {
+    : launch_(driver, plan_grouped(problem_of(operands, gathers), choices, driver->gpu())) {
   if (operands.whole.d.empty()) return;
+  const KernelInputs inputs(operands.whole, nullptr);
   copy_kernels_ = load_copy_kernels(driver, plan().gemm);
   copy_bytes_ = inputs.bytes + copy_bytes(plan().gemm, inputs.layout);
 }

@@ -3,7 +3,6 @@
 #include <memory>
 
 #include "core/grouped_operands.h"
-#include "ops/kernel_inputs.h"
 #include "ops/table_launch.h"
 
 namespace tilery {
@@ -24,9 +23,6 @@ class GpuSharedGroups {
            const u32* sources = nullptr) const;
 
  private:
-  GpuSharedGroups(const std::shared_ptr<Driver>& driver, const GroupedOperands& operands, const KernelInputs& inputs,
-                  const GemmChoices& choices, bool gathers);
-
   TableLaunch launch_;
   CopyKernels copy_kernels_;
   std::size_t copy_bytes_ = 0;

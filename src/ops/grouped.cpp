@@ -8,15 +8,12 @@
 namespace tilery {
 namespace {
 
-/// Returns `ask(job)`, or `on_cpu`.
-template <class Answer, class Ask>
-Answer ask_job(OperandRef a, OperandRef b, const GroupSizes& sizes, const TensorView& d, const GroupedOptions& options,
-               const GemmChoices& choices, Answer on_cpu, const Ask& ask) {
-  return renamed({"grouped_gemm"}, [&] {
-    const std::shared_ptr<Driver> driver = driver_for(a.view.device);
-    const GroupedOperands operands = validate_grouped(a, b, sizes, d, options, choices, driver.get());
-    return driver ? ask(grouped_job(driver, operands, choices)) : on_cpu;
-  });
+JobFacts facts_of(OperandRef a, OperandRef b, const GroupSizes& sizes, const TensorView& d,
+                  const GroupedOptions& options, const GemmChoices& choices) {
+  return job_facts(
+      "grouped_gemm", a.view.device,
+      [&](Driver* driver) { return validate_grouped(a, b, sizes, d, options, choices, driver); },
+      [&](const auto& driver, const auto& operands) { return grouped_job(driver, operands, choices); });
 }
 
 }  // namespace
@@ -47,14 +44,12 @@ void grouped_gemm(const Operand& a, const Operand& b, const GroupSizes& sizes, c
 
 std::size_t grouped_workspace_bytes(const Operand& a, const Operand& b, const GroupSizes& sizes, const TensorView& d,
                                     const GroupedOptions& options, const GemmChoices& choices) {
-  return ask_job<std::size_t>(a, b, sizes, d, options, choices, 0,
-                              [](const GpuJob& job) { return job.workspace_bytes; });
+  return facts_of(a, b, sizes, d, options, choices).workspace_bytes;
 }
 
 std::string describe_grouped(OperandRef a, OperandRef b, const GroupSizes& sizes, const TensorView& d,
                              const GroupedOptions& options, const GemmChoices& choices) {
-  return ask_job<std::string>(a, b, sizes, d, options, choices, "float64 reference",
-                              [](const GpuJob& job) { return job.describe(); });
+  return facts_of(a, b, sizes, d, options, choices).description;
 }
 
 }  // namespace tilery

@@ -16,15 +16,11 @@ void moe_on_cpu(const TensorView& x, Experts experts, const Routing& routing, co
   reference::moe(validate_moe(x, experts, routing, out, {}, nullptr));
 }
 
-/// Returns `ask(job)`, or `on_cpu`.
-template <class Answer, class Ask>
-Answer ask_job(const TensorView& x, const Experts& experts, const Routing& routing, const TensorView& out,
-               const MoeOptions& options, Answer on_cpu, const Ask& ask) {
-  return renamed({"moe"}, [&] {
-    const std::shared_ptr<Driver> driver = driver_for(x.device);
-    const MoeOperands operands = validate_moe(x, experts, routing, out, options, driver.get());
-    return driver ? ask(moe_job(driver, operands, choices_of(options))) : on_cpu;
-  });
+JobFacts facts_of(const TensorView& x, const Experts& experts, const Routing& routing, const TensorView& out,
+                  const MoeOptions& options) {
+  return job_facts(
+      "moe", x.device, [&](Driver* driver) { return validate_moe(x, experts, routing, out, options, driver); },
+      [&](const auto& driver, const auto& operands) { return moe_job(driver, operands, choices_of(options)); });
 }
 
 }  // namespace
@@ -50,14 +46,12 @@ void moe(const TensorView& x, const Experts& experts, const Routing& routing, co
 
 std::size_t moe_workspace_bytes(const TensorView& x, const Experts& experts, const Routing& routing,
                                 const TensorView& out, const MoeOptions& options) {
-  return ask_job<std::size_t>(x, experts, routing, out, options, 0,
-                              [](const GpuJob& job) { return job.workspace_bytes; });
+  return facts_of(x, experts, routing, out, options).workspace_bytes;
 }
 
 std::string describe_moe(const TensorView& x, const Experts& experts, const Routing& routing, const TensorView& out,
                          const MoeOptions& options) {
-  return ask_job<std::string>(x, experts, routing, out, options, "float64 reference",
-                              [](const GpuJob& job) { return job.describe(); });
+  return facts_of(x, experts, routing, out, options).description;
 }
 
 }  // namespace tilery

@@ -3,9 +3,12 @@
 #include <cstddef>
 #include <functional>
 #include <optional>
+#include <string>
+#include <string_view>
 
 #include "core/text.h"
 #include "ops/gpu_grouped.h"
+#include "ops/renaming.h"
 
 namespace tilery {
 
@@ -23,6 +26,22 @@ inline void run_job(const GpuJob& job, Driver& driver, Workspace workspace, Stre
            ". Pass that many, or leave it unset.");
   }
   job.run(workspace.data, stream);
+}
+
+struct JobFacts {
+  std::size_t workspace_bytes = 0;
+  std::string description = "float64 reference";
+};
+
+/// Of `plan(driver, validate(driver))`, which is not run. The CPU has no Driver and no job.
+JobFacts job_facts(std::string_view operation, Device device, const auto& validate, const auto& plan) {
+  return renamed({operation}, [&] {
+    const std::shared_ptr<Driver> driver = driver_for(device);
+    const auto operands = validate(driver.get());
+    if (!driver) return JobFacts{};
+    const GpuJob job = plan(driver, operands);
+    return JobFacts{job.workspace_bytes, job.describe()};
+  });
 }
 
 }  // namespace tilery

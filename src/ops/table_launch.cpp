@@ -13,7 +13,9 @@ Kernel load_group_job(const std::shared_ptr<Driver>& driver, GroupJob job) {
 }
 
 TableLaunch::TableLaunch(const std::shared_ptr<Driver>& driver, const GroupedPlan& plan)
-    : plan_(plan), tabulate_(load_group_job(driver, GroupJob::tabulate)), gemm_(load_gemm_kernel(driver, plan.gemm)) {
+    : plan_(plan), tabulate_(load_group_job(driver, GroupJob::tabulate)) {
+  if (plan.most_blocks == 0) return;
+  gemm_ = load_gemm_kernel(driver, plan.gemm);
   plan_.tiling.workers = std::min<u32>(plan.tiling.workers, gemm_.resident_clusters);
   gemm_.shape.ctas = plan_.tiling.workers * gemm_.shape.cluster_ctas;
 }

@@ -71,7 +71,7 @@ bool serves_groups(const Sm90Config& c) {
   if (c.loader != Loader::tma || is_fp8(c.output) ||
       std::ranges::none_of(group_tiles_for(c.input, c.decodes()), is_its))
     return false;
-  if (c.group_form == GroupForm::trimmed && (!bytes || c.decodes())) return false;
+  if (c.group_form == GroupForm::trimmed && (!c.a_k_major || !c.b_k_major || c.decodes())) return false;
   return !c.gathers || (c.group_form == GroupForm::shifted && !bytes && c.a_k_major && c.output == c.input &&
                         is_gated(c.activation) && c.gates_rows == c.decodes());
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "core/text.h"
 
@@ -47,8 +48,12 @@ GroupedProblem grouped_problem(const GroupedOperands& operands, const GemmLayout
   GemmProblem& whole = problem.whole;
   whole.batch = groups;
   check_weight(whole, problem.axis);
-  if (split == Split::k && size_bytes(whole.input) == 1) {
+  // Where the ups of a weight would begin inside 16 bytes, only K can be its dense axis.
+  const bool needs_dense_k =
+      size_bytes(whole.input) == 1 || (gates_by_halves(whole.activation) && whole.n / 2 % 8 != 0);
+  if (split == Split::k && (needs_dense_k || (whole.a_k_major && whole.b_k_major))) {
     problem.group_form = GroupForm::trimmed;
+    if (!std::exchange(whole.a_k_major, true)) whole.a_alignment_bytes = 0;
     return problem;
   }
   const bool k_major = split != Split::k;

@@ -207,6 +207,11 @@ void check_key(const TuningKey& key) {
     refuse("no kernel multiplies an `input` of ", p.input, " by a `b_input` of ", p.b_input, '.');
   if (p.output == DType::int32 && (p.input != DType::int8 || p.activation != Activation::none))
     refuse("`output` is int32, which takes an `input` of int8 and no `activation`.");
+  if (is_gated(p.activation) && (p.n % 2 != 0 || is_fp8(p.output)))
+    refuse("`activation` is ", p.activation, ", which takes an even `n` and an `output` of 16 bits or more.");
+  if (gates_by_halves(p.activation) && (p.a_alignment_bytes | p.b_alignment_bytes) % 16 != 0)
+    refuse("`activation` is ", p.activation,
+           ", whose inputs are repacked unless TMA loads them. Make each alignment 16 or 0.");
   if (key.fast_accumulate && !may_skip_promotion(p))
     refuse("`fast_accumulate` is true, but has no effect with these types and scales. Make it false.");
   if ((size_bytes(p.input) == 1 || p.weight.present()) &&

@@ -190,6 +190,8 @@ void add_types(GroupedList& list) {
     add("clamped_swiglu", with_activation(base, Activation::clamped_swiglu));
   }
   list.add("grouped/k/swiglu", with_activation(small(Split::k, {37, 0, 70}, 9), Activation::swiglu), Fill::normal);
+  list.add("grouped/k/swiglu_of_9", with_activation(small(Split::k, {37, 0, 70}, 9, 72, 18), Activation::swiglu),
+           Fill::normal);
   GroupedCase k_major = small(Split::k, {37, 0, 130, 5}, 9);
   k_major.whole.a.column_major = false;
   k_major.whole.b.column_major = true;
