@@ -39,7 +39,10 @@ class TmaLoader {
       const bool in_two = in_halves() && k_major() && log2_sharers_ == 0;
       boxes_ = in_two ? 2 : panels();
       box_rows_ = B::extent / 2;
-      if (C.grouped() && input_->edge_rows > 0) end_with_the_group();
+      if (C.grouped() && input_->edge_rows > 0) {
+        end_with_the_group();
+        first_ -= corner.batch.shift;
+      }
     }
   }
 
@@ -114,7 +117,7 @@ class TmaLoader {
   [[nodiscard]] TILERY_DEVICE ptx::BoxOrigin origin(int box, int k) const {
     const int along =
         in_halves() ? line_in_halves<B::extent>(first_, offset(box), input_->extent) : first_ + offset(box);
-    const int inside = C.grouped() || along < input_->extent ? along : 0;  // A group has nothing at 0.
+    const int inside = along < input_->extent ? along : 0;
     return {.x = k_major() ? k : inside, .y = k_major() ? inside : k + first_row_, .z = slice_};
   }
 

@@ -68,6 +68,7 @@ TILERY_DEVICE void bulk_multicast(void* to, const void* global, u32 bytes, Mbarr
       : "memory");
 }
 
+/// The address in the map must be mapped, even if the box lies elsewhere.
 TILERY_DEVICE void tma_load(void* to, const TensorMap& map, BoxOrigin at, Mbarrier& landed, CachePolicy policy) {
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "

@@ -1,8 +1,10 @@
 // How groups of different sizes become one table of work. Integer code, for the host and the device.
 //
-// Groups that share a tensor are told apart by a shift. A group of `size` on an axis of `length` takes the last `size`
-// coordinates, and a coordinate less the shift is the place in the tensor. So every group ends at the same limit,
-// where a single tensor map clips its loads and stores.
+// Groups that share a tensor are told apart by a shift, so that a single tensor map can clip them all.
+// - Along M or N, a group takes the last coordinates of the axis, and a coordinate less the shift is the place in the
+//   tensor. Stores are clipped at the end.
+// - Along K, a group takes the first coordinates, and the shift is where it begins. Its last step ends with it, so its
+//   first may start below 0, where loads give zeros.
 #pragma once
 
 #include "base.h"
@@ -24,7 +26,7 @@ struct alignas(16) TableEntry {
   unsigned char parts;
   bool alone_with_a;  // No other block loads the same tiles of A.
   bool alone_with_b;
-  unsigned char lead_k;  // What the first step has before the group begins, if steps keep to the tensor's grid.
+  unsigned char lead_k;  // What the first step has before the group begins.
   unsigned char trail_k;
 };
 
@@ -76,7 +78,7 @@ struct GroupTiling {
     return {.m = axis == Axis::m ? end - begin : m,
             .n = axis == Axis::n ? end - begin : n,
             .k = axis == Axis::k ? end - begin : k,
-            .shift = length() - end};
+            .shift = axis == Axis::k ? begin : length() - end};
   }
 
   /// A group with twice as many steps is cut. That is a worker's fair share, so there are never more parts of cut
@@ -86,7 +88,7 @@ struct GroupTiling {
   }
 
   [[nodiscard]] TILERY_HOST_DEVICE GroupLoad load(const GroupShape& shape, u32 part_steps) const {
-    const u32 steps = larger(ceil_div<u32>(lead_k(shape) + shape.k, step_k), 1U);
+    const u32 steps = larger(ceil_div<u32>(static_cast<u32>(shape.k) + lead_k(shape), step_k), 1U);
     u32 parts = larger(smaller(steps / part_steps, u32{most_parts}), 1U);
     while (parts > 1 && 2 * parts * parts > steps) --parts;  // One CTA adds them up, and each takes it about 2 steps.
     return {.blocks_m = ceil_div<u32>(shape.m, block_m),
@@ -132,11 +134,12 @@ struct GroupTiling {
 
  private:
   [[nodiscard]] TILERY_HOST_DEVICE int first_k(const GroupShape& shape) const {
-    if (trims_k) return shape.k > 0 ? k - shape.shift - shape.k : 0;
-    return shares_tensors ? k - shape.k : 0;
+    return trims_k && shape.k > 0 ? shape.shift : 0;
   }
   [[nodiscard]] TILERY_HOST_DEVICE int lead_k(const GroupShape& shape) const {
-    return trims_k ? first_k(shape) % step_k : 0;
+    if (trims_k) return first_k(shape) % step_k;
+    if (!shares_tensors || axis != Axis::k) return 0;
+    return shape.k > 0 ? (step_k - shape.k % step_k) % step_k : step_k;
   }
 };
 

@@ -13,7 +13,11 @@ namespace tilery {
 namespace {
 
 GroupedProblem problem_of(const GroupedOperands& operands, bool gathers) {
-  if (operands.whole.d.empty()) return {.whole = problem_without_tiles(operands.whole), .gathers = gathers};
+  if (operands.whole.d.empty()) {
+    GroupedProblem nothing{.whole = problem_without_tiles(operands.whole), .gathers = gathers};
+    nothing.whole.batch = 0;
+    return nothing;
+  }
   const KernelInputs inputs(operands.whole, nullptr);
   GroupedProblem problem = grouped_problem(operands, inputs.layout, inputs.preparation);
   problem.gathers = gathers;

@@ -39,7 +39,7 @@ void set_slices(TmaMatrix& matrix, const TmaAddressing& tma) {
 }
 
 /// With K = 0 the kernel still takes one step. It reads past the end of a map of one element near `anywhere`, which
-/// gives zeros and touches no memory.
+/// gives zeros.
 TmaAddressing past_the_end(char* anywhere) {
   return {.base = anywhere - reinterpret_cast<std::uintptr_t>(anywhere) % tma_alignment_bytes,
           .row_stride_bytes = tma_alignment_bytes,

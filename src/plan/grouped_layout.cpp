@@ -1,7 +1,6 @@
 #include "plan/grouped_layout.h"
 
 #include <algorithm>
-#include <numeric>
 #include <utility>
 
 #include "core/text.h"
@@ -12,13 +11,8 @@ namespace {
 /// TMA can shift only whole lines, so the split axis must not be the dense one. Otherwise the input is repacked.
 void require_lines(const MatrixBatch& input, const BatchSizes& batch, bool k_major, bool& is_k_major, int& alignment) {
   if (input.columns == 0 || input.rows == 0) return;
-  const MatrixBatch lines = Placement{.k_major = k_major}.orient(input);
-  const auto tma = tma_addressing(lines, batch);
-  // A gather multiplies by the stride in 32 bits, and each shift is a coordinate.
-  const bool in_reach =
-      tma && tma->row_stride_bytes >> 32 == 0 &&
-      tma->slices + lines.rows * (tma->row_stride_bytes / std::gcd(tma->row_stride_bytes, tma->slice_stride_bytes)) <=
-          max_extent;
+  const auto tma = tma_addressing(Placement{.k_major = k_major}.orient(input), batch);
+  const bool in_reach = tma && tma->row_stride_bytes >> 32 == 0;  // A gather multiplies by it in 32 bits.
   is_k_major = k_major;
   alignment = in_reach ? tma_alignment_bytes : 0;
 }
@@ -74,15 +68,17 @@ void add_shift_axis(GemmLayout& layout, const GroupedPlan& plan) {
   const Axis axis = plan.tiling.axis;
   layout.batch = {.axes = shift_axis + 1, .sizes = {std::max(plan.groups, 1U), plan.tiling.length() + std::int64_t{1}}};
   if (plan.tiling.trims_k) return;
-  const auto shift = [&](MatrixBatch& matrix, Axis of_rows, Axis of_columns) {
-    matrix.batch_stride_bytes[shift_axis] = axis == of_rows      ? -matrix.row_stride_bytes
-                                            : axis == of_columns ? -matrix.column_stride_bytes
-                                                                 : 0;
+  if (axis == Axis::k) {
+    for (MatrixBatch* input : {&layout.a, &layout.b})
+      input->batch_stride_bytes[shift_axis] = input->column_stride_bytes;
+    return;
+  }
+  // This puts a map's own address before the tensor, which only stores allow. So the loader undoes the shift itself.
+  const auto shift = [&](MatrixBatch& matrix) {
+    matrix.batch_stride_bytes[shift_axis] = axis == Axis::m ? -matrix.row_stride_bytes : -matrix.column_stride_bytes;
   };
-  shift(layout.a, Axis::m, Axis::k);
-  shift(layout.b, Axis::n, Axis::k);
-  shift(layout.d, Axis::m, Axis::n);
-  if (layout.c) shift(*layout.c, Axis::m, Axis::n);
+  shift(layout.d);
+  if (layout.c) shift(*layout.c);
 }
 
 }  // namespace tilery

@@ -101,6 +101,15 @@ void for_each_unit(const Accessor& accessor, SharedPlace place, const Box& box, 
   }
 }
 
+/// A GPU faults if it is not mapped, wherever the box lies. It does not mind for a store.
+void check_base(Step& step, const TensorMapSpec& map) {
+  const auto base = reinterpret_cast<std::uintptr_t>(map.base);
+  const auto has_it = [&](const Region& region) { return base + unit_bytes > region.begin && base < region.end; };
+  if (std::ranges::none_of(step.warp.launch().regions, has_it))
+    step.fail(Fault::out_of_bounds, "the address in its tensor map, ", hex(base),
+              ", is in none of the call's tensors.");
+}
+
 void start_load(Step& step, const Box& box, SharedPlace to, SharedPlace barrier) {
   step.start_copy({[=](const AsyncCopy& copy) {
     const Accessor accessor = completing_on(copy, barrier);
@@ -139,6 +148,7 @@ void decode_load(Decoder& d, std::size_t rank, Space space) {
   d.emit([=](Step& step) {
     step.for_each_lane([&](unsigned lane) {
       const Box box = read_box(step, tensor, lane);
+      check_base(step, box.map);
       const SharedPlace target = locate_box(step, to, lane, box);
       check_alignment(step.origin, step.pointer(barrier, lane), mbarrier_bytes);
       const SharedPlace signal = locate_shared(step.origin, step.pointer(barrier, lane), mbarrier_bytes);

@@ -24,16 +24,18 @@ void expect_all_of_k(const std::map<int, TableEntry>& parts, const GroupTiling& 
     ASSERT_EQ(part, index++);
     ASSERT_EQ(entry.parts, parts.size());
     ASSERT_GT(entry.steps, 0);
-    const int first = entry.k - (t.axis == Axis::k ? entry.shift : 0);
+    const int first = entry.k + (t.axis == Axis::k ? entry.shift : 0);
     ASSERT_EQ(first + entry.lead_k, reached);
     if (t.trims_k) {
       ASSERT_EQ(first % t.step_k, 0);
+    } else {
+      ASSERT_EQ(entry.lead_k, std::max(-entry.k, 0));  // Only there does the tensor map give zeros.
     }
     reached = first + entry.steps * t.step_k - entry.trail_k;
   }
-  // Unless the kernel trims the last step, the tensor map clips it. An empty K still takes one.
+  // If no other group follows along K, the tensor map clips the last step. An empty K still takes one.
   ASSERT_GE(reached, end);
-  ASSERT_LE(reached, t.trims_k ? end : std::max(end - 1, begin) + t.step_k);
+  ASSERT_LE(reached, t.shares_tensors && t.axis == Axis::k ? end : std::max(end - 1, begin) + t.step_k);
 }
 
 void expect_exact_cover(const RandomGroups& groups, const std::vector<TableEntry>& table) {
