@@ -52,6 +52,7 @@ TILERY_DEVICE void load_group_input(const Sm90Params& p, Sm90Shared<C>& shared, 
   for (const GroupWork work : my_work<C, /*Warp=*/false>(p, shared)) {
     const TableEntry& entry = work.entry;
     loader.bind(operands_of<C>(p, work).inputs[which], which == 0 ? entry.alone_with_a : entry.alone_with_b);
+    if constexpr (C.may_turn()) loader.share_among(cluster_of<C>(p, work), ptx::rank_in_cluster());
     loader.aim(p.batch, corner_of<C>(p, work));
     TILERY_ROLLED
     for (int left = entry.steps - 1, k = entry.k; left >= 0; --left, k += C.tile_k()) {

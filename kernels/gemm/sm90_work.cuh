@@ -47,8 +47,13 @@ TILERY_DEVICE Corner corner_of(const Sm90Params& /*p*/, const Work& work) {
 }
 
 template <Sm90Config C>
+TILERY_DEVICE ClusterLayout cluster_of(const Sm90Params& p, const GroupWork& work) {
+  return C.may_turn() && work.entry.turned ? ClusterLayout{.log2_m = 1} : p.schedule.cluster();
+}
+
+template <Sm90Config C>
 TILERY_DEVICE Corner corner_of(const Sm90Params& p, const GroupWork& work) {
-  const ClusterLayout& cluster = p.schedule.cluster();
+  const ClusterLayout cluster = cluster_of<C>(p, work);
   const TableEntry& entry = work.entry;
   return {.batch = {entry.group, entry.shift},
           .row = entry.row + static_cast<int>(cluster.place_m(ptx::rank_in_cluster())) * C.tile_m,

@@ -16,18 +16,25 @@ struct RestParams {
   Divider rows;     // Of one matrix.
 };
 
-struct TabulateParams {
-  static constexpr int shared_bytes = 32 << 10;
-
+struct TableJob {
   GroupTiling tiling;
   u32 groups;
   StridedVector sizes;  // Of int32. If absent, every group is full.
   bool are_counts;      // Otherwise they are ends.
   const OperandParams* listed;
   TableParams table;
+  u32 most_entries;
   u32* counters;
   u32 counter_count;
   RestParams rest;
+};
+
+struct TabulateParams {
+  static constexpr int shared_bytes = 24 << 10;
+  static constexpr int most_jobs = 2;  // Those of a layer of experts.
+
+  TableJob jobs[most_jobs];
+  u32 ctas_per_job;
 };
 
 /// Brings descriptions that the host has made, in the order of the stream.

@@ -55,7 +55,7 @@ TILERY_DEVICE void route(const RouteParams& p) {
   });
   ptx::sync_cta();
   const u32 count = shared.cursors[thread];
-  const Scanned<2> scanned = shared.scan.run({of_earlier_experts, count}, {});
+  const Scanned<2> scanned = shared.scan.run({of_earlier_experts, count});
   const u32 begin = scanned.all.of[0] + scanned.before.of[1];
   shared.cursors[thread] = begin;
   if (thread < mine) p.ends[first + thread] = begin + count;

@@ -32,8 +32,7 @@ struct Scanned {
 template <Join How, int Count>
 class Scan {
  public:
-  /// `earlier` counts as coming before the first thread.
-  TILERY_DEVICE Scanned<Count> run(const Tally<Count>& mine, const Tally<Count>& earlier) {
+  TILERY_DEVICE Scanned<Count> run(const Tally<Count>& mine) {
     const u32 lane = ptx::lane_index();
     const u32 warp = ptx::warp_index();
     const Tally<Count> in_warp = up_to_lane(mine);
@@ -43,8 +42,8 @@ class Scan {
     Tally<Count> of_warp{};
     if (lane < ptx::thread_count() / warp_threads) of_warp = warps_[lane];
     const Tally<Count> warps = up_to_lane(of_warp);
-    return {.before = join<How>(join<How>(earlier, before(warps, warp, 1)), before(in_warp, lane, 1)),
-            .all = join<How>(earlier, before(warps, warp_threads, 1))};
+    return {.before = join<How>(before(warps, warp, 1), before(in_warp, lane, 1)),
+            .all = before(warps, warp_threads, 1)};
   }
 
  private:

@@ -16,12 +16,15 @@ template <Sm90Config C>
 class TmaLoader {
  public:
   TILERY_DEVICE TmaLoader(const InputParams& input, bool is_a, const ClusterLayout& cluster, u32 rank)
-      : input_(&input),
-        is_a_(is_a),
-        policy_(ptx::policy_for(input.evict_first)),
-        log2_sharers_(is_a ? cluster.log2_n : cluster.log2_m),
-        ranks_(is_a ? cluster.ranks_sharing_a(rank) : cluster.ranks_sharing_b(rank)),
-        first_row_(slice_rows() * static_cast<int>(is_a ? cluster.place_n(rank) : cluster.place_m(rank))) {}
+      : input_(&input), is_a_(is_a), policy_(ptx::policy_for(input.evict_first)) {
+    share_among(cluster, rank);
+  }
+
+  TILERY_DEVICE void share_among(const ClusterLayout& cluster, u32 rank) {
+    log2_sharers_ = is_a_ ? cluster.log2_n : cluster.log2_m;
+    ranks_ = is_a_ ? cluster.ranks_sharing_a(rank) : cluster.ranks_sharing_b(rank);
+    first_row_ = slice_rows() * static_cast<int>(is_a_ ? cluster.place_n(rank) : cluster.place_m(rank));
+  }
 
   /// For each tile of a group.
   TILERY_DEVICE void bind(const InputParams& input, bool read_once) {
@@ -36,11 +39,11 @@ class TmaLoader {
     const int past_whole = first_ - input_->whole_tiles_extent;
     load_ = input_->loads[past_whole < 0 ? 0 : past_whole < extent() ? 1 : 2];
     if constexpr (boxes_vary) {
-      const bool in_two = in_halves() && k_major() && log2_sharers_ == 0;
+      const bool in_two = ((in_halves() && k_major()) || (C.may_turn() && input_->turns)) && log2_sharers_ == 0;
       boxes_ = in_two ? 2 : panels();
-      box_rows_ = B::extent / 2;
+      box_rows_ = extent() / 2;
       if (C.grouped() && input_->edge_rows > 0) {
-        end_with_the_group();
+        if (!in_two) end_with_the_group();
         first_ -= corner.batch.shift;
       }
     }
@@ -124,9 +127,9 @@ class TmaLoader {
   const InputParams* input_;
   bool is_a_;
   ptx::CachePolicy policy_;
-  u32 log2_sharers_;
-  u32 ranks_;
-  int first_row_;
+  u32 log2_sharers_ = 0;
+  u32 ranks_ = 0;
+  int first_row_ = 0;
   TileLoad load_{};
   int first_ = 0;
   int slice_ = 0;

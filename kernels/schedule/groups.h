@@ -24,8 +24,9 @@ struct alignas(16) TableEntry {
   u16 first_slot;
   unsigned char part;
   unsigned char parts;
-  bool alone_with_a;  // No other block loads the same tiles of A.
-  bool alone_with_b;
+  bool alone_with_a : 1;  // No other block loads the same tiles of A.
+  bool alone_with_b : 1;
+  bool turned : 1;       // Its two tiles lie along M, although those of the launch lie along N.
   unsigned char lead_k;  // What the first step has before the group begins.
   unsigned char trail_k;
 };
@@ -69,6 +70,8 @@ struct GroupTiling {
   u32 swizzle = 1;
   u32 workers = 1;
   bool may_cut = false;
+  bool may_turn =
+      false;           // Blocks are two wide tiles along N. Where two rows of them are in use, pairs along M load less.
   u32 heavy_side = 0;  // Where m n / (m + n) reaches this, the tensor cores set a group's pace, and below it memory.
 
   [[nodiscard]] TILERY_HOST_DEVICE int length() const { return axis == Axis::m ? m : axis == Axis::n ? n : k; }
@@ -112,6 +115,10 @@ struct GroupTiling {
     const u32 width = smaller(usual_width, all_across - band * usual_width);
     const u32 along = band % 2 == 0 ? in_band / width : band_length - 1 - in_band / width;
     const u32 across = band * usual_width + in_band % width;
+    const u32 down = along_m ? along : across;
+    const u32 right = along_m ? across : along;
+    const bool turned = may_turn && static_cast<int>(down | 1) * block_m + block_m / 2 < shape.m;
+    const int lower = turned ? static_cast<int>(down % 2) : 0;  // Then it takes the right half of their square.
 
     const u32 first_step = load.steps * part / load.parts;
     const u32 end_step = load.steps * (part + 1) / load.parts;
@@ -119,15 +126,16 @@ struct GroupTiling {
     const int trail = trims_k ? static_cast<int>(load.steps) * step_k - lead - shape.k : 0;
     return {.group = group,
             .shift = trims_k ? 0 : shape.shift,
-            .row = (shares_tensors ? m - shape.m : 0) + static_cast<int>(along_m ? along : across) * block_m,
-            .column = (shares_tensors ? n - shape.n : 0) + static_cast<int>(along_m ? across : along) * block_n,
+            .row = (shares_tensors ? m - shape.m : 0) + (static_cast<int>(down) - lower) * block_m,
+            .column = (shares_tensors ? n - shape.n : 0) + static_cast<int>(right) * block_n + lower * block_n / 2,
             .k = first_k(shape) - lead + static_cast<int>(first_step) * step_k,
             .steps = static_cast<int>(end_step - first_step),
             .first_slot = static_cast<u16>(first_slot + block * load.parts),
             .part = static_cast<unsigned char>(part),
             .parts = static_cast<unsigned char>(load.parts),
-            .alone_with_a = load.blocks_n == 1,
-            .alone_with_b = load.blocks_m == 1,
+            .alone_with_a = load.blocks_n == 1 && !turned,
+            .alone_with_b = load.blocks_m == (turned ? 2 : 1),
+            .turned = turned,
             .lead_k = static_cast<unsigned char>(part == 0 ? lead : 0),
             .trail_k = static_cast<unsigned char>(part + 1 == load.parts ? trail : 0)};
   }

@@ -61,7 +61,9 @@ void GpuListedGroups::run(const LaunchQueue& queue, const GroupDescription* grou
                               .has_records = c.decodes(),
                               .k_major = {c.a_k_major, c.b_k_major},
                               .input_bytes = size_bytes(c.b_input)});
-  launch_.run(queue, {.listed = listed}, params, arena.take(launch_.workspace_bytes()));
+  void* const rest = arena.take(launch_.workspace_bytes());
+  launch_.tabulate(queue, {launch_.completed({.listed = listed}, rest)});
+  launch_.multiply(queue, params, rest);
 }
 
 }  // namespace tilery

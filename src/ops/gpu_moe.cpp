@@ -54,7 +54,7 @@ class GpuMoe {
         combine_(load_group_job(driver, layer.down.d.dtype == bf16 ? GroupJob::combine_bf16 : GroupJob::combine_fp16)),
         up_(driver, sorted.up, choices, /*gathers=*/true),
         down_(driver, sorted.down, choices),
-        bytes_(bytes + with_slack(gemm_bytes())) {}
+        bytes_(bytes + with_slack(up_.workspace_bytes()) + with_slack(down_.workspace_bytes())) {}
 
   [[nodiscard]] std::size_t workspace_bytes() const { return bytes_; }
   [[nodiscard]] std::string describe() const {
@@ -67,7 +67,8 @@ class GpuMoe {
     if (out.empty()) return;
     Arena arena(workspace);
     const Sorted sorted(layer_, arena);
-    void* const scratch = arena.take(gemm_bytes());
+    void* const for_up = arena.take(up_.workspace_bytes());
+    void* const for_down = arena.take(down_.workspace_bytes());
     JointFootprint touched(*driver_);
     touched.add(sorted.up.whole);
     touched.add(sorted.down.whole);
@@ -76,14 +77,14 @@ class GpuMoe {
     touched.add_output(out);
     const LaunchQueue queue{*driver_, stream, touched.with({workspace, bytes_})};
     route(queue, sorted);
-    up_.run(queue, sorted.up, scratch, /*clears=*/false, sorted.sources);
-    down_.run(queue, sorted.down, scratch, /*clears=*/false);
+    if (sorted.choices > 0)
+      up_.tabulate(queue, {up_.table_job(sorted.up, for_up), down_.table_job(sorted.down, for_down)});
+    up_.multiply(queue, sorted.up, for_up, sorted.sources);
+    down_.multiply(queue, sorted.down, for_down);
     combine(queue, sorted, matrix_batch(out));
   }
 
  private:
-  [[nodiscard]] std::size_t gemm_bytes() const { return std::max(up_.workspace_bytes(), down_.workspace_bytes()); }
-
   /// Each CTA reads every choice, so more of them only share out the writes.
   void route(const LaunchQueue& queue, const Sorted& sorted) const {
     constexpr u32 choices_per_cta = 2048;

@@ -69,41 +69,44 @@ GpuSharedGroups::GpuSharedGroups(const std::shared_ptr<Driver>& driver, const Gr
   copy_bytes_ = inputs.bytes + copy_bytes(plan().gemm, inputs.layout);
 }
 
-void GpuSharedGroups::run(const LaunchQueue& queue, const GroupedOperands& operands, void* workspace, bool clears,
-                          const u32* sources) const {
-  if (result_of(operands).empty()) return;
+TableJob GpuSharedGroups::table_job(const GroupedOperands& operands, void* workspace, bool clears) const {
+  return launch_.completed({.sizes = strided_vector(operands.sizes),
+                            .are_counts = operands.split == Split::masked,
+                            .rest = clears ? rest_params(operands) : RestParams{}},
+                           static_cast<char*>(workspace) + copy_bytes_);
+}
+
+void GpuSharedGroups::multiply(const LaunchQueue& queue, const GroupedOperands& operands, void* workspace,
+                               const u32* sources) const {
+  if (operands.whole.d.empty()) return;
   const Sm90Plan& gemm = plan().gemm;
-  Sm90Params params{};
-  if (operands.groups() > 0) {
-    const KernelInputs inputs(operands.whole, workspace);
-    StagedInputs staged(gemm, inputs.layout, static_cast<char*>(workspace) + inputs.bytes);
-    GemmLayout& layout = staged.layout;
-    make_copies(queue, copy_kernels_, inputs, staged);
-    add_shift_axis(layout, plan());
-    params = sm90_params(queue.driver, operands.whole, layout, gemm);
-    set_group_terms(params.epilogue, operands);
-    if (gemm.config.gathers) {
-      InputParams& tokens = params.inputs[gemm.config.token_input()];
-      tokens.extent = plan().tiling.length();
-      tokens.sources = sources;
-    }
+  const KernelInputs inputs(operands.whole, workspace);
+  StagedInputs staged(gemm, inputs.layout, static_cast<char*>(workspace) + inputs.bytes);
+  GemmLayout& layout = staged.layout;
+  make_copies(queue, copy_kernels_, inputs, staged);
+  add_shift_axis(layout, plan());
+  Sm90Params params = sm90_params(queue.driver, operands.whole, layout, gemm);
+  set_group_terms(params.epilogue, operands);
+  if (gemm.config.gathers) {
+    InputParams& tokens = params.inputs[gemm.config.token_input()];
+    tokens.extent = plan().tiling.length();
+    tokens.sources = sources;
   }
-  launch_.run(queue,
-              {.sizes = strided_vector(operands.sizes),
-               .are_counts = operands.split == Split::masked,
-               .rest = clears ? rest_params(operands) : RestParams{}},
-              params, static_cast<char*>(workspace) + copy_bytes_);
+  launch_.multiply(queue, params, static_cast<char*>(workspace) + copy_bytes_);
 }
 
 GpuJob grouped_job(const std::shared_ptr<Driver>& driver, const GroupedOperands& operands, const GemmChoices& choices) {
   const auto planned = std::make_shared<const GpuSharedGroups>(driver, operands, choices);
   const auto run = [driver, planned, &operands](void* workspace, Stream stream) {
+    if (result_of(operands).empty()) return;
     JointFootprint touched(*driver);
     touched.add(operands.whole);
     touched.add_output(result_of(operands));
     for (const auto* view : {&operands.sizes, &operands.alphas, &operands.betas}) touched.add_input(*view);
     const bool clears = operands.split == Split::masked ? operands.clears_masked_rows : operands.split != Split::k;
-    planned->run({*driver, stream, touched.with({workspace, planned->workspace_bytes()})}, operands, workspace, clears);
+    const LaunchQueue queue{*driver, stream, touched.with({workspace, planned->workspace_bytes()})};
+    planned->tabulate(queue, {planned->table_job(operands, workspace, clears)});
+    planned->multiply(queue, operands, workspace);
   };
   return {.workspace_bytes = planned->workspace_bytes(),
           .describe = [planned] { return planned->plan().describe(); },

@@ -65,9 +65,11 @@ InputUse use_of(const Sm90Plan& plan, bool is_a) {
   const Sm90Config& c = plan.config;
   return {.k_major = is_a ? c.a_k_major : c.b_k_major,
           .tile_extent = is_a ? c.tile_m : c.tile_n,
-          .sharers = is_a ? plan.cluster.n : plan.cluster.m,
+          .sharers = plan.turns_pairs ? 2
+                     : is_a           ? plan.cluster.n
+                                      : plan.cluster.m,
           .cluster_extent = is_a ? plan.cluster.m : plan.cluster.n,
-          .streamed = c.grouped() || (is_a ? plan.streams_a() : plan.streams_b()),  // Each entry has the last word.
+          .streamed = !c.grouped() && (is_a ? plan.streams_a() : plan.streams_b()),
           .constant = plan.is_constant(is_a) && !plan.copies(is_a),  // A launch just before writes a copy.
           .in_halves = c.loads_halves(is_a),
           .is_split = c.group_form == GroupForm::shifted && plan.split_axis == (is_a ? Axis::m : Axis::n),
@@ -116,10 +118,15 @@ void set_input(InputParams& params, Driver& driver, const GemmLayout& layout, co
   const MatrixBatch oriented = Placement{.k_major = use.k_major}.orient(input);
   params.extent = static_cast<int>(input.rows);
   params.k = static_cast<int>(input.columns);
-  params.head_start_steps = use.constant || plan.config.grouped() ? 0 : use.streamed ? plan.head_start_steps() : 1;
+  params.head_start_steps = use.constant ? 0 : use.streamed ? plan.head_start_steps() : 1;
   // A prefetch takes no cache hint. Among lines that go first, what it brings would stay in L2 long after its use.
   params.evict_first = use.streamed && params.head_start_steps <= 1;
+  if (plan.config.grouped()) {  // Each entry then has the last word.
+    const bool serves_all = input.batch_stride_bytes[0] == 0 && layout.batch.sizes[0] > 1;
+    params.evict_first = use.is_split || use.is_listed || plan.split_axis == Axis::k || !serves_all;
+  }
   params.constant = use.constant;
+  params.turns = plan.turns_pairs;
   if (is_a && plan.config.decodes()) {
     params.dense_rows = strided_matrix(layout.a_scales->blocks);
     return;
@@ -138,7 +145,7 @@ void set_input(InputParams& params, Driver& driver, const GemmLayout& layout, co
   const TmaAddressing tma = empty ? past_the_end(layout.d.data) : tma_addressing(oriented, layout.batch).value();
   // Fetching lines in pairs uses DRAM a little better, but slows a head start, which only a long stream can afford.
   const bool is_long = std::cmp_greater(input.rows * input.columns * size_bytes(input.type), 2 * driver.gpu().l2_bytes);
-  const bool in_pairs = params.evict_first || (use.streamed && is_long);
+  const bool in_pairs = use.streamed && (params.evict_first || is_long);
   set_boxes(params, use, size_bytes(input.type), [&](Box box) {
     return tensor_map(driver, empty ? MatrixBatch{.type = input.type, .rows = 1, .columns = 1} : oriented, tma, box,
                       (in_pairs ? 2 : 1) * l2_line_bytes);

@@ -20,42 +20,58 @@ TableLaunch::TableLaunch(const std::shared_ptr<Driver>& driver, const GroupedPla
   gemm_.shape.ctas = plan_.tiling.workers * gemm_.shape.cluster_ctas;
 }
 
-void TableLaunch::place(Arena& arena, TabulateParams& tabulate, Sm90Params& gemm) const {
-  gemm.table = {.entries = arena.take<TableEntry>(plan_.table_entries()), .next_ticket = arena.take<u32>(1)};
-  gemm.reduction.slots = arena.take<Quad>(plan_.slots() * plan_.gemm.slot_bytes() / sizeof(Quad));
-  gemm.reduction.counters = arena.take<u32>(plan_.counters());
-  tabulate.table = gemm.table;
-  tabulate.counters = gemm.reduction.counters;
-  tabulate.counter_count = plan_.counters();
+TableLaunch::Workspace TableLaunch::place(Arena& arena) const {
+  return {.table = {.entries = arena.take<TableEntry>(plan_.table_entries()), .next_ticket = arena.take<u32>(1)},
+          .slots = arena.take<Quad>(plan_.slots() * plan_.gemm.slot_bytes() / sizeof(Quad)),
+          .counters = arena.take<u32>(plan_.counters())};
 }
 
 std::size_t TableLaunch::workspace_bytes() const {
   Arena arena;
-  TabulateParams tabulate{};
-  Sm90Params gemm{};
-  place(arena, tabulate, gemm);
+  place(arena);
   return arena.bytes();
 }
 
-/// The GEMM cannot set itself up on an SM that this occupies, so it takes few unless it may have much to clear.
-LaunchShape TableLaunch::tabulate_shape(const RestParams& rest) const {
-  constexpr u32 least_threads = 256;
-  constexpr double cleared_bytes_per_cta = 1 << 20;
-  const u32 threads = std::clamp<u32>(std::bit_ceil(plan_.groups), least_threads, most_cta_threads);
-  const double cleared = rest.d.data == nullptr ? 0.0 : 1.0 * rest.rows.divisor() * rest.units * rest.unit_bytes;
-  const double ctas = std::max(1.0 * ceil_div(plan_.table_entries(), threads), cleared / cleared_bytes_per_cta);
-  return {.ctas = static_cast<u32>(std::min<double>(ctas, plan_.gemm.sm_limit)),
-          .threads = threads,
-          .shared_bytes = TabulateParams::shared_bytes};
+TableJob TableLaunch::completed(TableJob job, void* workspace) const {
+  Arena arena(workspace);
+  const Workspace placed = place(arena);
+  job.tiling = plan_.tiling;
+  job.groups = plan_.groups;
+  job.table = placed.table;
+  job.most_entries = plan_.table_entries();
+  job.counters = placed.counters;
+  job.counter_count = plan_.counters();
+  return job;
 }
 
-void TableLaunch::run(const LaunchQueue& queue, TabulateParams tabulate, Sm90Params gemm, void* workspace) const {
-  Arena arena(workspace);
-  place(arena, tabulate, gemm);
-  tabulate.tiling = plan_.tiling;
-  tabulate.groups = plan_.groups;
-  queue.launch(tabulate_, tabulate_shape(tabulate.rest), tabulate);
+/// The GEMM cannot set itself up on an SM that this occupies, so it takes few unless it may have much to clear.
+void TableLaunch::tabulate(const LaunchQueue& queue, std::initializer_list<TableJob> jobs) const {
+  constexpr u32 entries_per_cta = 256;
+  constexpr double cleared_bytes_per_cta = 1 << 20;
+  const auto count = static_cast<u32>(jobs.size());
+  double ctas = 1;
+  for (const TableJob& job : jobs) {
+    const RestParams& rest = job.rest;
+    const double cleared = rest.d.data == nullptr ? 0.0 : 1.0 * rest.rows.divisor() * rest.units * rest.unit_bytes;
+    ctas = std::max({ctas, 1.0 * ceil_div(job.most_entries, entries_per_cta), cleared / cleared_bytes_per_cta});
+  }
+  TabulateParams params{.ctas_per_job =
+                            static_cast<u32>(std::min<double>(ctas, ceil_div<u32>(plan_.gemm.sm_limit, count)))};
+  std::ranges::copy(jobs, params.jobs);
+  queue.launch(tabulate_,
+               {.ctas = count * params.ctas_per_job,
+                .threads = std::clamp<u32>(std::bit_ceil(plan_.groups), entries_per_cta, most_cta_threads),
+                .shared_bytes = TabulateParams::shared_bytes},
+               params);
+}
+
+void TableLaunch::multiply(const LaunchQueue& queue, Sm90Params gemm, void* workspace) const {
   if (plan_.most_blocks == 0) return;
+  Arena arena(workspace);
+  const Workspace placed = place(arena);
+  gemm.table = placed.table;
+  gemm.reduction.slots = placed.slots;
+  gemm.reduction.counters = placed.counters;
   gemm.schedule = {TileOrder({1, 1, 1}, plan_.gemm.cluster_layout(), Raster{}, 1), KSteps{}, Partition{}};
   queue.launch(gemm_.kernel, gemm_.shape, gemm);
 }

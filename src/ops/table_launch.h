@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
 
 #include "groups/params.h"
 #include "ops/loaded_kernels.h"
@@ -40,12 +41,20 @@ class TableLaunch {
   [[nodiscard]] const GroupedPlan& plan() const { return plan_; }
   [[nodiscard]] std::size_t workspace_bytes() const;
 
-  /// Fills in the rest of both parameters. `tabulate` says where the sizes are, and what is to be cleared.
-  void run(const LaunchQueue& queue, TabulateParams tabulate, Sm90Params gemm, void* workspace) const;
+  /// `job` says where the sizes are, and what is to be cleared. This fills in the rest.
+  [[nodiscard]] TableJob completed(TableJob job, void* workspace) const;
+  /// The jobs have the same groups, and may be those of other launches.
+  void tabulate(const LaunchQueue& queue, std::initializer_list<TableJob> jobs) const;
+  void multiply(const LaunchQueue& queue, Sm90Params gemm, void* workspace) const;
 
  private:
-  void place(Arena& arena, TabulateParams& tabulate, Sm90Params& gemm) const;
-  [[nodiscard]] LaunchShape tabulate_shape(const RestParams& rest) const;
+  struct Workspace {
+    TableParams table;
+    Quad* slots;
+    u32* counters;
+  };
+
+  Workspace place(Arena& arena) const;
 
   GroupedPlan plan_;
   Kernel tabulate_;

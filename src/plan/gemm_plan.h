@@ -119,6 +119,7 @@ struct Sm90Plan {
   bool memory_bound = false;
   GemmCost cost;
   Axis split_axis = Axis::m;  // If the kernel takes groups.
+  bool turns_pairs = false;
 
   [[nodiscard]] ClusterLayout cluster_layout() const;
   [[nodiscard]] int layers() const { return reduction == Reduction::cluster ? splits : 1; }

@@ -13,21 +13,21 @@ namespace {
 using enum Consumers;
 
 constexpr auto tiles_for_16_bits = std::to_array<GroupTile>({
-    {{single, 64, 32}, true, 12},
-    {{pingpong, 64, 256}, false, 32},
-    {{pingpong, 128, 128}, false, GroupTile::any, 128},
+    {{single, 64, 32}, true, 2},
+    {{pingpong, 64, 128}, false, 32},
+    {{pingpong, 128, 128}, false, 128, 128},
     {{cooperative, 128, 256}, false},
 });
 
 constexpr auto tiles_for_8_bits = std::to_array<GroupTile>({
-    {{single, 64, 32}, true, 12},
-    {{pingpong, 64, 128}, false, 32},
-    {{cooperative, 128, 128}, false, GroupTile::any, 128},
+    {{single, 64, 32}, true, 2},
+    {{pingpong, 64, 128}, false, 16},
+    {{cooperative, 128, 128}, false, 128, 128},
     {{cooperative, 128, 256}, false},
 });
 
 constexpr auto tiles_for_decoding = std::to_array<GroupTile>({
-    {{cooperative, 256, 16}, true, 8},
+    {{cooperative, 256, 16}, true, 3},
     {{cooperative, 256, 32}, true, 20},
     {{cooperative, 256, 64}, true, 48},
     {{cooperative, 128, 128}, true},

@@ -17,7 +17,7 @@ struct GroupTile {
   Sm90Tile tile;
   bool splits_narrow_side;  // The groups share out the side of `n`, which may be as narrow as 16.
   int most_size = any;      // Of a typical group.
-  int most_across = any;    // Of the other side of the result.
+  int most_across = 0;      // It also suits any group, if the other side of the result is no longer.
 };
 
 std::span<const GroupTile> group_tiles_for(DType input, bool decodes);

@@ -64,7 +64,7 @@ Sm90Plan choose_tile(const GroupedProblem& problem, const GemmChoices& choices) 
     if (!serves_groups(plan.config) || !admits({}, whole, candidate.tile, swapped)) continue;
     shapes.push_back(plan.choices().tile.value_or(TileShape{}));
     if (!admits(choices, whole, candidate.tile, swapped)) continue;
-    if (size <= candidate.most_size && (splits_n ? whole.m : whole.n) <= candidate.most_across) return plan;
+    if (size <= candidate.most_size || (splits_n ? whole.m : whole.n) <= candidate.most_across) return plan;
     last = plan;
   }
   if (last) return *last;
@@ -74,13 +74,21 @@ Sm90Plan choose_tile(const GroupedProblem& problem, const GemmChoices& choices) 
          ". Pick one of those, or leave both unset.");
 }
 
-/// A pair shares the rows that the groups split, which pads no group.
-ClusterShape choose_cluster(const GroupedProblem& problem, const Sm90Plan& plan, const GemmChoices& choices) {
-  if (const auto& given = choices.cluster) return plan.swapped ? ClusterShape{.m = given->n, .n = given->m} : *given;
+/// A pair shares the rows that the groups split, which pads no group. Where it can, it shares the wider side instead.
+void choose_cluster(const GroupedProblem& problem, Sm90Plan& plan, const GemmChoices& choices) {
   const Sm90Config& c = plan.config;
-  const bool pairs = !problem.gathers && !c.decodes() && c.consumers == Consumers::cooperative && plan.sm_limit > 1 &&
-                     plan.split_axis != Axis::n && ceil_div<std::int64_t>(plan.problem.n, c.tile_n) % 2 == 0;
-  return {.n = pairs ? 2 : 1};
+  if (const auto& given = choices.cluster) {
+    plan.cluster = plan.swapped ? ClusterShape{.m = given->n, .n = given->m} : *given;
+    return;
+  }
+  if (problem.gathers || c.decodes() || c.tile_m == c.mma_m || plan.sm_limit == 1 || plan.split_axis == Axis::n) return;
+  const auto has_pairs = [](std::int64_t length, int side) { return ceil_div<std::int64_t>(length, side) % 2 == 0; };
+  if (plan.split_axis == Axis::k && has_pairs(plan.problem.m, c.tile_m)) {
+    plan.cluster.m = 2;
+  } else if (has_pairs(plan.problem.n, c.tile_n)) {
+    plan.cluster.n = 2;
+    plan.turns_pairs = c.may_turn();
+  }
 }
 
 int choose_stages(const Sm90Config& c, const GemmChoices& choices, const GpuDescription& gpu) {
@@ -123,7 +131,7 @@ GroupedPlan plan_grouped(const GroupedProblem& problem, const GemmChoices& choic
   Sm90Plan plan = choose_tile(problem, choices);
   const Sm90Config& c = plan.config;
   plan.sm_limit = std::min(choices.sm_limit.value_or(gpu.sm_count), gpu.sm_count);
-  plan.cluster = choose_cluster(problem, plan, choices);
+  choose_cluster(problem, plan, choices);
   plan.stages = choose_stages(c, choices, gpu);
   plan.most_workers = plan.sm_limit / plan.cluster_ctas();
   // The tiles of a band that share a piece of the weight follow each other.
@@ -147,6 +155,7 @@ GroupedPlan plan_grouped(const GroupedProblem& problem, const GemmChoices& choic
                            .swizzle = static_cast<u32>(plan.swizzle),
                            .workers = static_cast<u32>(plan.most_workers),
                            .may_cut = may_cut,
+                           .may_turn = plan.turns_pairs,
                            .heavy_side = c.decodes() || problem.axis == Axis::k ? 0 : flops_per_byte};
   return {.gemm = plan,
           .tiling = tiling,
@@ -158,6 +167,7 @@ std::string GroupedPlan::describe() const {
   Sm90Plan uncut = gemm;
   uncut.schedule = Schedule::data_parallel;
   return concat(uncut.describe(), gemm.config.gathers ? ", rows gathered" : "",
+                tiling.may_turn ? ", pairs turned where they fit" : "",
                 tiling.may_cut ? ", K cut if tiles are few" : "");
 }
 

@@ -199,11 +199,14 @@ void add_types(GroupedList& list) {
 }
 
 void add_planned_tiles(GroupedList& list) {
-  for (const int typical : {4, 24, 1000}) {
+  for (const int typical : {2, 24, 1000}) {
     GroupedCase test = with_epilogue(planned(Split::rows, {3, 0, 70, 33, 1}, 9, 264));
     test.typical_size = typical;
     list.add_both(concat("grouped/rows/typical_", typical), test);
   }
+  // Two rows of tiles share B if the second is more than half full. Any other row shares A.
+  list.add("grouped/rows/pairs_turn", with_epilogue(planned(Split::rows, {192, 193, 300}, 9, 264, 72)));
+  list.add("grouped/rows/pairs_turn_and_cut_k", planned(Split::rows, {200}, 0, 264, 520));
 }
 
 void add_masked(GroupedList& list) {
@@ -283,8 +286,8 @@ void add_large_cases(GroupedList& list) {
     const std::string prefix = concat("large/grouped/", name, '/');
     list.add_both(prefix + "empty_experts", planned(split, {162, 0, 2577, 446, 0, 83}, 100, 1024, 2048));
     list.add(prefix + "4096_groups", with_epilogue(planned(split, random_sizes(4096, 40, 1), 7, 64, 128)));
-    for (const int most : {6, 40, 600}) {
-      const GroupedCase base = planned(split, random_sizes(32, most, most), 7, 768, 1024);
+    for (const int most : {3, 24, 150, 600}) {
+      const GroupedCase base = planned(split, random_sizes(32, most, most), 7, most < 600 ? 768 : 512, 1024);
       const auto add = [&](std::string_view type, const GroupedCase& test) {
         list.add(concat(prefix, type, "_up_to_", most), test, Fill::normal);
       };
@@ -306,7 +309,7 @@ void add_large_cases(GroupedList& list) {
   list.add_both("large/grouped/described/600_groups", with_epilogue(listed));
   listed.listed.resize(20);
   list.add("large/grouped/described/int8_rows", with_formats(listed, formats::int8_row, formats::int8_row));
-  listed.typical_size = 4;
+  listed.typical_size = 2;
   list.add("large/grouped/described/typical_m", with_epilogue(listed));
   listed.typical_size.reset();
   listed.whole.a.column_major = true;

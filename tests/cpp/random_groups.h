@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <optional>
 #include <random>
 #include <vector>
 
@@ -20,7 +21,7 @@ class RandomGroups {
     problem.axis = form == 1 ? Axis::n : form == 2 || form == 3 ? Axis::k : Axis::m;
     problem.group_form = form == 3 ? GroupForm::trimmed : form == 5 ? GroupForm::listed : GroupForm::shifted;
     problem.shares_out = form < 4;
-    problem.typical_size = up_to(64);
+    problem.typical_size = up_to(1 << up_to(12));
     are_counts = form == 4;
     if (form == 3) whole.input = whole.b_input = DType::e4m3;
     if (form == 2) whole.a_k_major = whole.b_k_major = false;
@@ -63,7 +64,7 @@ class RandomGroups {
  private:
   GemmChoices choices() {
     constexpr ClusterShape clusters[] = {{.m = 1, .n = 1}, {.m = 2, .n = 1}, {.m = 1, .n = 2}};
-    return {.cluster = clusters[up_to(2)],
+    return {.cluster = up_to(1) == 0 ? std::optional(clusters[up_to(2)]) : std::nullopt,
             .raster = up_to(1) == 0 ? Raster::along_m : Raster::along_n,
             .swizzle = 1 + up_to(15),
             .sm_limit = 2 + up_to(130),

@@ -14,7 +14,7 @@ namespace {
 
 auto fields(const TableEntry& e) {
   return std::tuple(e.group, e.shift, e.row, e.column, e.k, e.steps, e.first_slot, e.part, e.parts, e.alone_with_a,
-                    e.alone_with_b, e.lead_k, e.trail_k);
+                    e.alone_with_b, e.turned, e.lead_k, e.trail_k);
 }
 
 template <class T>
@@ -33,15 +33,14 @@ void expect_the_hosts_table(RandomGroups& groups, u32 ctas, u32 threads) {
   std::vector entries(plan.table_entries(), TableEntry{.steps = -1});
   std::vector counters(plan.counters(), ~0U);
   std::vector ticket{~0U};
-  const TabulateParams params{
-      .tiling = plan.tiling,
-      .groups = plan.groups,
-      .sizes = {.data = reinterpret_cast<const char*>(groups.sizes.data()), .stride_bytes = sizeof(int)},
-      .are_counts = groups.are_counts,
-      .listed = listed.data(),
-      .table = {.entries = entries.data(), .next_ticket = ticket.data()},
-      .counters = counters.data(),
-      .counter_count = plan.counters()};
+  const TableJob job{.tiling = plan.tiling,
+                     .groups = plan.groups,
+                     .sizes = {.data = reinterpret_cast<const char*>(groups.sizes.data()), .stride_bytes = sizeof(int)},
+                     .are_counts = groups.are_counts,
+                     .listed = listed.data(),
+                     .table = {.entries = entries.data(), .next_ticket = ticket.data()},
+                     .counters = counters.data(),
+                     .counter_count = plan.counters()};
   const TensorView views[] = {bytes_of(groups.sizes), bytes_of(listed), bytes_of(entries), bytes_of(counters),
                               bytes_of(ticket)};
   const std::array inputs{&views[0], &views[1]};
@@ -49,7 +48,8 @@ void expect_the_hosts_table(RandomGroups& groups, u32 ctas, u32 threads) {
   const std::shared_ptr<Driver> driver = driver_for(Device::cpu());
   const LaunchQueue queue{*driver, nullptr, {.inputs = inputs, .more_outputs = outputs}};
   queue.launch(load_group_job(driver, GroupJob::tabulate),
-               {.ctas = ctas, .threads = threads, .shared_bytes = TabulateParams::shared_bytes}, params);
+               {.ctas = ctas, .threads = threads, .shared_bytes = TabulateParams::shared_bytes},
+               TabulateParams{.jobs = {job}, .ctas_per_job = ctas});
 
   std::vector<TableEntry> expected = plan.table(shapes);
   expected.resize(expected.size() + plan.tiling.workers);
@@ -69,7 +69,7 @@ TEST(Tabulate, WritesTheHostsTable) {
   }
 }
 
-TEST(Tabulate, TakesThousandsOfGroupsInRounds) {
+TEST(Tabulate, TakesThousandsOfGroups) {
   for (unsigned seed = 0; const int count : {256, 257, 1024, 1025, 2500, 4096}) {
     for (const u32 threads : {256, 1024}) {
       SCOPED_TRACE(seed);
@@ -80,7 +80,7 @@ TEST(Tabulate, TakesThousandsOfGroupsInRounds) {
   }
 }
 
-TEST(Tabulate, CutsKAcrossRounds) {
+TEST(Tabulate, CutsKAmongManyEmptyGroups) {
   const Emulation emulation("sm_90a");
   int cut = 0;
   for (unsigned seed = 0; seed < 60; seed += 6) {

@@ -67,5 +67,11 @@ TEST(TensorMapUpdates, ReportWhatTheDriverWouldRefuse) {
   }
 }
 
+TEST(TensorMapUpdates, MayNotMoveTheAddressOfALoadOutOfTheTensors) {
+  SmallKernel kernel;
+  set_up(kernel, "sub.u64 %d3, %d3, 0x100000000;" + replace("address", "%d3"));
+  expect_fault(kernel, Fault::out_of_bounds, HasSubstr("the address in its tensor map"));
+}
+
 }  // namespace
 }  // namespace tilery::emulator

@@ -40,11 +40,15 @@ void expect_all_of_k(const std::map<int, TableEntry>& parts, const GroupTiling& 
 
 void expect_exact_cover(const RandomGroups& groups, const std::vector<TableEntry>& table) {
   const GroupTiling& t = groups.plan.tiling;
-  std::map<Block, std::map<int, TableEntry>> blocks;
+  const int tile_n = t.may_turn ? t.block_n / 2 : t.block_n;
+  std::map<Block, std::map<int, TableEntry>> blocks;  // Single tiles, if pairs may turn.
   for (const TableEntry& entry : table) {
-    const int row = entry.row - (t.axis == Axis::m ? entry.shift : 0);
-    const int column = entry.column - (t.axis == Axis::n ? entry.shift : 0);
-    ASSERT_TRUE((blocks[{entry.group, row, column}].emplace(entry.part, entry).second));
+    int row = entry.row - (t.axis == Axis::m ? entry.shift : 0);
+    int column = entry.column - (t.axis == Axis::n ? entry.shift : 0);
+    for (int tile = 0; tile < t.block_n / tile_n; ++tile) {
+      ASSERT_TRUE((blocks[{entry.group, row, column}].emplace(entry.part, entry).second));
+      (entry.turned ? row : column) += entry.turned ? t.block_m : tile_n;
+    }
   }
   std::size_t expected = 0;
   for (u32 group = 0; const GroupShape& shape : groups.shapes()) {
@@ -52,7 +56,7 @@ void expect_exact_cover(const RandomGroups& groups, const std::vector<TableEntry
     const auto start = [&](Axis axis) { return follows && axis == t.axis ? groups.sizes[group - 1] : 0; };
     const int first_k = t.trims_k && shape.k == 0 ? 0 : start(Axis::k);
     for (int row = 0; row < shape.m; row += t.block_m) {
-      for (int column = 0; column < shape.n; column += t.block_n, ++expected) {
+      for (int column = 0; column < round_up(shape.n, t.block_n); column += tile_n, ++expected) {
         const auto found = blocks.find({group, start(Axis::m) + row, start(Axis::n) + column});
         ASSERT_NE(found, blocks.end());
         ASSERT_NO_FATAL_FAILURE(expect_all_of_k(found->second, t, first_k, first_k + shape.k));
@@ -78,6 +82,7 @@ void expect_room(const GroupedPlan& plan, const std::vector<TableEntry>& table) 
 
 TEST(GroupedPlan, TheTableCoversEveryStepOnceAndFitsItsRoom) {
   int cut = 0;
+  int turned = 0;
   for (unsigned seed = 0; seed < 3000; ++seed) {
     SCOPED_TRACE(seed);
     const RandomGroups groups(seed, seed % 101 == 100 ? 700 : static_cast<int>(seed % 13));
@@ -85,8 +90,10 @@ TEST(GroupedPlan, TheTableCoversEveryStepOnceAndFitsItsRoom) {
     ASSERT_NO_FATAL_FAILURE(expect_exact_cover(groups, table));
     ASSERT_NO_FATAL_FAILURE(expect_room(groups.plan, table));
     cut += std::ranges::any_of(table, [](const TableEntry& entry) { return entry.parts > 1; }) ? 1 : 0;
+    turned += std::ranges::any_of(table, [](const TableEntry& entry) { return entry.turned; }) ? 1 : 0;
   }
   EXPECT_GT(cut, 300);
+  EXPECT_GT(turned, 15);
 }
 
 const GroupedProblem usual{.whole = {.batch = 8, .m = 1024, .n = 1024, .k = 1024}, .typical_size = 128};
