@@ -67,7 +67,7 @@ struct Sm90Config {
   }
   /// Whether a pair of CTAs can share A for one tile of a group and B for the next, and would gain by it.
   [[nodiscard]] TILERY_HOST_DEVICE constexpr bool may_turn() const {
-    return grouped() && !gathers && !decodes() && a_k_major && b_k_major && tile_n > tile_m && tile_m > mma_m;
+    return grouped() && !gathers && !decodes() && a_k_major && tile_n > tile_m && tile_m > mma_m;
   }
   /// Of the result.
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int stored_columns() const {

@@ -42,10 +42,25 @@ TILERY_DEVICE void load_input(const Sm90Params& p, Sm90Shared<C>& shared, u32 wh
   ring.drain();
 }
 
-/// The same for groups, where nothing is known until the earlier grid has written the table.
+/// Into L2: the first steps of the tile that this CTA would take first, if each group had one row of tiles.
+template <Sm90Config C, class InputLoader>
+TILERY_DEVICE void prefetch_guess(const Sm90Params& p, u32 which, InputLoader& loader) {
+  const InputParams& input = p.inputs[which];
+  const u32 side = which == 0 ? C.tile_m : C.tile_n;
+  const u32 tiles = ceil_div<u32>(input.extent, side);
+  const u32 group = ptx::cta_index() / tiles;
+  if (group >= p.batch.sizes[0].divisor()) return;
+  const auto first = static_cast<int>(ptx::cta_index() % tiles * side);
+  loader.aim(p.batch, {.batch = group, .row = first, .column = first});
+  TILERY_ROLLED
+  for (int step = 0; step < input.head_start_steps; ++step) loader.prefetch(step * C.tile_k());
+}
+
+/// As `load_input`, for groups, where nothing is known until the earlier grid has written the table.
 template <Sm90Config C, class InputLoader>
 TILERY_DEVICE void load_group_input(const Sm90Params& p, Sm90Shared<C>& shared, u32 which, InputLoader loader) {
   Sm90Ring ring{shared.ring, p.stages, p.schedule.cluster()};
+  if (p.inputs[which].head_start_steps > 0) prefetch_guess<C>(p, which, loader);
   ptx::wait_for_earlier_grids();
   Dealer dealer{p.table, shared.queue, p.schedule.cluster().tiles(),
                 ptx::rank_in_cluster() == 0 && (C.gathers || which == 0)};

@@ -13,6 +13,7 @@ class Tabulator {
   /// For one of the `ctas` that share the job.
   TILERY_DEVICE Tabulator(const TableJob& job, u32 cta, u32 ctas)
       : p_(job),
+        tiling_(job.tiling),
         shared_(ptx::dynamic_shared<Shared>()),
         run_groups_(ceil_div(job.groups, ptx::thread_count())),
         grid_thread_((ptx::warp_index() * ctas + cta) * warp_threads + ptx::lane_index()),
@@ -26,7 +27,7 @@ class Tabulator {
     for (bool settled = false;; settled = true) {
       counts = shared_.counts.run(survey_my_run(ends.before.of[0]));
       if (settled || !cuts(counts.all)) break;
-      part_steps_ = p_.tiling.part_steps(counts.all.of[steps]);
+      part_steps_ = tiling_.part_steps(counts.all.of[steps]);
     }
     shared_.runs[ptx::thread_index()] = {ends.before.of[0], counts.before};
     ptx::sync_cta();
@@ -56,17 +57,17 @@ class Tabulator {
 
   TILERY_DEVICE static u32 entries(const Counts& counts) { return counts.of[heavy] + counts.of[light]; }
   [[nodiscard]] TILERY_DEVICE u32 first_of_run(u32 run) const { return smaller(run * run_groups_, p_.groups); }
-  [[nodiscard]] TILERY_DEVICE bool has_ends() const { return p_.tiling.shares_tensors && !p_.are_counts; }
+  [[nodiscard]] TILERY_DEVICE bool has_ends() const { return tiling_.shares_tensors && !p_.are_counts; }
 
   /// Whether a group could have enough steps to be cut.
   [[nodiscard]] TILERY_DEVICE bool cuts(const Counts& totals) const {
-    return ceil_div<u32>(p_.tiling.k, p_.tiling.step_k) / 2 >= p_.tiling.part_steps(totals.of[steps]);
+    return ceil_div<u32>(tiling_.k, tiling_.step_k) / 2 >= tiling_.part_steps(totals.of[steps]);
   }
 
   [[nodiscard]] TILERY_DEVICE u32 clamped_size(u32 group) const {
-    if (p_.sizes.data == nullptr) return p_.tiling.length();
+    if (p_.sizes.data == nullptr) return tiling_.length();
     const int size = *reinterpret_cast<const int*>(p_.sizes.data + group * p_.sizes.stride_bytes);
-    return smaller(larger(size, 0), p_.tiling.length());
+    return smaller(larger(size, 0), tiling_.length());
   }
 
   [[nodiscard]] TILERY_DEVICE u32 end_of_my_run() const {
@@ -80,13 +81,13 @@ class Tabulator {
 
   /// Moves `end` on to that of the group.
   TILERY_DEVICE GroupShape shape_of(u32 group, u32& end) const {
-    if (!p_.tiling.shares_tensors) {
+    if (!tiling_.shares_tensors) {
       const auto& [a, b] = p_.listed[group].inputs;
       return {.m = a.extent, .n = b.extent, .k = a.k};
     }
     const u32 begin = p_.are_counts ? 0 : end;
     end = larger(begin, clamped_size(group));
-    return p_.tiling.shape(static_cast<int>(begin), static_cast<int>(end));
+    return tiling_.shape(static_cast<int>(begin), static_cast<int>(end));
   }
 
   TILERY_DEVICE static Counts with(const Counts& counts, const GroupLoad& load) {
@@ -99,7 +100,7 @@ class Tabulator {
     Counts counts{};
     TILERY_ROLLED
     for (u32 group = first_of_run(ptx::thread_index()); group < first_of_run(ptx::thread_index() + 1); ++group)
-      counts = with(counts, p_.tiling.load(shape_of(group, end), part_steps_));
+      counts = with(counts, tiling_.load(shape_of(group, end), part_steps_));
     return counts;
   }
 
@@ -115,17 +116,17 @@ class Tabulator {
     TILERY_ROLLED
     for (;; ++group, before = with(before, load)) {
       shape = shape_of(group, end);
-      load = p_.tiling.load(shape, part_steps_);
+      load = tiling_.load(shape, part_steps_);
       if (number - entries(before) < load.entries()) break;
     }
     const u32 index = number - entries(before);
     const u32 in_class = (load.heavy ? before.of[heavy] : before.of[light]) + index;
     p_.table.entries[table_position(load.heavy, in_class, totals.of[heavy], totals.of[light])] =
-        p_.tiling.entry(group, shape, load, before.of[slots], index);
+        tiling_.entry(group, shape, load, before.of[slots], index);
   }
 
   TILERY_DEVICE void finish_table(u32 count) const {
-    const u32 workers = p_.tiling.workers;
+    const u32 workers = tiling_.workers;
     for (u32 i = grid_thread_; i < workers; i += grid_threads_) p_.table.entries[count + i] = {};
     for (u32 i = grid_thread_; i < p_.counter_count; i += grid_threads_) p_.counters[i] = 0;
     if (grid_thread_ == 0) *p_.table.next_ticket = workers;
@@ -153,6 +154,7 @@ class Tabulator {
   }
 
   const TableJob& p_;
+  const GroupTiling tiling_;  // Copied before the wait.
   Shared& shared_;
   u32 run_groups_;
   u32 grid_thread_;  // The CTAs take turns by warps, so that a short table is spread over all of them.

@@ -62,7 +62,7 @@ struct alignas(128) InputParams {  // So that a map which a kernel writes is one
   int head_start_steps;  // How much is fetched into L2 while the earlier grid still runs.
   bool evict_first;      // L2 need not keep it.
   bool constant;         // It may be read before the earlier grids have finished.
-  bool turns;            // Some entries share it between two CTAs, so it always comes in two boxes.
+  bool turns;            // Some entries share it between two CTAs, so if K is dense it always comes in two boxes.
 
   int k;
   int vector_bytes;          // 4, 8 or 16: what all of `dense_rows` start at a multiple of.

@@ -39,8 +39,8 @@ class TmaLoader {
     const int past_whole = first_ - input_->whole_tiles_extent;
     load_ = input_->loads[past_whole < 0 ? 0 : past_whole < extent() ? 1 : 2];
     if constexpr (boxes_vary) {
-      const bool in_two = ((in_halves() && k_major()) || (C.may_turn() && input_->turns)) && log2_sharers_ == 0;
-      boxes_ = in_two ? 2 : panels();
+      const bool in_two = k_major() && (in_halves() || (C.may_turn() && input_->turns)) && log2_sharers_ == 0;
+      boxes_ = in_two ? 2 : panels() >> (shares_panels() ? log2_sharers_ : 0);
       box_rows_ = extent() / 2;
       if (C.grouped() && input_->edge_rows > 0) {
         if (!in_two) end_with_the_group();
@@ -104,13 +104,16 @@ class TmaLoader {
   [[nodiscard]] TILERY_DEVICE bool k_major() const { return is_a_ ? A::k_major : B::k_major; }
   [[nodiscard]] TILERY_DEVICE int panels() const { return is_a_ ? A::panels : B::panels; }
   [[nodiscard]] TILERY_DEVICE int extent() const { return is_a_ ? A::extent : B::extent; }
+  /// Each sharer then takes whole panels, so that one map serves however many they are.
+  [[nodiscard]] TILERY_DEVICE bool shares_panels() const { return C.may_turn() && !k_major(); }
   [[nodiscard]] TILERY_DEVICE int slice_rows() const {
-    return (is_a_ ? A::panel_rows : B::panel_rows) >> log2_sharers_;
+    return (shares_panels() ? extent() : is_a_ ? A::panel_rows : B::panel_rows) >> log2_sharers_;
   }
   [[nodiscard]] TILERY_DEVICE bool in_halves() const { return C.loads_halves(/*is_a=*/false) && !is_a_; }
 
   [[nodiscard]] TILERY_DEVICE int offset(int box) const {
-    return k_major() ? first_row_ + (boxes_vary ? box * box_rows_ : 0) : box * A::row_elements;
+    if (k_major()) return first_row_ + (boxes_vary ? box * box_rows_ : 0);
+    return (shares_panels() ? first_row_ : 0) + box * A::row_elements;
   }
 
   [[nodiscard]] TILERY_DEVICE const TensorMap& map(int box) const {
@@ -121,7 +124,7 @@ class TmaLoader {
     const int along =
         in_halves() ? line_in_halves<B::extent>(first_, offset(box), input_->extent) : first_ + offset(box);
     const int inside = along < input_->extent ? along : 0;
-    return {.x = k_major() ? k : inside, .y = k_major() ? inside : k + first_row_, .z = slice_};
+    return {.x = k_major() ? k : inside, .y = k_major() ? inside : k + (shares_panels() ? 0 : first_row_), .z = slice_};
   }
 
   const InputParams* input_;

@@ -63,7 +63,7 @@ struct GroupTiling {
   bool shares_tensors = true;
   Axis axis = Axis::m;   // That they share out.
   bool trims_k = false;  // K is not shifted. Steps keep to the tensor's grid, and the kernel clears their excess.
-  int block_m = 1;
+  int block_m = 1;       // These three are powers of two.
   int block_n = 1;
   int step_k = 1;
   Raster raster = Raster::along_n;
@@ -91,11 +91,12 @@ struct GroupTiling {
   }
 
   [[nodiscard]] TILERY_HOST_DEVICE GroupLoad load(const GroupShape& shape, u32 part_steps) const {
-    const u32 steps = larger(ceil_div<u32>(static_cast<u32>(shape.k) + lead_k(shape), step_k), 1U);
-    u32 parts = larger(smaller(steps / part_steps, u32{most_parts}), 1U);
-    while (parts > 1 && 2 * parts * parts > steps) --parts;  // One CTA adds them up, and each takes it about 2 steps.
-    return {.blocks_m = ceil_div<u32>(shape.m, block_m),
-            .blocks_n = ceil_div<u32>(shape.n, block_n),
+    const u32 steps = larger(pieces(static_cast<u32>(shape.k) + lead_k(shape), step_k), 1U);
+    u32 parts = 1;
+    // One CTA adds them up, and each takes it about 2 steps.
+    while (parts < most_parts && part_steps * (parts + 1) <= steps && 2 * (parts + 1) * (parts + 1) <= steps) ++parts;
+    return {.blocks_m = pieces(shape.m, block_m),
+            .blocks_n = pieces(shape.n, block_n),
             .steps = steps,
             .parts = parts,
             .heavy = i64{shape.m} * shape.n >= heavy_side * (i64{shape.m} + shape.n)};
@@ -141,13 +142,21 @@ struct GroupTiling {
   }
 
  private:
+  /// As `ceil_div`, which would take most of the time of a survey.
+  TILERY_HOST_DEVICE static u32 pieces(u32 length, u32 side) {
+#ifdef __CUDA_ARCH__
+    return (length + side - 1) >> __popc(side - 1);
+#else
+    return ceil_div(length, side);
+#endif
+  }
   [[nodiscard]] TILERY_HOST_DEVICE int first_k(const GroupShape& shape) const {
     return trims_k && shape.k > 0 ? shape.shift : 0;
   }
   [[nodiscard]] TILERY_HOST_DEVICE int lead_k(const GroupShape& shape) const {
-    if (trims_k) return first_k(shape) % step_k;
+    if (trims_k) return first_k(shape) & (step_k - 1);
     if (!shares_tensors || axis != Axis::k) return 0;
-    return shape.k > 0 ? (step_k - shape.k % step_k) % step_k : step_k;
+    return shape.k > 0 ? -shape.k & (step_k - 1) : step_k;
   }
 };
 

@@ -52,7 +52,7 @@ TmaAddressing past_the_end(char* anywhere) {
 struct InputUse {
   bool k_major;
   int tile_extent;
-  int sharers;
+  int sharers;         // Of each panel.
   int cluster_extent;  // In tiles.
   bool streamed;
   bool constant;
@@ -63,11 +63,11 @@ struct InputUse {
 
 InputUse use_of(const Sm90Plan& plan, bool is_a) {
   const Sm90Config& c = plan.config;
-  return {.k_major = is_a ? c.a_k_major : c.b_k_major,
+  const bool k_major = is_a ? c.a_k_major : c.b_k_major;
+  const int sharers = plan.turns_pairs ? 2 : is_a ? plan.cluster.n : plan.cluster.m;
+  return {.k_major = k_major,
           .tile_extent = is_a ? c.tile_m : c.tile_n,
-          .sharers = plan.turns_pairs ? 2
-                     : is_a           ? plan.cluster.n
-                                      : plan.cluster.m,
+          .sharers = c.may_turn() && !k_major ? 1 : sharers,
           .cluster_extent = is_a ? plan.cluster.m : plan.cluster.n,
           .streamed = !c.grouped() && (is_a ? plan.streams_a() : plan.streams_b()),
           .constant = plan.is_constant(is_a) && !plan.copies(is_a),  // A launch just before writes a copy.
@@ -124,6 +124,7 @@ void set_input(InputParams& params, Driver& driver, const GemmLayout& layout, co
   if (plan.config.grouped()) {  // Each entry then has the last word.
     const bool serves_all = input.batch_stride_bytes[0] == 0 && layout.batch.sizes[0] > 1;
     params.evict_first = use.is_split || use.is_listed || plan.split_axis == Axis::k || !serves_all;
+    params.head_start_steps = use.is_split ? 0 : plan.guessed_steps;
   }
   params.constant = use.constant;
   params.turns = plan.turns_pairs;

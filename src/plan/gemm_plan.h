@@ -120,6 +120,7 @@ struct Sm90Plan {
   GemmCost cost;
   Axis split_axis = Axis::m;  // If the kernel takes groups.
   bool turns_pairs = false;
+  int guessed_steps = 0;  // Of a weight's tile that each CTA fetches into L2 before the sizes are known.
 
   [[nodiscard]] ClusterLayout cluster_layout() const;
   [[nodiscard]] int layers() const { return reduction == Reduction::cluster ? splits : 1; }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 
 #include "groups/params.h"
 #include "plan/entry_point.h"
@@ -32,6 +33,11 @@ constexpr auto tiles_for_decoding = std::to_array<GroupTile>({
     {{cooperative, 256, 64}, true, 48},
     {{cooperative, 128, 128}, true},
 });
+
+constexpr bool suits_the_table(const GroupTile& of) { return std::has_single_bit<unsigned>(of.tile.m * of.tile.n); }
+static_assert(std::ranges::all_of(tiles_for_16_bits, suits_the_table) &&
+              std::ranges::all_of(tiles_for_8_bits, suits_the_table) &&
+              std::ranges::all_of(tiles_for_decoding, suits_the_table));
 
 /// The ways in which a kernel with no activation can be varied.
 void add_variants(std::vector<Sm90Config>& configs, Sm90Config c) {

@@ -82,13 +82,22 @@ void choose_cluster(const GroupedProblem& problem, Sm90Plan& plan, const GemmCho
     return;
   }
   if (problem.gathers || c.decodes() || c.tile_m == c.mma_m || plan.sm_limit == 1 || plan.split_axis == Axis::n) return;
-  const auto has_pairs = [](std::int64_t length, int side) { return ceil_div<std::int64_t>(length, side) % 2 == 0; };
-  if (plan.split_axis == Axis::k && has_pairs(plan.problem.m, c.tile_m)) {
-    plan.cluster.m = 2;
-  } else if (has_pairs(plan.problem.n, c.tile_n)) {
-    plan.cluster.n = 2;
-    plan.turns_pairs = c.may_turn();
-  }
+  if (ceil_div<std::int64_t>(plan.problem.n, c.tile_n) % 2 != 0) return;
+  plan.cluster.n = 2;
+  plan.turns_pairs = c.may_turn();
+}
+
+/// Memory is idle while the table is made. If most groups have one row of tiles, the first weights are a safe bet.
+int guess_steps(const GroupedProblem& problem, const Sm90Plan& plan) {
+  constexpr int bytes_per_cta = 96 << 10;
+  const Sm90Config& c = plan.config;
+  const bool splits_m = plan.split_axis == Axis::m;
+  if (problem.group_form != GroupForm::shifted || plan.split_axis == Axis::k || problem.typical_size < 2 ||
+      problem.typical_size > (splits_m ? c.tile_m : c.tile_n))
+    return 0;
+  const int step_bytes = c.decodes() ? c.tile_m / WeightForm::rows * c.weight.record_bytes()
+                                     : (splits_m ? c.tile_n : c.tile_m) * panel_row_bytes;
+  return static_cast<int>(std::min<std::int64_t>(bytes_per_cta / step_bytes, plan.problem.k / c.tile_k()));
 }
 
 int choose_stages(const Sm90Config& c, const GemmChoices& choices, const GpuDescription& gpu) {
@@ -132,6 +141,7 @@ GroupedPlan plan_grouped(const GroupedProblem& problem, const GemmChoices& choic
   const Sm90Config& c = plan.config;
   plan.sm_limit = std::min(choices.sm_limit.value_or(gpu.sm_count), gpu.sm_count);
   choose_cluster(problem, plan, choices);
+  plan.guessed_steps = guess_steps(problem, plan);
   plan.stages = choose_stages(c, choices, gpu);
   plan.most_workers = plan.sm_limit / plan.cluster_ctas();
   // The tiles of a band that share a piece of the weight follow each other.

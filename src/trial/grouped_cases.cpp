@@ -206,6 +206,9 @@ void add_planned_tiles(GroupedList& list) {
   }
   // Two rows of tiles share B if the second is more than half full. Any other row shares A.
   list.add("grouped/rows/pairs_turn", with_epilogue(planned(Split::rows, {192, 193, 300}, 9, 264, 72)));
+  GroupedCase by_rows = planned(Split::rows, {192, 193}, 9, 392, 72);
+  by_rows.whole.b.column_major = false;
+  list.add("grouped/rows/pairs_turn_with_dense_n", by_rows);
   list.add("grouped/rows/pairs_turn_and_cut_k", planned(Split::rows, {200}, 0, 264, 520));
 }
 
