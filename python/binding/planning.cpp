@@ -128,6 +128,8 @@ void bind_planning(nb::module_& module) {
   nb::class_<KernelSource>(module, "KernelSource").def_ro("name", &KernelSource::name);
   module.def("kernels_for_case", kernels_for_case);
   module.def("kernels_for_any_size", kernels_for_any_size);
+  module.def("kernels_for_groups", kernels_for_groups);
+  module.def("kernels_for_experts", kernels_for_experts);
   module.def("kernels_for_formats", kernels_for_formats);
   module.def("whole_catalogue", [] { return catalogue(Coverage::whole); });
   module.def("precompile", precompile, nb::call_guard<nb::gil_scoped_release>());

@@ -51,7 +51,7 @@ class GpuMoe {
       : driver_(driver),
         layer_(layer),
         route_(load_group_job(driver, GroupJob::route)),
-        combine_(load_group_job(driver, layer.down.d.dtype == bf16 ? GroupJob::combine_bf16 : GroupJob::combine_fp16)),
+        combine_(load_group_job(driver, combine_job(layer.down.d.dtype))),
         up_(driver, sorted.up, choices, /*gathers=*/true),
         down_(driver, sorted.down, choices),
         bytes_(bytes + with_slack(up_.workspace_bytes()) + with_slack(down_.workspace_bytes())) {}

@@ -27,6 +27,8 @@ bool serves_groups(const Sm90Config& config);
 
 enum class GroupJob : unsigned char { tabulate, upload, describe, route, combine_bf16, combine_fp16 };
 
+constexpr GroupJob combine_job(DType type) { return type == bf16 ? GroupJob::combine_bf16 : GroupJob::combine_fp16; }
+
 KernelSource group_job_source(GroupJob job);
 
 /// All that takes groups or has a gated activation, given the kernels that do neither.

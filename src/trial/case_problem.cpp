@@ -3,8 +3,11 @@
 #include <cstdint>
 #include <limits>
 
+#include "core/text.h"
 #include "ops/gemm_validate.h"
+#include "ops/grouped_validate.h"
 #include "ops/kernel_inputs.h"
+#include "plan/grouped_layout.h"
 
 namespace tilery {
 
@@ -49,6 +52,21 @@ CaseProblem case_problem(const GemmCase& test, const GpuDescription& gpu) {
   return {.layout = layout,
           .problem = gemm_problem(layout, test.activation, test.choices.loader, inputs.preparation),
           .preparation_bytes = inputs.bytes};
+}
+
+GroupedProblem case_problem(const GroupedCase& test, const GpuDescription& gpu) {
+  const GemmCase whole = test.with_batches();
+  if (whole.d_format) refuse("gemm: the result cannot be quantized. Ask for bf16, fp16 or fp32, and quantize that.");
+  const MadeUpCall call(whole, GemmLayouts(whole, test.grouping()));
+  GroupSizes sizes;
+  (test.split == Split::masked ? sizes.counts : sizes.offsets) =
+      TensorView(test.sizes.data(), DType::int32, {std::ssize(test.sizes)}, Device::cuda());
+  const GroupedOperands operands =
+      validate_grouped(call.a, call.b, sizes, OperandRef(call.d).view,
+                       {.activation = whole.activation, .typical_size = test.typical_size}, {}, nullptr);
+  call.validate_for_gpu(operands.whole, gpu);
+  const KernelInputs inputs(operands.whole, nullptr);
+  return grouped_problem(operands, inputs.layout, inputs.preparation);
 }
 
 GemmCase with_prepared_weight(GemmCase test) {

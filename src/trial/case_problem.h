@@ -1,9 +1,11 @@
-// What the planner would be given for a GemmCase, with no GPU and no memory.
+// What the planner would be given for a case, with no GPU and no memory.
 #pragma once
 
 #include "plan/gemm_layout.h"
+#include "plan/grouped_plan.h"
 #include "trial/gemm_tensors.h"
 #include "trial/gemm_trial.h"
+#include "trial/grouped_trial.h"
 
 namespace tilery {
 
@@ -28,6 +30,8 @@ struct CaseProblem {
 
 /// Refuses what a call would, except tensors that are too large for this GPU's memory.
 CaseProblem case_problem(const GemmCase& test, const GpuDescription& gpu);
+/// The same for groups that are not a list.
+GroupedProblem case_problem(const GroupedCase& test, const GpuDescription& gpu);
 
 /// The case as an engine would run it: with the input that a GPU decodes prepared, if that is quantized.
 GemmCase with_prepared_weight(GemmCase test);

@@ -3,10 +3,7 @@
 #include <utility>
 
 #include "core/text.h"
-#include "ops/grouped_validate.h"
-#include "ops/kernel_inputs.h"
 #include "ops/renaming.h"
-#include "plan/grouped_layout.h"
 #include "trial/case_problem.h"
 
 namespace tilery {
@@ -14,23 +11,8 @@ namespace {
 
 constexpr std::int64_t most_blocks = 1 << 22;  // The host holds the whole table.
 
-GroupedProblem problem_of(const GroupedCase& test, const GpuDescription& gpu) {
-  const GemmCase whole = test.with_batches();
-  if (whole.d_format) refuse("gemm: the result cannot be quantized. Ask for bf16, fp16 or fp32, and quantize that.");
-  const MadeUpCall call(whole, GemmLayouts(whole, test.grouping()));
-  GroupSizes sizes;
-  (test.split == Split::masked ? sizes.counts : sizes.offsets) =
-      TensorView(test.sizes.data(), DType::int32, {std::ssize(test.sizes)}, Device::cuda());
-  const GroupedOperands operands =
-      validate_grouped(call.a, call.b, sizes, OperandRef(call.d).view,
-                       {.activation = whole.activation, .typical_size = test.typical_size}, {}, nullptr);
-  call.validate_for_gpu(operands.whole, gpu);
-  const KernelInputs inputs(operands.whole, nullptr);
-  return grouped_problem(operands, inputs.layout, inputs.preparation);
-}
-
 GroupedExplanation explain(const GroupedCase& test, const GpuDescription& gpu) {
-  const GroupedProblem problem = problem_of(test, gpu);
+  const GroupedProblem problem = case_problem(test, gpu);
   const GroupedPlan plan = plan_grouped(problem, test.whole.choices, gpu);
   const GroupTiling& tiling = plan.tiling;
   GroupedExplanation result{.kernel = plan.describe(),

@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
+#include "core/text.h"
 #include "ops/tuning.h"
 #include "plan/convert_kernels.h"
 #include "plan/decoding_kernels.h"
 #include "plan/gemm_planner.h"
+#include "plan/grouped_kernels.h"
 #include "trial/case_problem.h"
 
 namespace tilery {
@@ -22,6 +25,18 @@ void add_kernels(const Sm90Plan& plan, std::vector<KernelSource>& sources) {
   for (const RecordJob job : {RecordJob::shuffle, RecordJob::settle, RecordJob::restore})
     add_kernel(record_source({job, plan.problem.weight_element}), sources);
   if (plan.problem.preparation.gathers) add_kernel(record_source({RecordJob::sort, bf16}), sources);  // For act-order.
+}
+
+void add_group_kernels(const GemmCase& test, bool gathers, const GpuDescription& gpu,
+                       std::vector<KernelSource>& sources) {
+  if (test.a_batch.size() > 0) refuse("gemm: `--batch` is given, but groups have none. Leave it out.");
+  GroupedProblem problem = case_problem(GroupedCase{.whole = test, .split = Split::rows, .sizes = {0, 0}}, gpu);
+  problem.gathers = gathers;
+  add_kernel(group_job_source(GroupJob::tabulate), sources);
+  for (const GroupTile& tile : group_tiles_for(problem.whole.input, problem.whole.weight.present())) {
+    problem.typical_size = tile.most_size;
+    add_kernels(plan_grouped(problem, test.choices, gpu).gemm, sources);
+  }
 }
 
 }  // namespace
@@ -73,6 +88,30 @@ std::vector<KernelSource> kernels_for_any_size(GemmCase test, const GpuDescripti
     // Such a key does not name its kernel. Every tile for decoding is among the candidates anyway.
     if (!entry.key.problem.weight.present()) add_kernels(entry.plan(), sources);
   }
+  return sources;
+}
+
+std::vector<KernelSource> kernels_for_groups(const GemmCase& test, const GpuDescription& gpu) {
+  std::vector<KernelSource> sources;
+  add_group_kernels(test, /*gathers=*/false, gpu, sources);
+  return sources;
+}
+
+std::vector<KernelSource> kernels_for_experts(const GemmCase& test, const GpuDescription& gpu) {
+  if (test.a_format || size_bytes(test.a_type) != 2 || test.d_type != test.a_type)
+    refuse("moe: `--a` and `--out` must both be bf16, or both fp16.");
+  if (test.activation != Activation::none && !is_gated(test.activation))
+    refuse("moe: `--activation` is ", test.activation, ", but must be swiglu or clamped_swiglu.");
+  if (test.choices != GemmChoices{}) refuse("moe: choices do not change its kernels. Leave them out.");
+  GemmCase up = test;
+  up.n = 2 * test.n;
+  if (test.activation == Activation::none) up.activation = Activation::swiglu;
+  GemmCase down = test;
+  std::swap(down.n, down.k);
+  down.activation = Activation::none;
+  std::vector sources{group_job_source(GroupJob::route), group_job_source(combine_job(test.a_type))};
+  add_group_kernels(up, /*gathers=*/true, gpu, sources);
+  add_group_kernels(down, /*gathers=*/false, gpu, sources);
   return sources;
 }
 

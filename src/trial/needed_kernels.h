@@ -14,6 +14,13 @@ std::vector<KernelSource> kernels_for_case(const GemmCase& test, const GpuDescri
 /// What the case may launch with any other sizes, and all that the loaded tuning file names.
 std::vector<KernelSource> kernels_for_any_size(GemmCase test, const GpuDescription& gpu);
 
+/// What groups may launch that share out any number of rows, each with a weight like that of the case.
+std::vector<KernelSource> kernels_for_groups(const GemmCase& test, const GpuDescription& gpu);
+
+/// What `moe` may launch for any number of tokens. The case's N is the width of an expert, and its K the size of a
+/// token.
+std::vector<KernelSource> kernels_for_experts(const GemmCase& test, const GpuDescription& gpu);
+
 /// What `quantize` and `dequantize` may launch for the formats of its operands.
 std::vector<KernelSource> kernels_for_formats(const GemmCase& test);
 

@@ -100,8 +100,6 @@ def test_tables_and_csv(tilery, tmp_path, suite, peer, rows):
         (("bench", "grouped", "--variant", "int8"), "the variants are: bf16, block128, mxfp4."),
         (("bench", "moe", "--variant", "mxfp4"), "the variants are: bf16."),
         (("bench", "moe", "--stages", 4), "`--stages` is given, but a layer of experts takes only"),
-        (("precompile", "grouped"), "takes only plain GEMMs"),
-        (("precompile", "moe"), "takes only plain GEMMs"),
         (("tune", "grouped", "--output", "never.tuning"), "takes only plain GEMMs"),
     ],
 )

@@ -65,6 +65,16 @@ def test_any_size_includes_an_int8_k_that_is_promoted(tilery, asked):
     assert set(asked) == for_any
 
 
+@pytest.mark.parametrize("types", ["", "--a fp16", "--b mxfp4"])
+@pytest.mark.parametrize(("suite", "products"), [("grouped", 1), ("moe", 2)])
+def test_groups_and_experts_get_a_kernel_for_each_size_of_group(tilery, asked, suite, products, types):
+    assert tilery("precompile", suite, *types.split()).code == 0
+    assert len(asked) == len(set(asked))
+    assert 3 * products <= sum("_groups" in name for name in asked) <= 4 * products
+    assert "tilery_tabulate" in asked
+    assert ("tilery_route" in asked) == any(name.endswith("gathered") for name in asked) == (suite == "moe")
+
+
 def test_all_is_the_catalogue(tilery, asked):
     assert tilery("precompile", "--all").code == 0
     assert len(asked) == len(_core.whole_catalogue()) > 1000
@@ -79,6 +89,11 @@ def test_all_is_the_catalogue(tilery, asked):
         ("--all --stages 3", "`--all` covers"),
         ("--tile 7x7", "`tile` is 7x7"),
         ("8 8 64 --splits 2", "8x8x64: gemm: `splits` is 2"),
+        ("grouped --batch 2", "groups have none"),
+        ("moe --a fp8", "must both be bf16"),
+        ("moe --out fp32", "must both be bf16"),
+        ("moe --activation gelu", "must be swiglu or"),
+        ("moe --tile 128x128", "Leave them out"),
         ("missing.csv", "Cannot read"),
     ],
 )

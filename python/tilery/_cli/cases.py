@@ -116,11 +116,11 @@ def naming(shape: Shape) -> Iterator[None]:
         raise InvalidArgument(f"{shape.name}: {error}") from error
 
 
-def shapes_from(words: list[str]) -> list[Shape]:
+def shapes_from(words: list[str], *, only_plain: bool = True) -> list[Shape]:
     """In their order, and without those whose sizes came before."""
     if len(words) == 1:
         shapes = read_shapes(shapes_path(words[0]))
-        if shapes[0].operation != "gemm":
+        if only_plain and shapes[0].operation != "gemm":
             raise InvalidArgument(
                 f'The shapes "{words[0]}" are those of `tilery bench {shapes[0].operation}`, but this command takes '
                 "only plain GEMMs. Name a suite such as gemm, or a file with the columns m, n and k."

@@ -10,15 +10,16 @@ from tilery._cli.target import Arch, choose_target
 from tilery._errors import InvalidArgument
 
 _MAX_DEFAULT_JOBS = 32
+_KERNELS = {"gemm": _core.kernels_for_case, "grouped": _core.kernels_for_groups, "moe": _core.kernels_for_experts}
 
 
 def _kernels_for(
     words: list[str], form: cases.Form, choices: _core.GemmChoices, gpu: _core.Gpu
 ) -> list[_core.KernelSource]:
     by_name = {}
-    for shape in cases.shapes_from(words):
+    for shape in cases.shapes_from(words, only_plain=False):
         with cases.naming(shape):
-            sources = _core.kernels_for_case(form.case(shape.m, shape.n, shape.k, choices), gpu)
+            sources = _KERNELS[shape.operation](form.case(shape.m, shape.n, shape.k, choices), gpu)
         by_name.update({source.name: source for source in sources})
     return list(by_name.values())
 

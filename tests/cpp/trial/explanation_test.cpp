@@ -9,6 +9,7 @@
 
 #include "core/text.h"
 #include "recording_driver.h"
+#include "tilery/moe.h"
 #include "trial/gemm_tensors.h"
 #include "trial/needed_kernels.h"
 
@@ -81,6 +82,25 @@ TEST(NeededKernels, ThoseForAnySizeCoverEveryCandidate) {
       }
     }
   }
+}
+
+TEST(NeededKernels, ThoseForExpertsAreWhatLayersOfAnySizeLoad) {
+  constexpr std::int64_t hidden = 512;
+  constexpr std::int64_t width = 256;
+  constexpr std::int64_t experts = 4;
+  const auto driver = std::make_shared<RecordingDriver>();
+  const DriverOverride scope(Device::cuda(), driver);
+  std::uintptr_t address = 0;
+  const auto view = [&](DType type, const Dims& shape) {
+    return TensorView(reinterpret_cast<void*>(address += 1U << 30), type, shape, Device::cuda());
+  };
+  for (std::int64_t tokens = 1; tokens < 5000; tokens *= 2) {
+    moe(view(bf16, {tokens, hidden}),
+        {.up = view(bf16, {experts, 2 * width, hidden}), .down = view(bf16, {experts, hidden, width})},
+        {view(DType::int32, {tokens, 2}), view(fp32, {tokens, 2})}, view(bf16, {tokens, hidden}));
+  }
+  EXPECT_EQ(names(kernels_for_experts({.m = 1, .n = width, .k = hidden}, h100())),
+            std::set(driver->loads.begin(), driver->loads.end()));
 }
 
 TEST(NeededKernels, IncludeWhatATuningFileNamesForAnyGpu) {
