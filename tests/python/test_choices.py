@@ -85,6 +85,6 @@ def test_flags_of_bench(tilery, monkeypatch, flag):
         seen.append(choices)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(bench, "_load_suite", lambda: SimpleNamespace(setup=dict, measure=measure))
+    monkeypatch.setattr(bench, "_load_suite", lambda *_: SimpleNamespace(setup=dict, measure=measure))
     tilery("bench", "gemm", *flag.split())
     assert seen == [ALL[flag]]
