@@ -1,4 +1,4 @@
-"""What an epilogue, or another form of FP8 operands or of a weight, costs. Prints the times of docs/performance.md."""
+"""What an epilogue, or another form of operands or of groups, costs. Prints the times of docs/performance.md."""
 
 import argparse
 from collections.abc import Callable, Mapping, Sequence
@@ -8,9 +8,10 @@ from typing import Any
 import torch
 
 import tilery as ty
-from tilery._bench.operands import Operands, make_sets
+from tilery._bench.grouped import make_offsets
+from tilery._bench.operands import Operands, make_set, make_sets
 from tilery._bench.race import Contender, race, set_count
-from tilery._bench.shapes import SUITES, Shape, read_shapes
+from tilery._bench.shapes import SUITES, GroupedShape, Shape, read_shapes
 
 Multiply = Callable[[Any, Any, Any], object]  # Takes a, b and d.
 
@@ -113,13 +114,38 @@ def race_weight_forms(m: int, n: int, k: int) -> None:
     report(f"{m} x {n} x {k}", contenders)
 
 
+def race_group_counts(tiles: int, k: int) -> None:
+    """The same tiles and the same bytes, as all groups have one weight."""
+    a, b, d = make_set(128 * tiles, 256, k, "bf16")
+
+    def of(groups: int) -> Contender:
+        offsets = make_offsets(GroupedShape("", "", len(a), 256, k, groups))
+        return Contender([partial(ty.grouped_gemm, a, b.expand(groups, -1, -1), offsets, out=d, tile=(128, 256))])
+
+    report(f"{tiles} tiles with a K of {k}", {f"{groups} groups": of(groups) for groups in (8, 4096)})
+
+
+def race_gradients(shape: GroupedShape) -> None:
+    offsets = make_offsets(shape) // 8 * 8  # PyTorch takes no others along K.
+    x, weights, dy = make_set(shape.m, shape.n, shape.k, "bf16", weights=(shape.groups,))
+    for name, a, b in (("of the input", dy, weights.mT), ("of the weights", dy.T, x)):
+        tilery, pytorch = partial(ty.grouped_gemm, a, b, offsets), partial(torch._grouped_mm, a, b, offs=offsets)
+        report(f"{shape.name}, gradient {name}", {"Tilery": Contender([tilery]), "PyTorch": Contender([pytorch])})
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", choices=("epilogues", "fp8", "weights"))
+    parser.add_argument("table", choices=("epilogues", "fp8", "groups", "weights"))
     table = parser.parse_args().table
     if table == "weights":
         for m in (16, 4096):
             race_weight_forms(m, 10240, 8192)
+    elif table == "groups":
+        for tiles in (4096, 16384):
+            race_group_counts(tiles, 2048)
+        for groups in read_shapes(SUITES / "grouped.csv"):
+            if isinstance(groups, GroupedShape) and groups.group != "decode" and groups.zipf > 0:
+                race_gradients(groups)
     elif table == "epilogues":
         race_epilogues(4096, 4096, 4096)
         race_epilogues(8192, 3072, 768)

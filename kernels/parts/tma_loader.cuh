@@ -7,11 +7,12 @@
 namespace tilery {
 
 /// Loads the tiles of A or of B, from one thread. Which of them is a run-time value, so that both threads share their
-/// code. The CTAs of a cluster that need the same tile each load a slice of every panel's rows, for all of them.
+/// code. The CTAs of a cluster that need the same tile each load a slice of it, for all of them.
 ///
 /// TMA is slow to fill in zeros past the last row of A or column of B, and no result there is ever stored. So a box at
 /// the edge is cut short, and one beyond it loads from the start instead. Every sharer loads something, as that is what
-/// keeps the others from running a round ahead. A group may end anywhere, so there a slice comes in short boxes.
+/// keeps the others from running a round ahead. A group may end anywhere, so its last tile comes in short boxes,
+/// unless its pair is turned.
 template <Sm90Config C>
 class TmaLoader {
  public:

@@ -14,7 +14,8 @@ namespace {
 
 GroupedProblem problem_of(const GroupedOperands& operands, bool gathers) {
   if (operands.whole.d.empty()) {
-    GroupedProblem nothing{.whole = problem_without_tiles(operands.whole), .gathers = gathers};
+    GroupedProblem nothing{
+        .whole = problem_without_tiles(operands.whole), .axis = axis_of(operands.split), .gathers = gathers};
     nothing.whole.batch = 0;
     return nothing;
   }

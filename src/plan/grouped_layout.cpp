@@ -8,7 +8,7 @@
 namespace tilery {
 namespace {
 
-/// TMA can shift only whole lines, so the split axis must not be the dense one. Otherwise the input is repacked.
+/// TMA starts a box only at a multiple of 16 bytes, so an input whose split axis is the dense one is repacked.
 void require_lines(const MatrixBatch& input, const BatchSizes& batch, bool k_major, bool& is_k_major, int& alignment) {
   if (input.columns == 0 || input.rows == 0) return;
   const auto tma = tma_addressing(Placement{.k_major = k_major}.orient(input), batch);
@@ -26,6 +26,8 @@ void check_weight(const GemmProblem& whole, Axis axis) {
 
 }  // namespace
 
+Axis axis_of(Split split) { return split == Split::k ? Axis::k : split == Split::columns ? Axis::n : Axis::m; }
+
 GroupedProblem grouped_problem(const GroupedOperands& operands, const GemmLayout& layout,
                                const Preparation& preparation) {
   const Split split = operands.split;
@@ -34,9 +36,7 @@ GroupedProblem grouped_problem(const GroupedOperands& operands, const GemmLayout
   const std::int64_t even_size =
       shares_out ? ceil_div(operands.length(), std::max<std::int64_t>(groups, 1)) : operands.length();
   GroupedProblem problem{.whole = gemm_problem(layout, operands.whole.activation, Loader::tma, preparation),
-                         .axis = split == Split::k         ? Axis::k
-                                 : split == Split::columns ? Axis::n
-                                                           : Axis::m,
+                         .axis = axis_of(split),
                          .shares_out = shares_out,
                          .typical_size = operands.typical_size.value_or(even_size)};
   GemmProblem& whole = problem.whole;

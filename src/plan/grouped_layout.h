@@ -7,12 +7,15 @@
 
 namespace tilery {
 
+Axis axis_of(Split split);
+
 /// The inputs of `layout` are those that the kernel takes, before any repacking. Refuses a decoded weight that would be
 /// split.
 GroupedProblem grouped_problem(const GroupedOperands& operands, const GemmLayout& layout,
                                const Preparation& preparation);
 
-/// Gives each matrix of a layout, in the kernel's terms, its stride for the shift of schedule/groups.h.
+/// Adds the strides for the shift of schedule/groups.h to a layout in the kernel's terms: those of the inputs if K is
+/// split, and otherwise those of c and d.
 void add_shift_axis(GemmLayout& layout, const GroupedPlan& plan);
 
 }  // namespace tilery

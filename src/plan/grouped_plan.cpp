@@ -74,17 +74,13 @@ Sm90Plan choose_tile(const GroupedProblem& problem, const GemmChoices& choices) 
          ". Pick one of those, or leave both unset.");
 }
 
-/// A pair shares the rows that the groups split, which pads no group. Where it can, it shares the wider side instead.
-void choose_cluster(const GroupedProblem& problem, Sm90Plan& plan, const GemmChoices& choices) {
+/// A pair shares the rows that the groups split, which pads no group.
+ClusterShape choose_cluster(const GroupedProblem& problem, const Sm90Plan& plan, const GemmChoices& choices) {
+  if (const auto& given = choices.cluster) return plan.swapped ? ClusterShape{.m = given->n, .n = given->m} : *given;
   const Sm90Config& c = plan.config;
-  if (const auto& given = choices.cluster) {
-    plan.cluster = plan.swapped ? ClusterShape{.m = given->n, .n = given->m} : *given;
-    return;
-  }
-  if (problem.gathers || c.decodes() || c.tile_m == c.mma_m || plan.sm_limit == 1 || plan.split_axis == Axis::n) return;
-  if (ceil_div<std::int64_t>(plan.problem.n, c.tile_n) % 2 != 0) return;
-  plan.cluster.n = 2;
-  plan.turns_pairs = c.may_turn();
+  const bool pairs = !problem.gathers && !c.decodes() && c.tile_m > Sm90Config::mma_m && plan.sm_limit > 1 &&
+                     plan.split_axis != Axis::n && ceil_div<std::int64_t>(plan.problem.n, c.tile_n) % 2 == 0;
+  return {.n = pairs ? 2 : 1};
 }
 
 /// Memory is idle while the table is made. If most groups have one row of tiles, the first weights are a safe bet.
@@ -140,7 +136,8 @@ GroupedPlan plan_grouped(const GroupedProblem& problem, const GemmChoices& choic
   Sm90Plan plan = choose_tile(problem, choices);
   const Sm90Config& c = plan.config;
   plan.sm_limit = std::min(choices.sm_limit.value_or(gpu.sm_count), gpu.sm_count);
-  choose_cluster(problem, plan, choices);
+  plan.cluster = choose_cluster(problem, plan, choices);
+  plan.turns_pairs = c.may_turn() && plan.cluster.n == 2 && plan.split_axis != Axis::n;
   plan.guessed_steps = guess_steps(problem, plan);
   plan.stages = choose_stages(c, choices, gpu);
   plan.most_workers = plan.sm_limit / plan.cluster_ctas();

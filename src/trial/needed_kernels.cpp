@@ -27,9 +27,9 @@ void add_kernels(const Sm90Plan& plan, std::vector<KernelSource>& sources) {
   if (plan.problem.preparation.gathers) add_kernel(record_source({RecordJob::sort, bf16}), sources);  // For act-order.
 }
 
-void add_group_kernels(const GemmCase& test, bool gathers, const GpuDescription& gpu,
-                       std::vector<KernelSource>& sources) {
+void add_group_kernels(GemmCase test, bool gathers, const GpuDescription& gpu, std::vector<KernelSource>& sources) {
   if (test.a_batch.size() > 0) refuse("gemm: `--batch` is given, but groups have none. Leave it out.");
+  test.m = 1024;  // Fewer rows may need no repacking, or have a single block of scales.
   GroupedProblem problem = case_problem(GroupedCase{.whole = test, .split = Split::rows, .sizes = {0, 0}}, gpu);
   problem.gathers = gathers;
   add_kernel(group_job_source(GroupJob::tabulate), sources);

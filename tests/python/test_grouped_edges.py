@@ -41,3 +41,8 @@ def test_ups_whose_scales_begin_off_a_multiple_of_four(kernels):
     [result] = ty.grouped_gemm([a.to(kernels)], [b.to(kernels).T], activation="swiglu", tile=(128, 128))
     sums = a.dequantize(torch.float32) @ b.dequantize(torch.float32).T
     assert_same(result, (sums[:, :10] * sums[:, 10:]).bfloat16())  # Gates this large pass silu unchanged.
+
+
+def test_a_split_of_no_columns_takes_the_tiles_of_any_other(kernels):
+    a, b = (torch.ones(shape, dtype=torch.bfloat16, device=kernels) for shape in ((1, 300, 64), (0, 64)))
+    assert ty.grouped_gemm(a, b.T, int32([0], kernels), tile=(256, 128)).shape == (300, 0)

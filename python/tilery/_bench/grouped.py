@@ -11,7 +11,7 @@ import torch
 from tilery import Prepared, Quantized, _core, grouped_gemm
 from tilery._bench.contest import Field, contest
 from tilery._bench.operands import Operands, make_set, require_room, set_bytes
-from tilery._bench.race import Contender, Replay, set_count
+from tilery._bench.race import Contender, Replay, set_count_for_groups
 from tilery._bench.results import Result
 from tilery._bench.shapes import GroupedShape
 from tilery._bench.variants import PLAIN
@@ -28,7 +28,7 @@ def make_sets(shape: GroupedShape, variant: str = PLAIN) -> list[Operands]:
     m, n, k = shape.m, shape.n, shape.k
     require_room(set_bytes(m, n, k, variant, shape.groups))
     read_weights = sum(size > 0 for size in shape.sizes)  # The others push nothing out of L2.
-    count = set_count(set_bytes(m, n, k, variant, read_weights))
+    count = set_count_for_groups(set_bytes(m, n, k, variant, read_weights))
     return [make_set(m, n, k, variant, weights=(shape.groups,)) for _ in range(count)]
 
 

@@ -10,7 +10,7 @@ from torch.nn.functional import silu
 from tilery import moe
 from tilery._bench.contest import Field, contest
 from tilery._bench.operands import require_room
-from tilery._bench.race import Contender, Replay, set_count
+from tilery._bench.race import Contender, Replay, set_count_for_groups
 from tilery._bench.results import Result
 from tilery._bench.shapes import MoeShape
 from tilery._bench.variants import PLAIN
@@ -47,7 +47,9 @@ def make_layers(shape: MoeShape) -> list[Layer]:
     require_room(token_bytes + shape.experts * expert_bytes)
     layers = [make_layer(shape)]
     read_experts = layers[0].expert_ids.unique().numel()
-    return layers + [make_layer(shape) for _ in range(1, set_count(token_bytes + read_experts * expert_bytes))]
+    return layers + [
+        make_layer(shape) for _ in range(1, set_count_for_groups(token_bytes + read_experts * expert_bytes))
+    ]
 
 
 def torch_layer(x: Any, w_up: Any, w_down: Any, expert_ids: Any, expert_weights: Any) -> Any:

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 
 WORKING_SET_BYTES = 200_000_000  # Four times an H100's L2.
 MAX_SETS = 1024  # Keeps the graph of a tiny problem short.
+GROUPS_SETS = 8
+GROUPS_WORKING_SET_BYTES = 4_000_000_000  # Where that many sets would not fit, the share of 13 MB is small.
 GRAPH_US = 3000
 TURNS = 15
 DROPPED_TURNS = 4
@@ -27,6 +29,11 @@ class Contender:
 def set_count(set_bytes: int) -> int:
     """How many input sets it takes to keep each of them out of L2."""
     return min(WORKING_SET_BYTES // set_bytes + 1, MAX_SETS)
+
+
+def set_count_for_groups(set_bytes: int) -> int:
+    """The 13 MB of weights that a call prefetches outstay the rest, so only later prefetches push them out of L2."""
+    return max(set_count(set_bytes), min(GROUPS_WORKING_SET_BYTES // set_bytes + 1, GROUPS_SETS))
 
 
 def capture_cuda_graph(calls: Sequence[Call]) -> Replay:

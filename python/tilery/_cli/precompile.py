@@ -41,7 +41,11 @@ def _compile_all(sources: list[_core.KernelSource], jobs: int) -> int:
 @options.with_choices
 def precompile(
     shapes: Annotated[
-        list[str] | None, typer.Argument(metavar="[SHAPES]", help=f"{cases.SHAPES_HELP} The default is any size.")
+        list[str] | None,
+        typer.Argument(
+            metavar="[SHAPES]",
+            help=f"{cases.SHAPES_HELP} It also takes those of groups or experts. The default is any size.",
+        ),
     ] = None,
     a: cases.AType = "bf16",
     b: cases.BType = None,
