@@ -145,7 +145,9 @@ struct GroupTiling {
   /// As `ceil_div`, which would take most of the time of a survey.
   TILERY_HOST_DEVICE static u32 pieces(u32 length, u32 side) {
 #ifdef __CUDA_ARCH__
-    return (length + side - 1) >> __popc(side - 1);
+    u32 bits;
+    asm("popc.b32 %0, %1;" : "=r"(bits) : "r"(side - 1));
+    return (length + side - 1) >> bits;
 #else
     return ceil_div(length, side);
 #endif
