@@ -85,7 +85,7 @@ ClusterShape choose_cluster(const GroupedProblem& problem, const Sm90Plan& plan,
 
 /// Memory is idle while the table is made. If most groups have one row of tiles, the first weights are a safe bet.
 int guess_steps(const GroupedProblem& problem, const Sm90Plan& plan) {
-  constexpr int bytes_per_cta = 96 << 10;
+  constexpr int bytes_per_cta = 160 << 10;
   const Sm90Config& c = plan.config;
   const bool splits_m = plan.split_axis == Axis::m;
   if (problem.group_form != GroupForm::shifted || plan.split_axis == Axis::k || problem.typical_size < 2 ||

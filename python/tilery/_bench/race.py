@@ -11,7 +11,7 @@ from dataclasses import dataclass
 WORKING_SET_BYTES = 200_000_000  # Four times an H100's L2.
 MAX_SETS = 1024  # Keeps the graph of a tiny problem short.
 GROUPS_SETS = 8
-GROUPS_WORKING_SET_BYTES = 4_000_000_000  # Where that many sets would not fit, the share of 13 MB is small.
+GROUPS_WORKING_SET_BYTES = 4_000_000_000  # Where that many sets would not fit, the share of 21 MB is small.
 GRAPH_US = 3000
 TURNS = 15
 DROPPED_TURNS = 4
@@ -32,7 +32,7 @@ def set_count(set_bytes: int) -> int:
 
 
 def set_count_for_groups(set_bytes: int) -> int:
-    """The 13 MB of weights that a call prefetches outstay the rest, so only later prefetches push them out of L2."""
+    """The 21 MB of weights that a call prefetches outstay the rest, so only later prefetches push them out of L2."""
     return max(set_count(set_bytes), min(GROUPS_WORKING_SET_BYTES // set_bytes + 1, GROUPS_SETS))
 
 
