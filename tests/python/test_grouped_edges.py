@@ -40,7 +40,7 @@ def test_ups_whose_scales_begin_off_a_multiple_of_four(kernels):
     b = ty.Quantized(torch.ones(20, 256).to(torch.float8_e4m3fn), torch.arange(1.0, 41).view(2, 20).T, "fp8_1x128")
     [result] = ty.grouped_gemm([a.to(kernels)], [b.to(kernels).T], activation="swiglu", tile=(128, 128))
     sums = a.dequantize(torch.float32) @ b.dequantize(torch.float32).T
-    assert_same(result, (sums[:, :10] * sums[:, 10:]).bfloat16())  # Gates this large pass silu unchanged.
+    assert_same(result.cpu(), (sums[:, :10] * sums[:, 10:]).bfloat16())  # Gates this large pass silu unchanged.
 
 
 def test_a_split_of_no_columns_takes_the_tiles_of_any_other(kernels):

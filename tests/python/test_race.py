@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from tilery._bench.race import Contender, race, set_count
+from tilery._bench.race import Contender, race, set_count, set_count_for_groups
 
 
 class FakeGpu:
@@ -69,3 +69,8 @@ def test_the_check_gets_the_timed_graph():
 @pytest.mark.parametrize(("set_bytes", "sets"), [(10**9, 1), (10**8, 3), (5_000_001, 40), (6, 1024)])
 def test_sets_exceed_200_mb(set_bytes, sets):
     assert set_count(set_bytes) == sets
+
+
+@pytest.mark.parametrize(("set_bytes", "sets"), [(5 * 10**9, 1), (15 * 10**8, 3), (10**8, 8), (5_000_001, 40)])
+def test_groups_get_eight_sets_or_4_gb(set_bytes, sets):
+    assert set_count_for_groups(set_bytes) == sets
