@@ -112,6 +112,7 @@ void bind_grouped_explanation(nb::module_& module) {
       .def_ro("may_cut", &GroupedExplanation::may_cut)
       .def_ro("entries", &GroupedExplanation::entries)
       .def_ro("padding_share", &GroupedExplanation::padding_share)
+      .def_ro("has_classes", &GroupedExplanation::has_classes)
       .def_ro("groups", &GroupedExplanation::groups)
       .def_ro("timeline", &GroupedExplanation::timeline);
   module.def("explain_grouped", explain_grouped);

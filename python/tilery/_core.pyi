@@ -379,6 +379,7 @@ class GroupedExplanation:
     typical_size: int
     workers: int
     may_cut: bool
+    has_classes: bool
     entries: int
     padding_share: float
     groups: list[ExplainedGroup]

@@ -19,7 +19,8 @@ GroupedExplanation explain(const GroupedCase& test, const GpuDescription& gpu) {
                             .choices = plan.gemm.choices(),
                             .typical_size = problem.typical_size,
                             .workers = static_cast<int>(tiling.workers),
-                            .may_cut = tiling.may_cut};
+                            .may_cut = tiling.may_cut,
+                            .has_classes = tiling.heavy_side > 0};
   result.choices.splits.reset();  // The GPU decides that.
 
   std::vector<GroupShape> shapes;
@@ -28,7 +29,8 @@ GroupedExplanation explain(const GroupedCase& test, const GpuDescription& gpu) {
   for (int begin = 0; const int end : test.sizes) {
     const GroupShape& shape = shapes.emplace_back(tiling.shape(begin, end));
     const GroupLoad load = tiling.load(shape, GroupTiling::never_cut);
-    result.groups.push_back({.blocks = load.blocks(), .heavy = load.heavy && load.blocks() > 0});
+    result.groups.push_back(
+        {.blocks = load.blocks(), .heavy = tiling.heavy_side > 0 && load.heavy && load.blocks() > 0});
     blocks += load.blocks();
     useful += 1.0 * shape.m * shape.n * shape.k;
     if (test.split != Split::masked) begin = end;

@@ -22,6 +22,7 @@ struct GroupedExplanation {
   std::int64_t typical_size = 0;
   int workers = 0;  // Clusters.
   bool may_cut = false;
+  bool has_classes = false;  // Heavy groups are told from light ones.
   std::int64_t entries = 0;
   double padding_share = 0;  // Of the multiplications that the entries span.
   std::vector<ExplainedGroup> groups;

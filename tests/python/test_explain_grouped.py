@@ -34,6 +34,13 @@ def test_large_groups_are_heavy(explain):
     assert [group["heavy"] for group in explain("5000 4096 512 --sizes 4000,8,0")["groups"]] == [True, False, False]
 
 
+@pytest.mark.parametrize("form", ["--b mxfp4", "--split k"])
+def test_forms_with_one_class_name_no_cause(tilery, form):
+    run = tilery("explain", "grouped", 4096, 4096, 4096, "--sizes", "3,0,4000", *form.split())
+    assert run.code == 0
+    assert "bound by" not in run.out
+
+
 def test_the_typical_size_picks_the_tile(explain):
     assert (
         explain("8192 1024 512 --groups 8 --typical-size 2")["kernel"] != explain("8192 1024 512 --groups 8")["kernel"]

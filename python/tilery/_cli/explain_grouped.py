@@ -52,6 +52,10 @@ def _fields(found: _core.GroupedExplanation, origin: str) -> dict[str, str]:
     uncut = (
         "no group: there are enough tiles, or K is short" if found.may_cut else "never, with this K and these choices"
     )
+    classes = {
+        "heavy": f"{len(heavy):,}, bound by the tensor cores: {_listed(heavy)}" if heavy else "none",
+        "light": f"{len(light):,}, bound by memory: {_listed(light)}" if light else "none",
+    }
     return {
         "plan": found.kernel,
         "keywords": output.keywords(found.choices),
@@ -59,8 +63,7 @@ def _fields(found: _core.GroupedExplanation, origin: str) -> dict[str, str]:
         "table": f"{found.entries:,} entries for {found.workers:,} clusters",
         "padding": f"{found.padding_share:.1%} of what the entries span",
         "K cut": f"as tiles are few: group {_listed(cut)}" if cut else uncut,
-        "heavy": f"{len(heavy):,}, bound by the tensor cores: {_listed(heavy)}" if heavy else "none",
-        "light": f"{len(light):,}, bound by memory: {_listed(light)}" if light else "none",
+        **(classes if found.has_classes else {}),
         "balance": f"{found.timeline.steps:,} steps along K for the busiest cluster; "
         f"all are busy for {found.timeline.busy_share:.1%} of that",
     }
@@ -97,7 +100,7 @@ def grouped(
     found = _core.explain_grouped(given.case(whole, typical_size=typical_size), gpu)
     title = f"{form.title(given.m, given.n, given.k)}, layout {form.layout.value}"
     if plot:
-        save_grouped_plot(plot, found, f"{title}, {given.title()}, on {gpu.name}")
+        save_grouped_plot(plot, found, f"{title}, groups: {given.title()}, on {gpu.name}")
 
     if as_json:
         output.print_json({"target": target, **_json(found, given.sizes)})
