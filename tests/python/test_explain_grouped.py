@@ -68,7 +68,7 @@ def test_the_kernel_is_the_one_that_runs_and_the_choices_reproduce_it(explain, t
     ("arguments", "shown"),
     [
         ("16 256 8192 --groups 2", ["8, an even share", "as tiles are few: group 0 in", "2, bound by memory: 0, 1"]),
-        ("512 2048 768 --groups 128 --skew 1 --b mxfp4 --typical-size 3", ["3, as given", "more"]),
+        ("512 2048 768 --groups 128 --skew 1 --typical-size 3", ["3, as given", "more"]),
         ("512 512 512 --groups 4 --split k --a fp8_row", ["plays no part"]),
         ("0 64 64 --groups 2", ["0 entries"]),
         ("64 0 0 --groups 2", ["0 entries"]),
