@@ -18,6 +18,12 @@ TILERY_DEVICE float abs(float x) {
   return result;
 }
 
+TILERY_DEVICE u32 count_ones(u32 bits) {
+  u32 result;
+  asm("popc.b32 %0, %1;" : "=r"(result) : "r"(bits));
+  return result;
+}
+
 /// NaN if either is NaN.
 TILERY_DEVICE float max(float a, float b) {
   float result;

@@ -9,6 +9,10 @@
 
 #include "base.h"
 
+#ifdef __CUDA_ARCH__
+#include "ptx/math.cuh"
+#endif
+
 namespace tilery {
 
 enum class Axis : unsigned char { m, n, k };
@@ -145,8 +149,7 @@ struct GroupTiling {
   /// As `ceil_div`, which would take most of the time of a survey.
   TILERY_HOST_DEVICE static u32 pieces(u32 length, u32 side) {
 #ifdef __CUDA_ARCH__
-    u32 bits;
-    asm("popc.b32 %0, %1;" : "=r"(bits) : "r"(side - 1));
+    const u32 bits = ptx::count_ones(side - 1);
     return (length + side - 1) >> bits;
 #else
     return ceil_div(length, side);

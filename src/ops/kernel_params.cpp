@@ -118,13 +118,14 @@ void set_input(InputParams& params, Driver& driver, const GemmLayout& layout, co
   const MatrixBatch oriented = Placement{.k_major = use.k_major}.orient(input);
   params.extent = static_cast<int>(input.rows);
   params.k = static_cast<int>(input.columns);
-  params.head_start_steps = use.constant ? 0 : use.streamed ? plan.head_start_steps() : 1;
-  // A prefetch takes no cache hint. Among lines that go first, what it brings would stay in L2 long after its use.
-  params.evict_first = use.streamed && params.head_start_steps <= 1;
   if (plan.config.grouped()) {  // Each entry has the last word on the hint, and a head start is a guess.
     const bool serves_all = input.batch_stride_bytes[0] == 0 && layout.batch.sizes[0] > 1;
-    params.evict_first = use.is_split || use.is_listed || plan.split_axis == Axis::k || !serves_all;
     params.head_start_steps = use.is_split ? 0 : plan.guessed_steps;
+    params.evict_first = use.is_split || use.is_listed || plan.split_axis == Axis::k || !serves_all;
+  } else {
+    params.head_start_steps = use.constant ? 0 : use.streamed ? plan.head_start_steps() : 1;
+    // A prefetch takes no cache hint. Among lines that go first, what it brings would stay in L2 long after its use.
+    params.evict_first = use.streamed && params.head_start_steps <= 1;
   }
   params.constant = use.constant;
   params.turns = plan.turns_pairs;
