@@ -1,6 +1,8 @@
 """What an epilogue, or another form of operands or of groups, costs. Prints the times of docs/performance.md."""
 
 import argparse
+import math
+import statistics
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -122,7 +124,14 @@ def race_group_counts(tiles: int, k: int) -> None:
         offsets = make_offsets(GroupedShape("", "", len(a), 256, k, groups))
         return Contender([partial(ty.grouped_gemm, a, b.expand(groups, -1, -1), offsets, out=d, tile=(128, 256))])
 
-    report(f"{tiles} tiles with a K of {k}", {f"{groups} groups": of(groups) for groups in (8, 4096)})
+    contenders = {"few": of(8), "many": of(4096)}
+    races = [[us or math.nan for us in race(contenders).values()] for _ in range(15)]
+    few_us = statistics.median(few for few, _ in races)
+    low, median, high = statistics.quantiles(many - few for few, many in races)
+    print(
+        f"{tiles} tiles with a K of {k}: {few_us:.1f} us in 8 groups, and {median:+.1f} us in 4096, "
+        f"with quartiles {low:+.1f} and {high:+.1f}"
+    )
 
 
 def race_gradients(shape: GroupedShape) -> None:
@@ -141,8 +150,8 @@ def main() -> None:
         for m in (16, 4096):
             race_weight_forms(m, 10240, 8192)
     elif table == "groups":
-        for tiles in (4096, 16384):
-            race_group_counts(tiles, 2048)
+        for tiles, k in ((4096, 2048), (16384, 2048), (4096, 64), (16384, 64), (65536, 64)):
+            race_group_counts(tiles, k)
         for groups in read_shapes(SUITES / "grouped.csv"):
             if isinstance(groups, GroupedShape) and groups.group != "decode" and groups.zipf > 0:
                 race_gradients(groups)

@@ -7,6 +7,7 @@
 namespace tilery {
 
 inline constexpr int most_cta_threads = 1024;
+inline constexpr int most_table_cluster_ctas = 8;
 
 /// The rows of d that belong to no group. Where columns are split, it is transposed.
 struct RestParams {
@@ -34,7 +35,8 @@ struct TabulateParams {
   static constexpr int most_jobs = 2;  // Those of a layer of experts.
 
   TableJob jobs[most_jobs];
-  u32 ctas_per_job;
+  u32 clusters_per_job;
+  u32 cluster_ctas;
 };
 
 /// Brings descriptions that the host has made, in the order of the stream.

@@ -1,5 +1,5 @@
-// Turns the sizes of the groups into the table from which a grouped GEMM takes its work. Every CTA surveys all groups,
-// a run of them to each thread, and writes its own share of the entries. So no CTA waits for another.
+// Turns the sizes of the groups into the table from which a grouped GEMM takes its work. Every cluster surveys all
+// groups, a run of them to each thread, and writes its own share of the entries. So no cluster waits for another.
 #pragma once
 
 #include "groups/scan.cuh"
@@ -10,29 +10,36 @@ namespace tilery {
 
 class Tabulator {
  public:
-  /// For one of the `ctas` that share the job.
-  TILERY_DEVICE Tabulator(const TableJob& job, u32 cta, u32 ctas)
-      : p_(job),
-        tiling_(job.tiling),
+  TILERY_DEVICE explicit Tabulator(const TabulateParams& launch)
+      : p_(launch.jobs[ptx::cluster_index() / launch.clusters_per_job]),
+        tiling_(p_.tiling),
         shared_(ptx::dynamic_shared<Shared>()),
-        run_groups_(ceil_div(job.groups, ptx::thread_count())),
-        grid_thread_((ptx::warp_index() * ctas + cta) * warp_threads + ptx::lane_index()),
-        grid_threads_(ctas * ptx::thread_count()) {}
+        cluster_ctas_(launch.cluster_ctas),
+        run_groups_(ceil_div(p_.groups, cluster_ctas_ * ptx::thread_count())),
+        writer_((ptx::warp_index() * launch.clusters_per_job + ptx::cluster_index() % launch.clusters_per_job) *
+                    warp_threads +
+                ptx::lane_index()),
+        writers_(launch.clusters_per_job * ptx::thread_count()) {
+    if (cluster_ctas_ > 1) meet_cluster();
+  }
 
   TILERY_DEVICE void run() {
     // The first survey gives the steps, and those say what is cut. Then the totals say where an entry goes.
-    const Scanned<1> ends = shared_.ends.run({end_of_my_run()});
+    const Scanned<1> ends = shared_.ends.run({end_of_my_run()}, cluster_ctas_);
+    Counts mine;
     Scanned<4> counts;
     TILERY_ROLLED
-    for (bool settled = false;; settled = true) {
-      counts = shared_.counts.run(survey_my_run(ends.before.of[0]));
-      if (settled || !cuts(counts.all)) break;
+    for (int survey = 0;; ++survey) {
+      mine = survey_my_run(ends.before.of[0]);
+      counts = shared_.counts[survey].run(mine, cluster_ctas_);
+      if (survey == 1 || !cuts(counts.all)) break;
       part_steps_ = tiling_.part_steps(counts.all.of[steps]);
     }
     shared_.runs[ptx::thread_index()] = {ends.before.of[0], counts.before};
+    if (ptx::thread_index() == ptx::thread_count() - 1) shared_.end_of_entries = entries(counts.before) + entries(mine);
     ptx::sync_cta();
     TILERY_ROLLED
-    for (u32 number = grid_thread_; number < entries(counts.all); number += grid_threads_)
+    for (u32 number = entries(shared_.runs[0].counts) + writer_; number < shared_.end_of_entries; number += writers_)
       write_entry(number, counts.all);
     finish_table(entries(counts.all));
     if (p_.rest.d.data != nullptr) clear_rest(ends.all.of[0]);
@@ -50,14 +57,30 @@ class Tabulator {
 
   struct Shared {
     Scan<Join::max, 1> ends;
-    Scan<Join::sum, 4> counts;
+    Scan<Join::sum, 4> counts[2];
     Progress runs[most_cta_threads];
+    u32 end_of_entries;  // Of this CTA's runs.
   };
   static_assert(sizeof(Shared) <= TabulateParams::shared_bytes);
 
   TILERY_DEVICE static u32 entries(const Counts& counts) { return counts.of[heavy] + counts.of[light]; }
-  [[nodiscard]] TILERY_DEVICE u32 first_of_run(u32 run) const { return smaller(run * run_groups_, p_.groups); }
+  [[nodiscard]] TILERY_DEVICE u32 first_of_run(u32 run) const {
+    return smaller((ptx::rank_in_cluster() * ptx::thread_count() + run) * run_groups_, p_.groups);
+  }
+  [[nodiscard]] TILERY_DEVICE u32 grid_thread() const { return ptx::rank_in_cluster() * writers_ + writer_; }
+  [[nodiscard]] TILERY_DEVICE u32 grid_threads() const { return cluster_ctas_ * writers_; }
   [[nodiscard]] TILERY_DEVICE bool has_ends() const { return tiling_.shares_tensors && !p_.are_counts; }
+
+  TILERY_DEVICE void meet_cluster() {
+    if (ptx::thread_index() == 0) {
+      shared_.ends.init();
+      for (auto& scan : shared_.counts) scan.init();
+      ptx::publish_mbarriers();
+    }
+    ptx::sync_warp();
+    ptx::cluster_arrive_relaxed();
+    ptx::cluster_wait();
+  }
 
   /// Whether a group could have enough steps to be cut.
   [[nodiscard]] TILERY_DEVICE bool cuts(const Counts& totals) const {
@@ -127,9 +150,9 @@ class Tabulator {
 
   TILERY_DEVICE void finish_table(u32 count) const {
     const u32 workers = tiling_.workers;
-    for (u32 i = grid_thread_; i < workers; i += grid_threads_) p_.table.entries[count + i] = {};
-    for (u32 i = grid_thread_; i < p_.counter_count; i += grid_threads_) p_.counters[i] = 0;
-    if (grid_thread_ == 0) *p_.table.next_ticket = workers;
+    for (u32 i = grid_thread(); i < workers; i += grid_threads()) p_.table.entries[count + i] = {};
+    for (u32 i = grid_thread(); i < p_.counter_count; i += grid_threads()) p_.counters[i] = 0;
+    if (grid_thread() == 0) *p_.table.next_ticket = workers;
   }
 
   /// A warp to each row.
@@ -137,7 +160,7 @@ class Tabulator {
     const RestParams& rest = p_.rest;
     const u64 all_rows = u64{rest.rows.divisor()} * (p_.are_counts ? p_.groups : 1);
     TILERY_ROLLED
-    for (u64 number = end + grid_thread_ / warp_threads; number < all_rows; number += grid_threads_ / warp_threads) {
+    for (u64 number = end + grid_thread() / warp_threads; number < all_rows; number += grid_threads() / warp_threads) {
       u64 group = number;
       const u32 row = take_digit(group, rest.rows);
       if (p_.are_counts && row < clamped_size(group)) continue;
@@ -156,16 +179,17 @@ class Tabulator {
   const TableJob& p_;
   const GroupTiling tiling_;  // Copied before the wait.
   Shared& shared_;
+  u32 cluster_ctas_;
   u32 run_groups_;
-  u32 grid_thread_;  // The CTAs take turns by warps, so that a short table is spread over all of them.
-  u32 grid_threads_;
+  u32 writer_;  // Among the CTAs that have the same runs. They take turns by warps, to spread a short table.
+  u32 writers_;
   u32 part_steps_ = GroupTiling::never_cut;
 };
 
 /// Its threads are a power of two.
 TILERY_DEVICE void tabulate(const TabulateParams& p) {
-  Tabulator tabulator(p.jobs[ptx::cta_index() / p.ctas_per_job], ptx::cta_index() % p.ctas_per_job, p.ctas_per_job);
   ptx::allow_next_grid();
+  Tabulator tabulator(p);
   ptx::wait_for_earlier_grids();
   tabulator.run();
 }

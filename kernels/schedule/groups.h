@@ -106,22 +106,9 @@ struct GroupTiling {
             .heavy = i64{shape.m} * shape.n >= heavy_side * (i64{shape.m} + shape.n)};
   }
 
-  /// Within a group, blocks run in bands of nearly equal width, as in `TileOrder`.
   [[nodiscard]] TILERY_HOST_DEVICE TableEntry entry(u32 group, const GroupShape& shape, const GroupLoad& load,
                                                     u32 first_slot, u32 index) const {
-    const u32 part = index / load.blocks();
-    const u32 block = index % load.blocks();
-    const bool along_m = raster == Raster::along_m;
-    const u32 band_length = along_m ? load.blocks_m : load.blocks_n;
-    const u32 all_across = along_m ? load.blocks_n : load.blocks_m;
-    const u32 usual_width = ceil_div(all_across, ceil_div(all_across, swizzle));
-    const u32 band = block / (usual_width * band_length);
-    const u32 in_band = block % (usual_width * band_length);
-    const u32 width = smaller(usual_width, all_across - band * usual_width);
-    const u32 along = band % 2 == 0 ? in_band / width : band_length - 1 - in_band / width;
-    const u32 across = band * usual_width + in_band % width;
-    const u32 down = along_m ? along : across;
-    const u32 right = along_m ? across : along;
+    const auto [part, block, down, right] = place(load, index);
     const bool turned = may_turn && static_cast<int>(down | 1) * block_m + block_m / 2 < shape.m;
     const int lower = turned ? static_cast<int>(down % 2) : 0;  // Then it takes the right half of their square.
 
@@ -146,6 +133,33 @@ struct GroupTiling {
   }
 
  private:
+  struct Place {
+    u32 part;
+    u32 block;
+    u32 down;
+    u32 right;
+  };
+
+  /// Within a group, blocks run in bands of nearly equal width, as in `TileOrder`. The GEMM waits for these divisions,
+  /// so small groups are spared them.
+  [[nodiscard]] TILERY_HOST_DEVICE Place place(const GroupLoad& load, u32 index) const {
+    if (load.blocks_m == 1 && load.parts == 1) return {.part = 0, .block = index, .down = 0, .right = index};
+    const u32 block = index % load.blocks();
+    const bool along_m = raster == Raster::along_m;
+    const u32 band_length = along_m ? load.blocks_m : load.blocks_n;
+    const u32 all_across = along_m ? load.blocks_n : load.blocks_m;
+    const u32 usual_width = ceil_div(all_across, ceil_div(all_across, swizzle));
+    const u32 band = block / (usual_width * band_length);
+    const u32 in_band = block % (usual_width * band_length);
+    const u32 width = smaller(usual_width, all_across - band * usual_width);
+    const u32 along = band % 2 == 0 ? in_band / width : band_length - 1 - in_band / width;
+    const u32 across = band * usual_width + in_band % width;
+    return {.part = index / load.blocks(),
+            .block = block,
+            .down = along_m ? along : across,
+            .right = along_m ? across : along};
+  }
+
   /// As `ceil_div`, which would take most of the time of a survey.
   TILERY_HOST_DEVICE static u32 pieces(u32 length, u32 side) {
 #ifdef __CUDA_ARCH__

@@ -46,21 +46,28 @@ TableJob TableLaunch::completed(TableJob job, void* workspace) const {
 
 /// The GEMM cannot set itself up on an SM that this occupies, so it takes few unless it may have much to clear.
 void TableLaunch::tabulate(const LaunchQueue& queue, std::initializer_list<TableJob> jobs) const {
-  constexpr u32 entries_per_cta = 256;
+  constexpr u32 least_threads = 256;
+  constexpr u32 groups_per_cta = 512;
   constexpr double cleared_bytes_per_cta = 1 << 20;
   const auto count = static_cast<u32>(jobs.size());
-  double ctas = 1;
+  const auto most_ctas = ceil_div<u32>(plan_.gemm.sm_limit, count);
+  const u32 surveyors = std::bit_ceil(plan_.groups);
+  const u32 cluster_ctas =
+      std::clamp<u32>(surveyors / groups_per_cta, 1, std::min<u32>(most_table_cluster_ctas, std::bit_floor(most_ctas)));
+  const auto threads = std::clamp<u32>(surveyors / cluster_ctas, least_threads, most_cta_threads);
+  double ctas = cluster_ctas;
   for (const TableJob& job : jobs) {
     const RestParams& rest = job.rest;
     const double cleared = rest.d.data == nullptr ? 0.0 : 1.0 * rest.rows.divisor() * rest.units * rest.unit_bytes;
-    ctas = std::max({ctas, 1.0 * ceil_div(job.most_entries, entries_per_cta), cleared / cleared_bytes_per_cta});
+    ctas = std::max({ctas, 1.0 * ceil_div(job.most_entries, threads), cleared / cleared_bytes_per_cta});
   }
-  TabulateParams params{.ctas_per_job =
-                            static_cast<u32>(std::min<double>(ctas, ceil_div<u32>(plan_.gemm.sm_limit, count)))};
+  TabulateParams params{.clusters_per_job = static_cast<u32>(std::min<double>(ctas, most_ctas)) / cluster_ctas,
+                        .cluster_ctas = cluster_ctas};
   std::ranges::copy(jobs, params.jobs);
   queue.launch(tabulate_,
-               {.ctas = count * params.ctas_per_job,
-                .threads = std::clamp<u32>(std::bit_ceil(plan_.groups), entries_per_cta, most_cta_threads),
+               {.ctas = count * params.clusters_per_job * cluster_ctas,
+                .cluster_ctas = cluster_ctas,
+                .threads = threads,
                 .shared_bytes = TabulateParams::shared_bytes},
                params);
 }

@@ -106,7 +106,10 @@ void add_sizes(GroupedList& list, Split split, const std::string& prefix) {
   // Most are empty, as the emulator takes as long for a tile of one row as for a full one.
   Sizes many(4096);
   for (std::size_t group = 0; group < many.size(); group += 273) many[group] = 1 + static_cast<int>(group % 3);
-  if (split != Split::k) list.add(prefix + "4096_groups", small(split, many, 1, 8, 8));
+  if (split == Split::k) return;
+  list.add(prefix + "4096_groups", small(split, many, 1, 8, 8));
+  std::fill_n(many.begin(), 4000, 0);
+  list.add(prefix + "4096_groups_cut_k", small(split, many, 1, 8, 2100));
 }
 
 void add_operands(GroupedList& list, Split split, const std::string& prefix) {

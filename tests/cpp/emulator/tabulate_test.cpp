@@ -4,6 +4,7 @@
 
 #include <limits>
 #include <tuple>
+#include <utility>
 
 #include "ops/table_launch.h"
 #include "random_groups.h"
@@ -22,7 +23,7 @@ TensorView bytes_of(std::vector<T>& values) {
   return {static_cast<void*>(values.data()), DType::uint8, {std::ssize(values) * std::int64_t{sizeof(T)}}};
 }
 
-void expect_the_hosts_table(RandomGroups& groups, u32 ctas, u32 threads) {
+void expect_the_hosts_table(RandomGroups& groups, u32 clusters, u32 threads, u32 cluster_ctas = 1) {
   const GroupedPlan& plan = groups.plan;
   const std::vector<GroupShape> shapes = groups.shapes();
   std::vector<OperandParams> listed(plan.tiling.shares_tensors ? 0 : shapes.size());
@@ -48,8 +49,11 @@ void expect_the_hosts_table(RandomGroups& groups, u32 ctas, u32 threads) {
   const std::shared_ptr<Driver> driver = driver_for(Device::cpu());
   const LaunchQueue queue{*driver, nullptr, {.inputs = inputs, .more_outputs = outputs}};
   queue.launch(load_group_job(driver, GroupJob::tabulate),
-               {.ctas = ctas, .threads = threads, .shared_bytes = TabulateParams::shared_bytes},
-               TabulateParams{.jobs = {job}, .ctas_per_job = ctas});
+               {.ctas = clusters * cluster_ctas,
+                .cluster_ctas = cluster_ctas,
+                .threads = threads,
+                .shared_bytes = TabulateParams::shared_bytes},
+               TabulateParams{.jobs = {job}, .clusters_per_job = clusters, .cluster_ctas = cluster_ctas});
 
   std::vector<TableEntry> expected = plan.table(shapes);
   expected.resize(expected.size() + plan.tiling.workers);
@@ -71,11 +75,11 @@ TEST(Tabulate, WritesTheHostsTable) {
 
 TEST(Tabulate, TakesThousandsOfGroups) {
   for (unsigned seed = 0; const int count : {256, 257, 1024, 1025, 2500, 4096}) {
-    for (const u32 threads : {256, 1024}) {
+    for (const auto& [threads, cluster_ctas] : {std::pair{256U, 2U}, {512U, 8U}, {1024U, 1U}}) {
       SCOPED_TRACE(seed);
-      const Emulation emulation("sm_90a", {.seed = seed});
+      const Emulation emulation("sm_90a", {.seed = seed, .sms = 8});
       RandomGroups groups(seed++, count);
-      ASSERT_NO_FATAL_FAILURE(expect_the_hosts_table(groups, 2, threads));
+      ASSERT_NO_FATAL_FAILURE(expect_the_hosts_table(groups, 2, threads, cluster_ctas));
     }
   }
 }
@@ -88,7 +92,7 @@ TEST(Tabulate, CutsKAmongManyEmptyGroups) {
     RandomGroups groups(seed, 700);
     for (int group = 0; group < 700; ++group) groups.sizes[group] = (group + 200) / 250;  // Three have a row.
     cut += groups.plan.table(groups.shapes()).at(0).parts > 1 ? 1 : 0;
-    ASSERT_NO_FATAL_FAILURE(expect_the_hosts_table(groups, 2, 256));
+    ASSERT_NO_FATAL_FAILURE(expect_the_hosts_table(groups, 2, 256, seed % 4 == 0 ? 1 : 4));
   }
   EXPECT_GT(cut, 0);
 }
@@ -102,7 +106,7 @@ TEST(Tabulate, ClampsBadSizes) {
     const int length = groups.plan.tiling.length();
     for (const int bad : {-1, Limits::min(), groups.up_to(length), seed % 4 == 0 ? Limits::max() : length + 1})
       groups.sizes[groups.up_to(std::ssize(groups.sizes) - 1)] = bad;
-    ASSERT_NO_FATAL_FAILURE(expect_the_hosts_table(groups, 2, 256));
+    ASSERT_NO_FATAL_FAILURE(expect_the_hosts_table(groups, 2, 256, seed < 32 ? 1 : 4));
   }
 }
 
