@@ -1,6 +1,7 @@
 // Grouped GEMM whose groups lie in common tensors.
 #include "ops/grouped.h"
 
+#include "ops/gpu_grouped.h"
 #include "ops/prepare.h"
 #include "ops/renaming.h"
 #include "reference/grouped.h"

@@ -3,6 +3,7 @@
 
 #include "core/format.h"
 #include "core/text.h"
+#include "ops/gpu_grouped.h"
 #include "ops/grouped.h"
 #include "ops/overlap_among.h"
 #include "ops/prepare.h"

@@ -1,5 +1,6 @@
 #include "ops/moe.h"
 
+#include "ops/gpu_grouped.h"
 #include "ops/moe_validate.h"
 #include "ops/prepare.h"
 #include "ops/renaming.h"

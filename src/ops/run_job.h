@@ -7,8 +7,10 @@
 #include <string_view>
 
 #include "core/text.h"
-#include "ops/gpu_grouped.h"
+#include "ops/gpu_job.h"
 #include "ops/renaming.h"
+#include "runtime/driver.h"
+#include "tilery/gemm.h"
 
 namespace tilery {
 
