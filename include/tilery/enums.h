@@ -20,7 +20,8 @@ enum class DType : unsigned char {
   ue8m0,  // This and the next two have no sign, and serve as scales.
   ue4m3,
   ue5m3,
-  int64,  // Only for indices.
+  int64,    // Only for indices.
+  boolean,  // Only for masks. A byte, which is true unless it is 0.
 };
 
 inline constexpr DType bf16 = DType::bf16;
@@ -55,6 +56,14 @@ __host__ __device__
 constexpr bool is_gated(Activation activation) {
   return activation >= Activation::swiglu;
 }
+
+/// Which corner of the scores the diagonal of causal attention starts from. They differ if there are more or fewer keys
+/// than queries.
+enum class Causal : unsigned char {
+  none,
+  bottom_right,  // The last query sees all keys, as in FlashAttention.
+  top_left,      // The first query sees one key, as in PyTorch.
+};
 
 /// The direction in which successive tiles advance.
 enum class Raster : unsigned char { along_m, along_n };

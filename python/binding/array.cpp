@@ -56,6 +56,7 @@ struct Array::Kind {
   nb::object framework;
   std::optional<TorchPath> torch;
   bool has_fp8 = false;
+  nb::object gradient_flag;  // The name of an attribute, or None.
 };
 
 const Array::Kind& Array::kind_of(nb::handle object, Subject subject) {
@@ -67,6 +68,7 @@ const Array::Kind& Array::kind_of(nb::handle object, Subject subject) {
   Kind kind{nb::borrow(type), frameworks().attr("framework_of")(object, subject.text())};
   if (nb::cast<bool>(kind.framework.attr("has_short_path"))) kind.torch.emplace(type);
   kind.has_fp8 = nb::cast<bool>(kind.framework.attr("has_fp8")());
+  kind.gradient_flag = kind.framework.attr("gradient_flag");
   return kinds.try_emplace(type.ptr(), std::move(kind)).first->second;
 }
 
@@ -90,11 +92,16 @@ Array::Array(nb::handle object, Subject subject, Use use)
 
 bool Array::same_framework(const Array& other) const { return kind_->framework.is(other.kind_->framework); }
 
-Array Array::empty(const Dims& shape, DType dtype, Subject subject, Order order) const {
-  const bool by_columns = order == Order::by_columns && shape.size() >= 2;
+bool Array::wants_gradient() const {
+  return !kind_->gradient_flag.is_none() && nb::getattr(object_, kind_->gradient_flag).is(Py_True) &&
+         nb::cast<bool>(kind_->framework.attr("records_gradients")());
+}
+
+Array Array::empty(const Dims& shape, DType dtype, Subject subject, const Dims& order) const {
+  const bool is_permuted = !std::ranges::is_sorted(order);
   if (const auto& torch = kind_->torch) {
-    nb::object tensor = by_columns
-                            ? torch->empty_by_columns(object_, shape, dtype)
+    nb::object tensor = is_permuted
+                            ? torch->empty_in_order(object_, shape, dtype, order)
                             : torch->empty(object_, shape, dtype == view_.dtype ? std::nullopt : std::optional(dtype));
     if (tensor.is_valid()) {
       const Kind& kind = kind_of(tensor, subject);
@@ -107,7 +114,8 @@ Array Array::empty(const Dims& shape, DType dtype, Subject subject, Order order)
   // Frameworks answer a size that overflows in all sorts of ways, so they are not asked.
   if (size.count < static_cast<double>(std::numeric_limits<std::int64_t>::max())) {
     const nb::object array =
-        kind_->framework.attr("try_empty")(object_, Numbers(shape.begin(), shape.end()), concat(dtype), by_columns);
+        kind_->framework.attr("try_empty")(object_, Numbers(shape.begin(), shape.end()), concat(dtype),
+                                           is_permuted ? Numbers(order.begin(), order.end()) : Numbers());
     if (!array.is_none()) return {array, subject};
   }
   throw OutOfMemory(concat(subject.operation, ": the ", subject.name, " (", dtype, " ", shape, ") needs ", size,

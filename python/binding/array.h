@@ -19,8 +19,6 @@ namespace nb = nanobind;
 class Array {
  public:
   enum class Use : std::uint8_t { read, write };
-  /// `by_columns` puts the last axis outermost, if the framework has strides.
-  enum class Order : std::uint8_t { by_rows, by_columns };
 
   /// Throws InvalidArgument about the subject for anything that cannot be viewed.
   Array(nb::handle object, Subject subject, Use use = Use::read);
@@ -28,9 +26,12 @@ class Array {
   [[nodiscard]] const TensorView& view() const { return view_; }
   [[nodiscard]] const nb::object& object() const { return object_; }
   [[nodiscard]] bool same_framework(const Array& other) const;
+  /// Whether the framework would now record an operation on it for a backward pass.
+  [[nodiscard]] bool wants_gradient() const;
 
-  /// A new, dense array of the same framework and device. Throws OutOfMemory about the subject.
-  [[nodiscard]] Array empty(const Dims& shape, DType dtype, Subject subject, Order order = Order::by_rows) const;
+  /// A new, dense array of the same framework and device. Throws OutOfMemory about the subject. An `order` lists
+  /// the axes from the outermost in memory to the innermost, and applies if the framework has strides.
+  [[nodiscard]] Array empty(const Dims& shape, DType dtype, Subject subject, const Dims& order = {}) const;
   /// The type of the arrays in which this framework keeps such codes or scales: their own, or else bytes.
   [[nodiscard]] DType holder_of(DType dtype) const;
   /// Reads one of our names, or the dtype of any framework. It must be `allowed`; a refusal adds `otherwise` to those.

@@ -20,6 +20,7 @@ std::optional<DType> to_dtype(DLDataType type) {
   if (type.code == kDLInt && type.bits == 32) return DType::int32;
   if (type.code == kDLInt && type.bits == 64) return DType::int64;
   if (type.code == kDLUInt && type.bits == 8) return DType::uint8;
+  if (type.code == kDLBool && type.bits == 8) return DType::boolean;
   return std::nullopt;
 }
 

@@ -123,7 +123,7 @@ QuantizedObject run_convert_scales(nb::handle x_object, nb::handle layout_object
 
 DType to_number_type(std::string_view name) {
   const DType type = parse_dtype(name, "type");
-  if (type == fp64 || type == DType::int32 || type == DType::int64)
+  if (type == fp64 || type == DType::int32 || type >= DType::int64)
     refuse("type is ", type, ", which has no table of codes.");
   return type;
 }

@@ -22,6 +22,12 @@ using namespace nb::literals;
 
 PyObject* quantized_type = nullptr;  // Set when the module is imported. The class has no subclasses.
 
+Dims last_axis_outermost(int rank) {
+  Dims order;
+  for (int place = 0; place < rank; ++place) order.push_back((place + rank - 1) % rank);
+  return order;
+}
+
 void init_quantized(QuantizedObject* self, nb::handle codes, nb::handle scales, nb::handle format,
                     nb::handle global_scale, nb::handle zeros, nb::handle group_index, nb::handle shape,
                     nb::handle scale_layout, nb::handle input_scale) {
@@ -186,7 +192,7 @@ Array empty_codes(const Array& like, const QuantizedLayout& layout, Subject subj
 Array empty_scales(const Array& like, const QuantizedLayout& layout, const Format& format, Subject subject) {
   const bool by_columns = format.block == fresh_scale_block && format.scale == fp32;
   return like.empty(layout.scales_shape, like.holder_of(layout.scales_type), subject,
-                    by_columns ? Array::Order::by_columns : Array::Order::by_rows);
+                    by_columns ? last_axis_outermost(layout.scales_shape.size()) : Dims());
 }
 
 void bind_quantized(nb::module_& module) {

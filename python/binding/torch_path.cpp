@@ -82,14 +82,14 @@ nb::object TorchPath::empty(nb::handle like, const Dims& shape, std::optional<DT
   return nb::steal(tensor);
 }
 
-nb::object TorchPath::empty_by_columns(nb::handle like, const Dims& shape, DType dtype) const {
+nb::object TorchPath::empty_in_order(nb::handle like, const Dims& shape, DType dtype, const Dims& order) const {
   Dims strides = shape;
   std::uint64_t stride = 1;  // It may wrap, but only for a size that PyTorch refuses.
-  for (int axis = shape.size() - 2; axis >= 0; --axis) {
+  for (int place = order.size() - 1; place >= 0; --place) {
+    const auto axis = static_cast<int>(order[place]);
     strides[axis] = static_cast<std::int64_t>(stride);
     stride *= static_cast<std::uint64_t>(shape[axis]);
   }
-  strides[-1] = static_cast<std::int64_t>(stride);
   const nb::tuple sizes = to_tuple(shape);
   const nb::tuple steps = to_tuple(strides);
   const std::array arguments{like.ptr(), sizes.ptr(), steps.ptr(), torch_dtype(dtype)};

@@ -25,8 +25,8 @@ class TorchPath {
   [[nodiscard]] std::optional<TensorView> view_of_new(nb::handle tensor) const;
   /// A dense tensor on the device of `like`, or an invalid object. Without `dtype`, it has the type of `like`.
   [[nodiscard]] nb::object empty(nb::handle like, const Dims& shape, std::optional<DType> dtype) const;
-  /// The same with the last axis outermost in memory.
-  [[nodiscard]] nb::object empty_by_columns(nb::handle like, const Dims& shape, DType dtype) const;
+  /// The same with its axes in this order in memory, outermost first.
+  [[nodiscard]] nb::object empty_in_order(nb::handle like, const Dims& shape, DType dtype, const Dims& order) const;
   [[nodiscard]] Stream current_stream(Device device) const;
   [[nodiscard]] std::optional<DType> dtype(nb::handle torch_dtype) const;
 

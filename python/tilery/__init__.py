@@ -1,6 +1,7 @@
 """Tensor-core kernels for NVIDIA GPUs, on PyTorch, NumPy, CuPy and JAX arrays."""
 
 from tilery import _core
+from tilery._attention import attention
 from tilery._core import Format, Prepared, Quantized
 from tilery._emulate import TensorMap, emulate
 from tilery._errors import Error, InvalidArgument, KernelFault, OutOfMemory, Unavailable
@@ -22,6 +23,7 @@ __all__ = [
     "Quantized",
     "TensorMap",
     "Unavailable",
+    "attention",
     "convert_scales",
     "dequantize",
     "emulate",

@@ -164,6 +164,26 @@ def moe(
     batch_invariant: bool,
     sm_limit: int | None,
 ) -> Any: ...
+def attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    causal: bool | str,
+    scale: float | None,
+    mask: Any,
+    return_lse: bool,
+    window: tuple[int | None, int | None] | None,
+    softcap: float | None,
+    alibi_slopes: Any,
+    sinks: Any,
+    cu_seqlens_q: Any,
+    cu_seqlens_k: Any,
+    dropout: float,
+    out: Any,
+    fast_accumulate: bool,
+    check: bool,
+    sm_limit: int | None,
+) -> Any: ...
 def describe_gemm(a: Any, b: Any, out: Any, choices: GemmChoices, /) -> str: ...
 
 class EmulatorOptions:

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 
 #include "core/text.h"
 #include "ops/overlap.h"
@@ -28,21 +29,14 @@ double unbroadcast_bytes(const TensorView& view) {
   return elements * size_bytes(view.dtype);
 }
 
-}  // namespace
-
-std::ostream& operator<<(std::ostream& out, const Argument& argument) {
-  return out << '`' << argument.name << "` (" << argument.view << ')';
-}
-
-void check_view(const Argument& argument) {
-  if (argument.view.dtype == DType::int64)
-    refuse(argument.operation, ": `", argument.name, "` holds int64, which only the ids of experts may. Convert it.");
-  check_index_view(argument);
-}
-
-void check_index_view(const Argument& argument) {
+/// `special` is the one type with a single use that this argument may have.
+void check_view_allowing(const Argument& argument, std::optional<DType> special) {
   const auto& [operation, name, view] = argument;
-  if (view.dtype > DType::int64) refuse(operation, ": `", name, "` has the unknown type code ", view.dtype, ".");
+  if (view.dtype > DType::boolean) refuse(operation, ": `", name, "` has the unknown type code ", view.dtype, ".");
+  if (view.dtype >= DType::int64 && view.dtype != special) {
+    refuse(operation, ": `", name, "` holds ", view.dtype, ", which only ",
+           view.dtype == DType::int64 ? "the ids of experts" : "a mask of attention", " may. Convert it.");
+  }
   if (view.strides.size() != view.rank()) {
     refuse(operation, ": ", argument, " has the strides ", view.strides, ". Give one for each axis.");
   }
@@ -56,6 +50,16 @@ void check_index_view(const Argument& argument) {
   }
   if (view.data == nullptr) refuse(operation, ": ", argument, " has elements, but its address is null.");
 }
+
+}  // namespace
+
+std::ostream& operator<<(std::ostream& out, const Argument& argument) {
+  return out << '`' << argument.name << "` (" << argument.view << ')';
+}
+
+void check_view(const Argument& argument) { check_view_allowing(argument, std::nullopt); }
+void check_index_view(const Argument& argument) { check_view_allowing(argument, DType::int64); }
+void check_mask_view(const Argument& argument) { check_view_allowing(argument, DType::boolean); }
 
 void check_same_device(const Argument& argument, const Argument& first) {
   if (argument.view.device == first.view.device) return;

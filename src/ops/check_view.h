@@ -24,6 +24,8 @@ std::ostream& operator<<(std::ostream& out, const Argument& argument);
 void check_view(const Argument& argument);
 /// The same, but it may hold int64.
 void check_index_view(const Argument& argument);
+/// The same, but it may hold booleans.
+void check_mask_view(const Argument& argument);
 
 void check_same_device(const Argument& argument, const Argument& first);
 

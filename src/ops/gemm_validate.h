@@ -44,6 +44,9 @@ void validate_gemm_for_gpu(OperandRef a, OperandRef b, OperandRef d, const GemmO
 /// What that asks of each tensor.
 void validate_tensor_for_gpu(const Argument& argument, Workspace workspace, const GpuDescription& gpu);
 
+/// Refuses a workspace with a size and no address.
+void check_workspace_address(Workspace workspace);
+
 /// Refuses the arguments that only a GPU could honour.
 void validate_gemm_for_cpu(const GemmOptions& options, const GemmChoices& choices);
 

@@ -96,6 +96,11 @@ void validate_tensor_for_gpu(const Argument& argument, Workspace workspace, cons
     refuse(argument.operation, ": `workspace` overlaps ", argument, ". Give it memory of its own.");
 }
 
+void check_workspace_address(Workspace workspace) {
+  if (workspace.data != nullptr || workspace.bytes == 0) return;
+  refuse("gemm: `workspace` has ", workspace.bytes, " bytes, but its address is null. Pass memory, or leave it unset.");
+}
+
 void validate_gemm_for_gpu(OperandRef a, OperandRef b, OperandRef d, const GemmOptions& options,
                            const GemmOperands& operands, const GpuDescription& gpu) {
   check_gpu_inputs(a, b, operands);
@@ -105,10 +110,7 @@ void validate_gemm_for_gpu(OperandRef a, OperandRef b, OperandRef d, const GemmO
              std::numeric_limits<float>::min(), " to ", std::numeric_limits<float>::max(), ". Scale an input instead.");
     }
   }
-  if (options.workspace.data == nullptr && options.workspace.bytes > 0) {
-    refuse("gemm: `workspace` has ", options.workspace.bytes,
-           " bytes, but its address is null. Pass memory, or leave it unset.");
-  }
+  check_workspace_address(options.workspace);
   const auto check = [&](const Argument& argument) { validate_tensor_for_gpu(argument, options.workspace, gpu); };
   for_each_input(a, b, options, check);
   for_each_tensor(out_names, d, check);

@@ -32,6 +32,7 @@ inline double load(DType dtype, const std::byte* address) {
     case fp64: return read_unaligned<double>(address);
     case DType::int32: return read_unaligned<std::int32_t>(address);
     case DType::int64: return static_cast<double>(read_unaligned<std::int64_t>(address));
+    case DType::boolean: return *address != std::byte{0} ? 1 : 0;
     default: return numbers::decode(dtype, read_unaligned<std::uint8_t>(address));
   }
 }
@@ -52,6 +53,7 @@ inline void store(DType dtype, std::byte* address, double value) {
     case fp64: write_unaligned(address, value); break;
     case DType::int32: write_unaligned(address, static_cast<std::int32_t>(std::llrint(value))); break;
     case DType::int64: write_unaligned<std::int64_t>(address, std::llrint(value)); break;
+    case DType::boolean: *address = static_cast<std::byte>(value != 0); break;
     default: *address = static_cast<std::byte>(numbers::encode(dtype, round_to_odd(value))); break;
   }
 }

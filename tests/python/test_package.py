@@ -35,7 +35,7 @@ def test_the_public_surface():
     public = {name for name in vars(ty) if not name.startswith("_")}
     errors = {"Error", "InvalidArgument", "KernelFault", "OutOfMemory", "Unavailable"}
     functions = {"convert_scales", "dequantize", "emulate", "gemm", "load_tuning", "load_weight", "prepare", "quantize"}
-    functions |= {"grouped_gemm", "moe"}
+    functions |= {"attention", "grouped_gemm", "moe"}
     assert public == set(ty.__all__) == {*errors, *functions, "Format", "Prepared", "Quantized", "TensorMap"}
 
 

@@ -19,6 +19,7 @@ DTYPE_NAMES = {
     "uint8": "uint8",
     "int32": "int32",
     "int64": "int64",
+    "bool": "bool",
 }
 LONG_DTYPE_NAMES = {ours: theirs for theirs, ours in DTYPE_NAMES.items()}
 
@@ -65,6 +66,7 @@ class Framework(ABC):
     """What the binding needs from an array library. `subject` begins a message, as in "gemm: `a`"."""
 
     has_short_path = False  # Whether the binding may first try its own way, in binding/torch_path.h.
+    gradient_flag: str | None = None  # The attribute that is True for an array that autograd follows.
 
     def check_type(self, array_type: type, subject: str) -> None:  # noqa: B027
         """Refuses a subclass whose values are not simply those in its memory."""
@@ -85,9 +87,13 @@ class Framework(ABC):
     def empty(self, like: Any, shape: list[int], dtype: str) -> Any:
         """A new array on the device of `like`."""
 
-    def empty_by_columns(self, like: Any, shape: list[int], dtype: str) -> Any:
-        """The same with the last axis outermost in memory, if the library has strides."""
-        return self.empty(like, [shape[-1], *shape[:-1]], dtype).transpose(*range(1, len(shape)), 0)
+    def empty_in_order(self, like: Any, shape: list[int], dtype: str, order: list[int]) -> Any:
+        """The same with its axes in this order in memory, outermost first, if the library has strides."""
+        array = self.empty(like, [shape[axis] for axis in order], dtype)
+        return self.permute(array, [order.index(axis) for axis in range(len(order))])
+
+    def permute(self, array: Any, axes: list[int]) -> Any:
+        return array.transpose(axes)
 
     def move(self, array: Any, device: Any, subject: str) -> Any:
         """The array on another device."""
@@ -100,16 +106,20 @@ class Framework(ABC):
         """Whether the library can allocate FP8 arrays. If not, a Quantized keeps such codes in uint8."""
         return True
 
-    def try_empty(self, like: Any, shape: list[int], dtype: str, by_columns: bool) -> Any:
+    def try_empty(self, like: Any, shape: list[int], dtype: str, order: list[int]) -> Any:
         """`empty`, or None if there is not enough memory."""
         try:
-            return (self.empty_by_columns if by_columns else self.empty)(like, shape, dtype)
+            return self.empty_in_order(like, shape, dtype, order) if order else self.empty(like, shape, dtype)
         except MemoryError:
             return None
         except RuntimeError as error:
             if any(phrase in str(error).lower() for phrase in _OUT_OF_MEMORY_PHRASES):
                 return None
             raise
+
+    def records_gradients(self) -> bool:
+        """Whether autograd is on."""
+        return False
 
     def stream(self, array: Any) -> int | None:
         """The current stream on the array's GPU, or None if the library keeps its streams to itself."""

@@ -41,7 +41,7 @@ class Jax(Framework):
         # Nobody else has seen this array yet, so it can still be written. JAX's allocation may fail late.
         return jax.block_until_ready(jax.numpy.zeros(shape, numpy_dtype(dtype), device=next(iter(like.devices()))))
 
-    def empty_by_columns(self, like: Any, shape: list[int], dtype: str) -> Any:
+    def empty_in_order(self, like: Any, shape: list[int], dtype: str, order: list[int]) -> Any:
         return self.empty(like, shape, dtype)
 
 

@@ -22,6 +22,7 @@ def _address(array: Any, subject: str) -> int:
 
 class Torch(Framework):
     has_short_path = hasattr(torch.Tensor, "__dlpack_c_exchange_api__")
+    gradient_flag = "requires_grad"
 
     def check_type(self, array_type: Any, subject: str) -> None:
         if array_type.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
@@ -59,14 +60,17 @@ class Torch(Framework):
     def empty(self, like: Any, shape: list[int], dtype: str) -> Any:
         return like.new_empty(shape, dtype=getattr(torch, LONG_DTYPE_NAMES[dtype]))
 
-    def empty_by_columns(self, like: Any, shape: list[int], dtype: str) -> Any:
-        return self.empty(like, [shape[-1], *shape[:-1]], dtype).movedim(0, -1)
+    def permute(self, array: Any, axes: list[int]) -> Any:
+        return array.permute(axes)
 
     def move(self, array: Any, device: Any, subject: str) -> Any:
         if isinstance(device, bool) or not isinstance(device, (torch.device, str, int)):
             fault = f'is {device!r}, but must be a device such as "cuda"'
             raise refusal("to: `device`", fault, "For values of another type, call `dequantize`")
         return array.to(device)
+
+    def records_gradients(self) -> bool:
+        return bool(torch.is_grad_enabled())
 
     def stream(self, array: Any) -> int:
         return int(torch.cuda.current_stream(array.device).cuda_stream)

@@ -1,0 +1,54 @@
+#include "ops/attention.h"
+
+#include "ops/attention_validate.h"
+#include "ops/gpu_attention.h"
+#include "ops/renaming.h"
+#include "reference/attention.h"
+
+namespace tilery {
+namespace {
+
+GpuJob job_for(const std::shared_ptr<Driver>& driver, const AttentionOperands& operands) {
+  if (!operands.out.empty()) return attention_job(driver, operands);
+  return {.describe = [] { return "no kernel, as the result is empty"; }, .run = [](void*, Stream) {}};
+}
+
+JobFacts facts_of(const TensorView& q, const TensorView& k, const TensorView& v, const TensorView& out,
+                  const AttentionOptions& options) {
+  return job_facts(
+      "attention", q.device, [&](Driver* driver) { return validate_attention(q, k, v, out, options, driver); },
+      job_for);
+}
+
+}  // namespace
+
+void attention(const TensorView& q, const TensorView& k, const TensorView& v, const TensorView& out,
+               const AttentionOptions& options, const Allocate& allocate) {
+  renamed({"attention"}, [&] {
+    const std::shared_ptr<Driver> driver = driver_for(q.device);
+    const AttentionOperands operands = validate_attention(q, k, v, out, options, driver.get());
+    if (options.check || !driver) check_cu_seqlens(operands, driver.get(), options.stream);
+    if (driver) {
+      run_job(job_for(driver, operands), *driver, options.workspace, options.stream, allocate);
+    } else {
+      reference::attention(operands);
+    }
+  });
+}
+
+void attention(const TensorView& q, const TensorView& k, const TensorView& v, const TensorView& out,
+               const AttentionOptions& options) {
+  attention(q, k, v, out, options, {});
+}
+
+std::size_t attention_workspace_bytes(const TensorView& q, const TensorView& k, const TensorView& v,
+                                      const TensorView& out, const AttentionOptions& options) {
+  return facts_of(q, k, v, out, options).workspace_bytes;
+}
+
+std::string describe_attention(const TensorView& q, const TensorView& k, const TensorView& v, const TensorView& out,
+                               const AttentionOptions& options) {
+  return facts_of(q, k, v, out, options).description;
+}
+
+}  // namespace tilery

@@ -1,0 +1,289 @@
+#include "ops/attention_validate.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "base.h"
+#include "core/text.h"
+#include "ops/gemm_validate.h"
+#include "ops/host_copy.h"
+#include "reference/matrix.h"
+
+namespace tilery {
+namespace {
+
+// These count from the end, since packed sequences have no batch axis.
+constexpr int seq_axis = -3;
+constexpr int head_axis = -2;
+constexpr int dim_axis = -1;
+
+constexpr std::int64_t fewest_tile_queries = 64;
+constexpr std::int64_t max_tiles = 1 << 30;
+
+Argument argument(std::string_view name, const TensorView& view) { return {"attention", name, view}; }
+
+void check_boundaries(const AttentionOptions& options) {
+  if (options.cu_seqlens_q.has_value() != options.cu_seqlens_k.has_value()) {
+    refuse("attention: `cu_seqlens_", options.cu_seqlens_q ? 'q' : 'k', "` is given without `cu_seqlens_",
+           options.cu_seqlens_q ? 'k' : 'q', "`. Pass both, which may be the same tensor, or neither.");
+  }
+  if (!options.cu_seqlens_q) return;
+  const Argument of_q = argument("cu_seqlens_q", *options.cu_seqlens_q);
+  const Argument of_k = argument("cu_seqlens_k", *options.cu_seqlens_k);
+  for (const Argument& given : {of_q, of_k}) {
+    if (given.view.dtype != DType::int32) refuse("attention: ", given, " must be int32. Convert it.");
+    check_view(given);
+    if (given.view.rank() != 1 || given.view.empty())
+      refuse("attention: ", given, " must be a vector. List where each sequence begins, and then where the last ends.");
+  }
+  if (of_q.view.shape != of_k.view.shape)
+    refuse("attention: ", of_q, " and ", of_k, " differ in length. Give each one entry more than there are sequences.");
+  if (options.mask) {
+    refuse("attention: `mask` is given with `cu_seqlens_q`, but packed sequences take no mask. Pad them into a batch, ",
+           "or use `causal` and `window`.");
+  }
+}
+
+void check_input(const Argument& input, const Argument& q, bool is_packed) {
+  const TensorView& view = input.view;
+  check_view(input);
+  if (view.dtype > fp64)
+    refuse("attention: ", input, " must be bf16 or fp16, or on the CPU also fp32 or fp64. Convert it.");
+  if (view.dtype != q.view.dtype)
+    refuse("attention: ", q, " and ", input, " have different types. Convert one of them.");
+  if (is_packed && view.rank() != 3)
+    refuse("attention: ", input, " must be [tokens, heads, dim], since `cu_seqlens_q` is given. Reshape it.");
+  if (!is_packed && view.rank() != 4) {
+    refuse("attention: ", input, " must be [batch, seq, heads, dim]. Reshape it",
+           view.rank() == 3 ? ", or pass `cu_seqlens_q` and `cu_seqlens_k` if it holds packed sequences." : ".");
+  }
+  if (view.shape[dim_axis] == 0) refuse("attention: ", input, " has a head size of 0, but it must be at least 1.");
+  if (view.shape[seq_axis] > max_attention_tokens) {
+    refuse("attention: ", input, " has ", view.shape[seq_axis], " tokens, but at most ", max_attention_tokens,
+           " are supported. Split the problem.");
+  }
+  if (!is_packed && view.shape[0] != q.view.shape[0]) {
+    refuse("attention: ", q, " and ", input,
+           " have different batch sizes. To share one among the batch, expand it, which takes no copy.");
+  }
+}
+
+void check_heads(const Argument& q, const Argument& k, const Argument& v) {
+  constexpr std::string_view transpose = "Transpose tensors whose heads come before their tokens, which takes no copy.";
+  if (q.view.shape[dim_axis] != k.view.shape[dim_axis])
+    refuse("attention: ", q, " and ", k, " have different head sizes. Only that of `v` may differ.");
+  if (k.view.shape[seq_axis] != v.view.shape[seq_axis] || k.view.shape[head_axis] != v.view.shape[head_axis])
+    refuse("attention: ", k, " and ", v, " must have the same tokens and heads. Pass a value for each key.");
+  const std::int64_t heads = q.view.shape[head_axis];
+  const std::int64_t kv_heads = k.view.shape[head_axis];
+  if (kv_heads == 0 ? heads != 0 : heads % kv_heads != 0) {
+    refuse("attention: ", q, " has ", heads, " heads, which must be a multiple of the ", kv_heads, " of ", k, ". ",
+           transpose);
+  }
+}
+
+void check_result(const Argument& result, DType dtype, const Dims& shape) {
+  check_view(result);
+  if (result.view.dtype != dtype || result.view.shape != shape)
+    refuse("attention: ", result, " must be ", dtype, ' ', shape, ". Pass such a tensor.");
+  check_written(result);
+}
+
+/// By numpy's rules. Nothing if they do not allow it.
+std::optional<TensorView> broadcast(const TensorView& given, const Dims& shape) {
+  if (given.rank() > shape.size()) return std::nullopt;
+  TensorView view = given;
+  view.shape = view.strides = shape;
+  for (int axis = -shape.size(); axis < 0; ++axis) {
+    const bool repeats = -axis > given.rank() || given.shape[axis] == 1;
+    if (!repeats && given.shape[axis] != shape[axis]) return std::nullopt;
+    view.strides[axis] = repeats ? 0 : given.strides[axis];
+  }
+  return view;
+}
+
+TensorView checked_mask(const Argument& mask, const Dims& scores) {
+  if (mask.view.dtype != DType::boolean && mask.view.dtype > fp64)
+    refuse("attention: ", mask, " must be bool, where true attends, or bf16, fp16 or fp32, to be added. Convert it.");
+  check_mask_view(mask);
+  if (const std::optional<TensorView> view = broadcast(mask.view, scores)) return *view;
+  refuse("attention: ", mask, " does not broadcast to [batch, heads, seq_q, seq_kv], which is ", scores,
+         ". Give each axis that size or 1, counting from the last.");
+}
+
+TensorView checked_slopes(const Argument& slopes, std::int64_t sequences, std::int64_t heads) {
+  check_view(slopes);
+  if (slopes.view.dtype != fp32) refuse("attention: ", slopes, " must be fp32. Convert it.");
+  const std::optional<TensorView> view = broadcast(slopes.view, {sequences, heads});
+  if (view && slopes.view.rank() > 0 && slopes.view.shape[-1] == heads) return *view;
+  refuse("attention: ", slopes, " must have the shape ", Dims{heads}, " or ", Dims{sequences, heads},
+         ". Pass a slope for each head of `q`.");
+}
+
+void check_sinks(const Argument& sinks, std::int64_t heads) {
+  check_view(sinks);
+  if (sinks.view.dtype > fp64) refuse("attention: ", sinks, " must be bf16, fp16 or fp32. Convert it.");
+  if (sinks.view.shape != Dims{heads})
+    refuse("attention: ", sinks, " must have the shape ", Dims{heads}, ". Pass a score for each head of `q`.");
+}
+
+int checked_side(std::string_view side, std::optional<std::int64_t> keys) {
+  if (keys && *keys < 0) {
+    refuse("attention: the ", side, " side of `window` is ", *keys,
+           ", but must be at least 0. Leave it unset for no limit.");
+  }
+  return static_cast<int>(std::min(keys.value_or(max_attention_tokens), max_attention_tokens));
+}
+
+void set_numbers(AttentionOperands& operands, const AttentionOptions& options) {
+  operands.scale = options.scale.value_or(static_cast<float>(1 / std::sqrt(operands.q.shape[dim_axis])));
+  if (!std::isfinite(operands.scale))
+    refuse("attention: `scale` is ", operands.scale, ", but must be finite. Leave it unset for 1 / sqrt(dim).");
+  operands.softcap = options.softcap.value_or(0);
+  if (operands.softcap != 0 && (operands.softcap < 0 || !std::isnormal(operands.softcap))) {
+    refuse("attention: `softcap` is ", operands.softcap, ", but must be finite and at least ",
+           std::numeric_limits<float>::min(), ". For no cap, pass 0 or leave it unset.");
+  }
+  if (options.causal > Causal::top_left) {
+    refuse("attention: `causal` has the unknown code ", static_cast<int>(options.causal),
+           ", but must be none, bottom_right or top_left.");
+  }
+  operands.left = checked_side("left", options.window.left);
+  operands.right = checked_side("right", options.window.right);
+  if (options.causal != Causal::none) operands.right = 0;
+  operands.top_left = options.causal == Causal::top_left;
+  operands.fast_accumulate = options.fast_accumulate && operands.q.dtype == fp16;
+  operands.sm_limit = options.sm_limit;
+}
+
+void check_for_gpu(const Argument& q, const Argument& v, const AttentionOperands& operands, Workspace workspace) {
+  if (q.view.dtype > fp16) {
+    refuse("attention: ", q, " is on ", q.view.device, q.view.device == Device::cpu() ? " with an emulated GPU" : "",
+           ", where inputs must be bf16 or fp16. Convert them, or use the CPU.");
+  }
+  for (const auto& [input, most] : {std::pair(&q, max_qk_dim), std::pair(&v, max_v_dim)}) {
+    if (input->view.shape[dim_axis] <= most) continue;
+    refuse("attention: ", *input, " has a head size of ", input->view.shape[dim_axis], ", but a GPU takes at most ",
+           most, ". Check that the last axis holds one head, or use the CPU.");
+  }
+  // Packed sequences share their tokens, and each may add one tile that is not full.
+  const auto whole = static_cast<double>(ceil_div<std::int64_t>(q.view.shape[seq_axis], fewest_tile_queries));
+  const auto sequences = static_cast<double>(operands.sequences());
+  const double tiles =
+      (operands.cu_seqlens_q ? whole + sequences : whole * sequences) * static_cast<double>(q.view.shape[head_axis]);
+  if (tiles > max_tiles) {
+    refuse("attention: ", q, " in ", operands.sequences(), " sequences makes ", tiles, " tiles of ",
+           fewest_tile_queries, " queries, but a GPU takes at most ", max_tiles, ". Split the problem.");
+  }
+  if (operands.sm_limit && *operands.sm_limit < 1)
+    refuse("attention: `sm_limit` is ", *operands.sm_limit, ", but must be at least 1. Raise it, or leave it unset.");
+  check_workspace_address(workspace);
+}
+
+void check_places(const Argument& q, const Argument& k, const Argument& v, const Argument& out,
+                  const AttentionOptions& options, const Driver* driver) {
+  const auto check_place = [&](const Argument& tensor) {
+    check_same_device(tensor, q);
+    if (driver != nullptr) validate_tensor_for_gpu(tensor, options.workspace, driver->gpu());
+  };
+  const auto check_read = [&](const Argument& input) {
+    check_place(input);
+    check_apart(out, input);
+    if (options.lse) check_apart(argument("lse", *options.lse), input);
+  };
+  for (const Argument& input : {q, k, v}) check_read(input);
+  if (options.mask) check_read(argument("mask", *options.mask));
+  if (options.alibi_slopes) check_read(argument("alibi_slopes", *options.alibi_slopes));
+  if (options.sinks) check_read(argument("sinks", *options.sinks));
+  if (options.cu_seqlens_q) check_read(argument("cu_seqlens_q", *options.cu_seqlens_q));
+  if (options.cu_seqlens_k) check_read(argument("cu_seqlens_k", *options.cu_seqlens_k));
+  check_place(out);
+  if (!options.lse) return;
+  check_place(argument("lse", *options.lse));
+  check_apart(argument("lse", *options.lse), out);
+}
+
+/// Packed sequences become a batch of one.
+TensorView batched(const TensorView& given, bool is_packed) {
+  if (!is_packed) return given;
+  TensorView view = given;
+  view.shape = {1};
+  view.strides = {0};
+  for (int axis = 0; axis < given.rank(); ++axis) {
+    view.shape.push_back(given.shape[axis]);
+    view.strides.push_back(given.strides[axis]);
+  }
+  return view;
+}
+
+void check_entries(char side, const TensorView& given, std::int64_t tokens, Driver* driver, Stream stream) {
+  const HostCopy copy(given, driver, stream);
+  std::int64_t before = 0;
+  for (std::int64_t at = 0; at < given.shape[0]; ++at) {
+    const auto entry = static_cast<std::int64_t>(reference::element_at(copy.view(), at));
+    const auto refuse_entry = [&](const auto&... fault) {
+      refuse("attention: `cu_seqlens_", side, '[', at, "]` is ", entry, ", but ", fault...,
+             ". Pass 0 and then the running totals of the lengths.");
+    };
+    if (entry < 0) refuse_entry("must not be negative");
+    if (entry < before) refuse_entry("must not be less than the ", before, " before it");
+    if (entry > tokens) refuse_entry('`', side, "` has only ", tokens, " tokens");
+    before = entry;
+  }
+}
+
+}  // namespace
+
+AttentionShapes attention_shapes(const TensorView& q, const TensorView& k, const TensorView& v,
+                                 const AttentionOptions& options) {
+  check_boundaries(options);
+  const bool is_packed = options.cu_seqlens_q.has_value();
+  const Argument queries = argument("q", q);
+  for (const Argument& input : {queries, argument("k", k), argument("v", v)}) check_input(input, queries, is_packed);
+  check_heads(queries, argument("k", k), argument("v", v));
+  AttentionShapes shapes{q.shape, is_packed ? Dims{q.shape[1], q.shape[0]} : Dims{q.shape[0], q.shape[2], q.shape[1]}};
+  shapes.out[dim_axis] = v.shape[dim_axis];
+  return shapes;
+}
+
+AttentionOperands validate_attention(const TensorView& q, const TensorView& k, const TensorView& v,
+                                     const TensorView& out, const AttentionOptions& options, const Driver* driver) {
+  const AttentionShapes shapes = attention_shapes(q, k, v, options);
+  check_result(argument("out", out), q.dtype, shapes.out);
+  if (options.lse) check_result(argument("lse", *options.lse), fp32, shapes.lse);
+
+  const bool is_packed = options.cu_seqlens_q.has_value();
+  AttentionOperands operands{.q = batched(q, is_packed),
+                             .k = batched(k, is_packed),
+                             .v = batched(v, is_packed),
+                             .out = batched(out, is_packed),
+                             .sinks = options.sinks,
+                             .cu_seqlens_q = options.cu_seqlens_q,
+                             .cu_seqlens_k = options.cu_seqlens_k};
+  const std::int64_t heads = q.shape[head_axis];
+  if (options.lse) operands.lse = batched(*options.lse, is_packed);
+  if (options.mask)
+    operands.mask = checked_mask(argument("mask", *options.mask), {q.shape[0], heads, q.shape[1], k.shape[1]});
+  if (options.alibi_slopes)
+    operands.alibi_slopes =
+        checked_slopes(argument("alibi_slopes", *options.alibi_slopes), operands.sequences(), heads);
+  if (options.sinks) check_sinks(argument("sinks", *options.sinks), heads);
+  set_numbers(operands, options);
+
+  if (driver != nullptr) {
+    check_for_gpu(argument("q", q), argument("v", v), operands, options.workspace);
+  } else {
+    validate_gemm_for_cpu({.stream = options.stream, .workspace = options.workspace}, {.sm_limit = options.sm_limit});
+  }
+  check_places(argument("q", q), argument("k", k), argument("v", v), argument("out", out), options, driver);
+  return operands;
+}
+
+void check_cu_seqlens(const AttentionOperands& operands, Driver* driver, Stream stream) {
+  if (!operands.cu_seqlens_q) return;
+  check_entries('q', *operands.cu_seqlens_q, operands.q.shape[seq_axis], driver, stream);
+  check_entries('k', *operands.cu_seqlens_k, operands.k.shape[seq_axis], driver, stream);
+}
+
+}  // namespace tilery
