@@ -14,6 +14,10 @@ std::vector<std::int64_t> boundaries(const TensorView& cu_seqlens, std::int64_t 
   return result;
 }
 
+std::int64_t position_of(const AttentionOperands& operands, const Sequence& sequence, std::int64_t query) {
+  return operands.top_left ? query : query + sequence.keys - sequence.queries;
+}
+
 }  // namespace
 
 std::vector<Sequence> sequences_of(const AttentionOperands& operands) {
@@ -36,6 +40,13 @@ std::vector<Sequence> sequences_of(const AttentionOperands& operands) {
   return all;
 }
 
+KeyRange keys_seen(const AttentionOperands& operands, const Sequence& sequence, std::int64_t first_query,
+                   std::int64_t last_query) {
+  const auto first =
+      std::clamp<std::int64_t>(position_of(operands, sequence, first_query) - operands.left, 0, sequence.keys);
+  return {first, std::clamp(position_of(operands, sequence, last_query) + operands.right + 1, first, sequence.keys)};
+}
+
 Matrix head_of(const TensorView& view, std::int64_t batch, std::int64_t head) {
   TensorView by_heads = view;
   std::swap(by_heads.shape[1], by_heads.shape[2]);
@@ -49,11 +60,12 @@ double sink_of(const AttentionOperands& operands, std::int64_t head) {
 
 QueryRows::QueryRows(const AttentionOperands& operands, const Sequence& sequence, std::int64_t head,
                      std::span<const std::int64_t> queries)
-    : operands_(operands), sequence_(sequence), queries_(queries), q_(operands.q.shape[3]) {
+    : operands_(operands),
+      sequence_(sequence),
+      queries_(queries),
+      keys_(keys_seen(operands, sequence, queries.front(), queries.back())),
+      q_(operands.q.shape[3]) {
   if (sequence.keys == 0) return;
-  first_key_ = std::clamp<std::int64_t>(position(0) - operands.left, 0, sequence.keys);
-  end_key_ = std::clamp(position(size() - 1) + operands.right + 1, first_key_, sequence.keys);
-
   const std::int64_t heads = operands.q.shape[2];
   const std::int64_t kv_head = head / (heads / operands.k.shape[2]);
   k_ = head_of(operands.k, sequence.batch, kv_head);
@@ -72,10 +84,6 @@ QueryRows::QueryRows(const AttentionOperands& operands, const Sequence& sequence
   }
 }
 
-std::int64_t QueryRows::position(std::int64_t row) const {
-  return queries_[row] + (operands_.top_left ? 0 : sequence_.keys - sequence_.queries);
-}
-
 std::array<Score, QueryRows::most> QueryRows::scores(std::int64_t key) const {
   std::array<double, most> sums{};
   double squares = 0;
@@ -90,7 +98,7 @@ std::array<Score, QueryRows::most> QueryRows::scores(std::int64_t key) const {
   const double reach_per_length = std::abs(scale) * std::sqrt(squares);
   std::array<Score, most> result;
   for (std::int64_t row = 0; row < size(); ++row) {
-    const std::int64_t ahead = key - position(row);
+    const std::int64_t ahead = key - position_of(operands_, sequence_, queries_[row]);
     if (ahead < -operands_.left || ahead > operands_.right) continue;
     double added = operands_.mask ? mask_.at(queries_[row], key) : 0;
     if (mask_.dtype == DType::boolean) added = added != 0 ? 0 : hidden_score;

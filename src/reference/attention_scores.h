@@ -26,6 +26,15 @@ struct Sequence {
 /// Those that have queries, in order, with `cu_seqlens` clamped. Queries that are in none form sequences without keys.
 std::vector<Sequence> sequences_of(const AttentionOperands& operands);
 
+struct KeyRange {
+  std::int64_t first = 0;
+  std::int64_t end = 0;
+};
+
+/// What the window leaves to a range of queries, taken together. All are numbered within the sequence.
+KeyRange keys_seen(const AttentionOperands& operands, const Sequence& sequence, std::int64_t first_query,
+                   std::int64_t last_query);
+
 /// The tokens of one head of a view of (batch, seq, heads, dim), as rows.
 Matrix head_of(const TensorView& view, std::int64_t batch, std::int64_t head);
 
@@ -52,26 +61,23 @@ class QueryRows {
 
   [[nodiscard]] std::int64_t size() const { return std::ssize(queries_); }
   /// No query sees a key outside these.
-  [[nodiscard]] std::int64_t first_key() const { return first_key_; }
-  [[nodiscard]] std::int64_t end_key() const { return end_key_; }
+  [[nodiscard]] std::int64_t first_key() const { return keys_.first; }
+  [[nodiscard]] std::int64_t end_key() const { return keys_.end; }
 
   [[nodiscard]] std::array<Score, most> scores(std::int64_t key) const;
   void read_value(std::int64_t key, std::span<double> value) const;
 
  private:
-  [[nodiscard]] std::int64_t position(std::int64_t row) const;
-
   const AttentionOperands& operands_;
   const Sequence& sequence_;
   std::span<const std::int64_t> queries_;
+  KeyRange keys_;
   std::vector<std::array<double, most>> q_;  // By dimension, so that the rows' sums run side by side.
   std::array<double, most> q_lengths_{};
   Matrix k_;
   Matrix v_;
   Matrix mask_;
   double slope_ = 0;
-  std::int64_t first_key_ = 0;
-  std::int64_t end_key_ = 0;
 };
 
 }  // namespace tilery::reference

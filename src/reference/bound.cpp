@@ -18,8 +18,7 @@ struct Model {
   double smallest_normal;
 };
 
-// A step cuts 16 products and the sum so far to 25 fraction bits of the largest, then cuts their total to fp32.
-constexpr Model tensor_core{16, 17 * 0x1p-25 + 0x1p-23, 0x1p-24, 2e-6, std::numeric_limits<float>::min()};
+constexpr Model tensor_core{16, tensor_core_step_error, 0x1p-24, 2e-6, std::numeric_limits<float>::min()};
 // After the tensor core, each part of 128 products meets at most six roundings: three in the product of the scales, one
 // to fp32, one as it joins the sum, and one as pieces of K are added. The seventh covers errors of errors.
 constexpr Model eight_bit{128, 7 * 0x1p-24, 0x1p-24, 2e-6, std::numeric_limits<float>::min()};

@@ -7,6 +7,10 @@
 
 namespace tilery::reference {
 
+/// As a share of the largest magnitude in a step, which cuts 16 products and the sum so far to 25 fraction bits of the
+/// largest, and then cuts their total to fp32.
+inline constexpr double tensor_core_step_error = 17 * 0x1p-25 + 0x1p-23;
+
 struct Estimate {
   double value;  // In float64.
   double error;

@@ -1,0 +1,178 @@
+#include "reference/attention_bound.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <span>
+
+#include "base.h"
+#include "reference/attention.h"
+
+namespace tilery::reference {
+namespace {
+
+constexpr std::int64_t products_per_step = 16;
+// Scaling, capping, ALiBi, the mask, the change to base 2 and its constant, the reference, and one to spare.
+constexpr double score_roundings = 8;
+// A sum, its reciprocal, which counts twice, and the product.
+constexpr double division_roundings = 4;
+constexpr double reference_lag = 8;    // A kernel's reference is less than this below the greatest score.
+constexpr double largest_doubt = 300;  // As an exponent. The bound is then void, but stays finite.
+
+/// All but the floors are shares of the value that they apply to.
+struct Model {
+  double rounding;
+  double score_step;
+  double tanh;
+  double exp;
+  double weight;        // As it is rounded for the second product.
+  double weight_floor;  // Relative to the greatest weight.
+  double value_step;    // With a rescaling.
+  double value_floor;
+};
+
+Model model_of(const AttentionOperands& operands, Arithmetic arithmetic) {
+  if (arithmetic == Arithmetic::float64) {
+    // Twice the error of one computation, because the reference is no better than the result that it judges.
+    constexpr double step = products_per_step * 0x1p-51;
+    constexpr double floor = std::numeric_limits<double>::min();
+    return {0x1p-52, step, 0x1p-49, 0x1p-49, 0, floor, step, floor};
+  }
+  const bool is_fp16 = operands.q.dtype == fp16;
+  constexpr double flushed = std::numeric_limits<float>::min();
+  constexpr double half_fp16_subnormal = 0x1p-25;
+  return {.rounding = 0x1p-24,
+          .score_step = tensor_core_step_error,
+          .tanh = 0x1p-11,
+          .exp = 0x1p-13,
+          .weight = is_fp16 ? 0x1p-11 : 0x1p-8,
+          .weight_floor = is_fp16 ? half_fp16_subnormal : flushed,
+          .value_step = tensor_core_step_error + (operands.fast_accumulate ? 2 * 0x1p-11 : 0x1p-24),
+          .value_floor = operands.fast_accumulate ? 2 * half_fp16_subnormal : flushed};
+}
+
+/// Gathers what each key of one query may add to the error. Softmax ignores a shift, so the greatest score is taken to
+/// be right, and its error is charged to all others. That keeps the bound sharp for a row that one key dominates.
+class RowBound {
+ public:
+  RowBound(const Model& model, const Attended& right, std::span<const Estimate> scores, double sink)
+      : model_(model), right_(right), scores_(scores), columns_(right.out.size()) {
+    const auto is_shown = [](const Estimate& score) { return score.value != hidden_score; };
+    keys_ = static_cast<double>(std::ranges::count_if(scores, is_shown));
+    const auto span =
+        std::ranges::find_if(scores.rbegin(), scores.rend(), is_shown).base() - std::ranges::find_if(scores, is_shown);
+    // The keys may begin anywhere in a step, and the sink may cost one more.
+    steps_ = keys_ == 0 ? 0 : static_cast<double>(ceil_div<std::int64_t>(span, products_per_step) + 2);
+    is_flat_ = sink == hidden_score && keys_ * model.rounding <= 1 &&
+               std::ranges::all_of(scores, [](const Estimate& score) { return score.error == 0; });
+    if (!is_flat_) exp_error_ = model.exp + steps_ * 4 * model.rounding;
+
+    const Estimate of_sink{sink, score_roundings * model.rounding * std::abs(sink)};
+    top_key_ = std::ranges::find(scores, right.top, &Estimate::value) - scores.begin();
+    const bool sink_is_top = top_key_ == std::ssize(scores);
+    top_error_ = exp_error_ + (sink_is_top ? of_sink : scores[top_key_]).error;
+    if (sink != hidden_score) sink_doubt_ = weigh(of_sink, sink_is_top).error;
+  }
+
+  void add(std::int64_t key, std::span<const double> value) {
+    if (scores_[key].value == hidden_score) return;
+    const auto [weight, doubt] = weigh(scores_[key], key == top_key_);
+    const double most = weight + doubt;
+    const double lost = is_flat_ ? 0 : std::max(model_.weight * most, model_.weight_floor);
+    for (std::size_t dim = 0; dim < value.size(); ++dim) {
+      Column& column = columns_[dim];
+      column.error += doubt * std::abs(value[dim] - right_.out[dim]) + lost * std::abs(value[dim]);
+      column.sum += weight * value[dim];
+      column.lowest = std::min(column.lowest, column.sum);
+      column.highest = std::max(column.highest, column.sum);
+    }
+  }
+
+  [[nodiscard]] RowEstimate estimate() const {
+    RowEstimate result{.out = std::vector<Estimate>(columns_.size()), .lse = {right_.lse(), 0}};
+    if (right_.total == 0) return result;
+    const double total_error = (is_flat_ ? 0 : keys_ + steps_) * model_.rounding;
+    const double per_peak = std::expm1(std::min(steps_ * model_.value_step, largest_doubt));
+    for (std::size_t dim = 0; dim < columns_.size(); ++dim) {
+      const Column& column = columns_[dim];
+      const double size = std::abs(right_.out[dim]);
+      // Tiles may be taken from the last to the first, and then a partial sum is that of two runs of keys.
+      const double peak = 2 * (column.highest - column.lowest) + column.error + doubts_ * size;
+      const double error =
+          (column.error + sink_doubt_ * size + per_peak * peak + steps_ * model_.value_floor) / least_total_;
+      result.out[dim] = {right_.out[dim],
+                         error + (size + error) * (total_error + division_roundings * model_.rounding)};
+    }
+    const double magnitude = std::abs(right_.top) + std::log(right_.total) + reference_lag;
+    result.lse.error = top_error_ + std::log(std::max(1 + doubts_ / right_.total, right_.total / least_total_)) +
+                       total_error + score_roundings * model_.rounding * magnitude;
+    return result;
+  }
+
+ private:
+  struct Column {
+    double error = 0;
+    double sum = 0;
+    double lowest = 0;
+    double highest = 0;
+  };
+
+  /// Also counts the weight into the total.
+  Estimate weigh(Estimate score, bool is_top) {
+    const double exponent = score.value - right_.top;
+    const double error = is_top ? 0 : score.error + exp_error_ + top_error_;
+    const double weight = std::exp(exponent);
+    const double doubt = std::exp(std::min(exponent + error, largest_doubt)) - weight;
+    least_total_ += std::exp(exponent - error);
+    doubts_ += doubt;
+    return {weight, doubt};
+  }
+
+  const Model& model_;
+  const Attended& right_;
+  std::span<const Estimate> scores_;
+  std::vector<Column> columns_;
+  double keys_;
+  double steps_;
+  bool is_flat_;  // All scores are exactly 0, so each weight is exactly 1, and their total is exact.
+  std::int64_t top_key_;
+  double top_error_;
+  double exp_error_ = 0;
+  double sink_doubt_ = 0;
+  double doubts_ = 0;
+  double least_total_ = 0;
+};
+
+}  // namespace
+
+std::vector<RowEstimate> estimate_rows(const AttentionOperands& operands, const QueryRows& rows, double sink,
+                                       Arithmetic arithmetic) {
+  const Model model = model_of(operands, arithmetic);
+  const double per_reach =
+      model.score_step * static_cast<double>(ceil_div<std::int64_t>(operands.q.shape[3], products_per_step));
+  const double per_product = score_roundings * model.rounding + (operands.softcap != 0 ? model.tanh : 0);
+  std::vector<std::vector<Estimate>> scores(rows.size());
+  for (std::int64_t key = rows.first_key(); key < rows.end_key(); ++key) {
+    const auto of_key = rows.scores(key);
+    for (std::int64_t row = 0; row < rows.size(); ++row) {
+      const auto [value, product, reach, offsets] = of_key[row];
+      scores[row].push_back(
+          {value, per_reach * reach + per_product * std::abs(product) + score_roundings * model.rounding * offsets});
+    }
+  }
+
+  std::vector<double> value(operands.v.shape[3]);
+  const std::vector<Attended> right = attend(rows, sink, std::ssize(value));
+  std::vector<RowBound> bounds;
+  bounds.reserve(rows.size());
+  for (std::int64_t row = 0; row < rows.size(); ++row) bounds.emplace_back(model, right[row], scores[row], sink);
+  for (std::int64_t key = rows.first_key(); key < rows.end_key(); ++key) {
+    rows.read_value(key, value);
+    for (RowBound& bound : bounds) bound.add(key - rows.first_key(), value);
+  }
+  std::vector<RowEstimate> estimates(bounds.size());
+  std::ranges::transform(bounds, estimates.begin(), &RowBound::estimate);
+  return estimates;
+}
+
+}  // namespace tilery::reference

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "core/attention_operands.h"
+#include "reference/check.h"
+
+namespace tilery::reference {
+
+/// Judges `out` and `lse` within a bound, on a sample of the queries that has the first and the last of each sequence
+/// and head. All views are in host memory, and what a query sees must be finite. A mismatch of `lse` has three indices,
+/// and `max_error` is that of `out`.
+CheckReport check_attention(const AttentionOperands& operands, Arithmetic arithmetic = Arithmetic::tensor_core);
+
+}  // namespace tilery::reference
