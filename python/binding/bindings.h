@@ -17,6 +17,7 @@ void bind_attention(nanobind::module_& module);
 void bind_emulator(nanobind::module_& module);
 void bind_trials(nanobind::module_& module);
 void bind_grouped_trials(nanobind::module_& module);
+void bind_attention_trials(nanobind::module_& module);
 void bind_machine(nanobind::module_& module);
 void bind_planning(nanobind::module_& module);
 void bind_tuning(nanobind::module_& module);

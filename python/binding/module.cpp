@@ -82,6 +82,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
   bind_emulator(module);
   bind_trials(module);
   bind_grouped_trials(module);
+  bind_attention_trials(module);
   bind_machine(module);
   bind_planning(module);
   bind_tuning(module);

@@ -289,6 +289,38 @@ def run_moe_trial(case: MoeCase, gpu: int | None) -> TrialReport: ...
 def grouped_cases(gpu: int | None) -> list[GroupedCase]: ...
 def moe_cases(gpu: int | None) -> list[MoeCase]: ...
 def count_wrong_grouped(a: Any, b: Any, offsets: Any, d: Any, choices: GemmChoices | None = None) -> int: ...
+
+class AttentionCase:
+    def __init__(
+        self,
+        batch: int,
+        seq_q: int,
+        seq_kv: int,
+        heads: int,
+        kv_heads: int,
+        dim: int,
+        *,
+        v_dim: int | None = None,
+        dtype: str = "bf16",
+        causal: bool | str = False,
+        scale: float | None = None,
+        window: tuple[int | None, int | None] | None = None,
+        softcap: float | None = None,
+        alibi: bool = False,
+        sinks: bool = False,
+        mask: str | None = None,
+        lse: bool = False,
+        cu_seqlens_q: list[int] | None = None,
+        cu_seqlens_k: list[int] | None = None,
+        heads_first: bool = False,
+        fast_accumulate: bool = False,
+        sm_limit: int | None = None,
+        seed: int = 0,
+    ) -> None: ...
+    name: str
+
+def run_attention_trial(case: AttentionCase, gpu: int | None, timed: bool) -> TrialReport: ...
+def attention_cases(gpu: int | None) -> list[AttentionCase]: ...
 def default_result_type(a: str, b: str, /) -> str: ...
 def count_wrong(a: Any, b: Any, d: Any, choices: GemmChoices, /) -> int: ...
 

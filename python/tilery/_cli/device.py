@@ -9,7 +9,7 @@ from tilery import _core
 from tilery._emulate import emulate
 from tilery._errors import InvalidArgument
 
-Case = _core.GemmCase | _core.GroupedCase | _core.MoeCase | _core.QuantizeCase
+Case = _core.GemmCase | _core.GroupedCase | _core.MoeCase | _core.AttentionCase | _core.QuantizeCase
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,8 @@ class Device:
         with self._entered():
             if isinstance(case, _core.QuantizeCase):
                 return _core.run_quantize_trial(case, self.gpu)
+            if isinstance(case, _core.AttentionCase):
+                return _core.run_attention_trial(case, self.gpu, timed)
             if isinstance(case, _core.MoeCase):
                 return _core.run_moe_trial(case, self.gpu)
             if isinstance(case, _core.GroupedCase):
@@ -38,6 +40,7 @@ class Device:
                 *_core.selftest_cases(self.gpu),
                 *_core.grouped_cases(self.gpu),
                 *_core.moe_cases(self.gpu),
+                *_core.attention_cases(self.gpu),
                 *_core.quantize_cases(self.gpu),
             ]
 

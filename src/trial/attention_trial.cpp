@@ -1,0 +1,39 @@
+#include "trial/attention_trial.h"
+
+#include <deque>
+
+#include "ops/attention.h"
+#include "reference/check_attention.h"
+#include "trial/attention_tensors.h"
+#include "trial/timing.h"
+#include "trial/verdict.h"
+
+namespace tilery {
+
+TrialReport run_trial(const AttentionCase& test, Device device, bool timed) {
+  const std::shared_ptr<Driver> driver = driver_for(device);
+  AttentionTensors tensors(test, device, driver.get());
+  TrialWorkspace scratch(tensors.call(attention_workspace_bytes), device, driver.get());
+  tensors.fill();
+  scratch.fill();
+  const auto run = [](const auto&... given) { attention(given...); };
+  tensors.call(run, test.gives_workspace ? scratch.workspace() : Workspace{});
+  std::optional<TrialTensor>& lse = tensors.log_sum_exp();
+  tensors.output().fetch();
+  if (lse) lse->fetch();
+
+  TrialReport report =
+      report_on(tensors.output(), reference::check_attention(tensors.host_operands(), arithmetic_of(driver.get(), {})));
+  if (lse) report.stray_writes += lse->take_stray_writes();
+  report.kernel = tensors.call(describe_attention);
+  report = concluded(std::move(report), scratch, device, driver.get());
+  if (timed && report.passed) {
+    std::deque<AttentionTensors> copies;
+    report.time_us = call_time_us(
+        driver.get(), tensors.bytes(), [&] { copies.emplace_back(test, device, driver.get()).mirror(tensors); },
+        [&](int set, Stream stream) { (set == 0 ? tensors : copies[set - 1]).call(run, scratch.workspace(), stream); });
+  }
+  return report;
+}
+
+}  // namespace tilery

@@ -1,0 +1,81 @@
+// Runs attention on made-up inputs, checks it and times it: what `tilery attention` and `tilery selftest` do.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tilery/attention.h"
+#include "trial/gemm_trial.h"
+
+namespace tilery {
+
+/// Scores are described for the default scale.
+enum class AttentionFill : unsigned char {
+  normal,
+  flat,      // q is 0 and v holds small integers. Only the division rounds, so one key among thousands shows.
+  ones,      // q is 0 and v is 1.
+  counting,  // q is 0, and all of value j is j + 1.
+  peaked,    // Scores have a deviation of 8, so a few keys make each result.
+  rising,    // Scores grow along the keys, by several powers of two in each tile.
+  falling,
+  negative,  // Scores lie near -200, where an exponential with no reference is 0.
+};
+
+enum class MaskFill : unsigned char {
+  random,   // It also hides whole rows. If it is added, some rows hold the lowest finite number.
+  padding,  // It hides the first few keys and more than the last half, whose K is NaN.
+};
+
+struct TrialMask {
+  DType type = DType::boolean;
+  std::string axes = "bhqk";  // Those that it is not broadcast along. It has none before the first of them.
+  MaskFill fill = MaskFill::random;
+  Storage storage;
+};
+
+enum class Slopes : unsigned char { none, per_head, per_sequence };
+
+/// The matrices of a Storage are (heads, dim), so this is (batch, heads, seq, dim) in memory.
+inline constexpr Storage heads_first{.inner_batch_axes = 1};
+
+struct AttentionCase {
+  std::string name;
+  std::int64_t batch = 1;
+  std::int64_t seq_q = 0;
+  std::int64_t seq_kv = 0;
+  std::int64_t heads = 1;
+  std::int64_t kv_heads = 1;
+  std::int64_t dim = 0;
+  std::optional<std::int64_t> v_dim;  // If unset, `dim`.
+  DType type = bf16;
+  AttentionFill fill = AttentionFill::normal;
+  AttentionOptions options;  // Its tensors and its workspace play no part.
+  // As they are passed, so they may be bad ones. If there are any, `seq_q` and `seq_kv` count all tokens, and `batch`
+  // plays no part.
+  std::vector<std::int32_t> cu_seqlens_q;
+  std::vector<std::int32_t> cu_seqlens_k;
+  std::optional<TrialMask> mask;
+  Slopes slopes = Slopes::none;
+  std::optional<DType> sinks;  // Their type. Those of heads 1 and 2 are -inf and far above most scores.
+  bool has_lse = true;
+  Storage q;
+  Storage k;
+  Storage v;
+  Storage out;
+  Storage vectors;         // Of the log-sum-exp, the slopes, the sinks and `cu_seqlens`.
+  bool fused_qkv = false;  // The inputs are ranges of the heads of one tensor, which is stored as `q` says.
+  bool shares_kv = false;  // The batch stride of k and v is 0.
+  bool gives_workspace = false;
+  std::uint64_t seed = 0;
+};
+
+/// Safe from many threads. What is no part of the problem is NaN: the queries of a sequence without keys, the keys and
+/// values of one without queries, those of no sequence, and the K of keys that the window or padding hides from all.
+TrialReport run_trial(const AttentionCase& test, Device device, bool timed);
+
+/// The part of `tilery selftest` for attention.
+std::vector<AttentionCase> attention_cases(Device device);
+
+}  // namespace tilery
