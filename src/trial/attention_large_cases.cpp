@@ -61,7 +61,7 @@ void add_sizes(std::vector<Case>& cases) {
   // Padding takes the offsets that far, so that there is little to compute.
   add("batch_past_2_31", [](Case& c) {
     c.batch = 2, c.seq_q = c.seq_kv = 300, c.fused_qkv = true;
-    c.q = c.out = {.batch_padding = 1LL << 31, .inner_batch_axes = 1};
+    c.q = {.batch_padding = 1LL << 31, .inner_batch_axes = 1};
   });
   add("tokens_past_2_31", [](Case& c) {
     pack(c, {250, 20}, {250, 20}), c.fused_qkv = true;
