@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ptx/memory.cuh"
+#include "ptx/wgmma_lists.cuh"
 
 namespace tilery::ptx {
 
@@ -25,63 +26,33 @@ TILERY_DEVICE constexpr OperandForm operand_form(DType type, bool transposed) {
   return transposed ? OperandForm{1, 128} : OperandForm{0, 2};
 }
 
-// An asm statement has to name each register, so the lists are built up sixteen accumulators at a time.
 // clang-format off
-#define TILERY_FROM_0 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
-#define TILERY_FROM_16 "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define TILERY_FROM_32 "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
-#define TILERY_FROM_48 "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define TILERY_FROM_64 "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
-#define TILERY_FROM_80 "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
-#define TILERY_FROM_96 "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111"
-#define TILERY_FROM_112 "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
-#define TILERY_NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7"
-#define TILERY_NAMES_32 TILERY_FROM_0
-#define TILERY_NAMES_64 TILERY_NAMES_32 ", " TILERY_FROM_16
-#define TILERY_NAMES_96 TILERY_NAMES_64 ", " TILERY_FROM_32
-#define TILERY_NAMES_128 TILERY_NAMES_96 ", " TILERY_FROM_48
-#define TILERY_NAMES_160 TILERY_NAMES_128 ", " TILERY_FROM_64
-#define TILERY_NAMES_192 TILERY_NAMES_160 ", " TILERY_FROM_80
-#define TILERY_NAMES_256 TILERY_NAMES_192 ", " TILERY_FROM_96 ", " TILERY_FROM_112
-#define TILERY_SECOND_NAMES_64 TILERY_FROM_32 ", " TILERY_FROM_48
-#define TILERY_SECOND_NAMES_96 TILERY_FROM_48 ", " TILERY_FROM_64 ", " TILERY_FROM_80
-#define TILERY_SECOND_NAMES_128 TILERY_FROM_64 ", " TILERY_FROM_80 ", " TILERY_FROM_96 ", " TILERY_FROM_112
-#define TILERY_D4(kind, i) kind(d[i]), kind(d[(i) + 1]), kind(d[(i) + 2]), kind(d[(i) + 3])
-#define TILERY_D8(kind, i) TILERY_D4(kind, i), TILERY_D4(kind, (i) + 4)
-#define TILERY_D16(kind, i) TILERY_D8(kind, i), TILERY_D8(kind, (i) + 8)
-#define TILERY_D32(kind, i) TILERY_D16(kind, i), TILERY_D16(kind, (i) + 16)
-#define TILERY_D48(kind, i) TILERY_D32(kind, i), TILERY_D16(kind, (i) + 32)
-#define TILERY_D64(kind, i) TILERY_D32(kind, i), TILERY_D32(kind, (i) + 32)
-#define TILERY_D80(kind, i) TILERY_D64(kind, i), TILERY_D16(kind, (i) + 64)
-#define TILERY_D96(kind, i) TILERY_D64(kind, i), TILERY_D32(kind, (i) + 64)
-#define TILERY_D128(kind, i) TILERY_D64(kind, i), TILERY_D64(kind, (i) + 64)
-
 #define TILERY_MMA(types, n, names, a, tail) \
-  "wgmma.mma_async.sync.aligned.m64n" #n types " {" names "}, " a ", b, add" tail "; "
-#define TILERY_STRIPS_1(types, n, tail) TILERY_MMA(types, n, TILERY_NAMES_##n, "a", tail)
-#define TILERY_STRIPS_2(types, n, tail) \
-  TILERY_STRIPS_1(types, n, tail) TILERY_MMA(types, n, TILERY_SECOND_NAMES_##n, "a2", tail)
+  "wgmma.mma_async.sync.aligned.m64n" n types " {" names "}, " a ", b, add" tail "; "
+#define TILERY_STRIPS_1(types, n, each, tail) TILERY_MMA(types, #n, TILERY_REGISTERS(each), "a", tail)
+#define TILERY_STRIPS_2(types, n, each, tail) \
+  TILERY_STRIPS_1(types, n, each, tail) TILERY_MMA(types, #n, TILERY_SECOND_##each, "a2", tail)
 #define TILERY_FOUR_TIMES(step, between) step between step between step between step
-#define TILERY_WGMMA_OF(kind, types, tail, a_next, b_next, strips, n, count, flag, a_at, b_at)                        \
+#define TILERY_WGMMA_OF(kind, types, tail, a_next, b_next, strips, n, each, count, flag, a_at, b_at)                  \
   asm volatile("{ .reg .pred add; .reg .b64 a, a2, b; setp.ne.b32 add, %" #flag ", 0; "                               \
                "mov.b64 a, %" #a_at "; mov.b64 b, %" #b_at "; "                                                       \
-               TILERY_FOUR_TIMES("add.s64 a2, a, 512; " TILERY_STRIPS_##strips(types, n, tail),                       \
+               TILERY_FOUR_TIMES("add.s64 a2, a, 512; " TILERY_STRIPS_##strips(types, n, each, tail),                 \
                                  "add.s64 a, a, " a_next "; add.s64 b, b, " b_next "; setp.eq.b32 add, 0, 0; ") "}"   \
-               : TILERY_D##count(kind, 0)                                                                             \
+               : TILERY_OPERANDS(kind, count)                                                                         \
                : "r"(u32{accumulate}), "l"(a), "l"(b), "n"(a_form.first), "n"(b_form.first), "n"(a_form.second),      \
                  "n"(b_form.second))
 #define TILERY_WGMMA_16(types, a1, b1, a2, b2, ...) \
   TILERY_WGMMA_OF("+f", "k16.f32." types, ", 1, 1, %" #a1 ", %" #b1, "%" #a2, "%" #b2, __VA_ARGS__)
-// After the count of accumulators come the numbers of the seven other operands.
-#define TILERY_WGMMA(strips, n, count, flag, a_at, b_at, a1, b1, a2, b2)                                              \
+// After the accumulators of each strip and of all come the numbers of the seven other operands.
+#define TILERY_WGMMA(strips, n, each, count, flag, a_at, b_at, a1, b1, a2, b2)                                        \
   if constexpr (Strips == (strips) && N == (n)) {                                                                     \
-    if constexpr (A == bf16) TILERY_WGMMA_16("bf16.bf16", a1, b1, a2, b2, strips, n, count, flag, a_at, b_at);        \
-    if constexpr (A == fp16) TILERY_WGMMA_16("f16.f16", a1, b1, a2, b2, strips, n, count, flag, a_at, b_at);          \
+    if constexpr (A == bf16) TILERY_WGMMA_16("bf16.bf16", a1, b1, a2, b2, strips, n, each, count, flag, a_at, b_at);  \
+    if constexpr (A == fp16) TILERY_WGMMA_16("f16.f16", a1, b1, a2, b2, strips, n, each, count, flag, a_at, b_at);    \
     if constexpr (is_fp8(A))                                                                                          \
-      TILERY_WGMMA_OF("+f", "k32.f32.e%" #a1 "m%" #a2 ".e%" #b1 "m%" #b2, ", 1, 1", "2", "2", strips, n, count, flag, \
-                      a_at, b_at);                                                                                    \
+      TILERY_WGMMA_OF("+f", "k32.f32.e%" #a1 "m%" #a2 ".e%" #b1 "m%" #b2, ", 1, 1", "2", "2", strips, n, each, count, \
+                      flag, a_at, b_at);                                                                              \
     if constexpr (A == DType::int8)                                                                                   \
-      TILERY_WGMMA_OF("+r", "k32.s32.s8.s8", "", "2", "2", strips, n, count, flag, a_at, b_at);                       \
+      TILERY_WGMMA_OF("+r", "k32.s32.s8.s8", "", "2", "2", strips, n, each, count, flag, a_at, b_at);                 \
   } else
 
 /// d (`Strips` times 64 x N, N / 2 values of each in a thread) = a (as many times 64 x K) * b (K x N), plus d itself
@@ -92,46 +63,68 @@ TILERY_DEVICE void wgmma(Sum* d, u64 a, u64 b, bool accumulate) {
   constexpr OperandForm a_form = operand_form(A, TransposeA);
   constexpr OperandForm b_form = operand_form(B, TransposeB);
   // NOLINTBEGIN(bugprone-branch-clone): it does not compare the assembly.
-  TILERY_WGMMA(1, 16, 8, 8, 9, 10, 11, 12, 13, 14)
-  TILERY_WGMMA(1, 32, 16, 16, 17, 18, 19, 20, 21, 22)
-  TILERY_WGMMA(1, 64, 32, 32, 33, 34, 35, 36, 37, 38)
-  TILERY_WGMMA(1, 96, 48, 48, 49, 50, 51, 52, 53, 54)
-  TILERY_WGMMA(1, 128, 64, 64, 65, 66, 67, 68, 69, 70)
-  TILERY_WGMMA(1, 160, 80, 80, 81, 82, 83, 84, 85, 86)
-  TILERY_WGMMA(1, 192, 96, 96, 97, 98, 99, 100, 101, 102)
-  TILERY_WGMMA(1, 256, 128, 128, 129, 130, 131, 132, 133, 134)
-  TILERY_WGMMA(2, 64, 64, 64, 65, 66, 67, 68, 69, 70)
-  TILERY_WGMMA(2, 96, 96, 96, 97, 98, 99, 100, 101, 102)
-  TILERY_WGMMA(2, 128, 128, 128, 129, 130, 131, 132, 133, 134)
+  TILERY_WGMMA(1, 16, 8, 8, 8, 9, 10, 11, 12, 13, 14)
+  TILERY_WGMMA(1, 32, 16, 16, 16, 17, 18, 19, 20, 21, 22)
+  TILERY_WGMMA(1, 64, 32, 32, 32, 33, 34, 35, 36, 37, 38)
+  TILERY_WGMMA(1, 96, 48, 48, 48, 49, 50, 51, 52, 53, 54)
+  TILERY_WGMMA(1, 128, 64, 64, 64, 65, 66, 67, 68, 69, 70)
+  TILERY_WGMMA(1, 160, 80, 80, 80, 81, 82, 83, 84, 85, 86)
+  TILERY_WGMMA(1, 192, 96, 96, 96, 97, 98, 99, 100, 101, 102)
+  TILERY_WGMMA(1, 256, 128, 128, 128, 129, 130, 131, 132, 133, 134)
+  TILERY_WGMMA(2, 64, 32, 64, 64, 65, 66, 67, 68, 69, 70)
+  TILERY_WGMMA(2, 96, 48, 96, 96, 97, 98, 99, 100, 101, 102)
+  TILERY_WGMMA(2, 128, 64, 128, 128, 129, 130, 131, 132, 133, 134)
   static_assert(N < 0, "Add a line for this shape above.");
   // NOLINTEND(bugprone-branch-clone)
 }
 
-#define TILERY_MMA_FROM_REGISTERS(types, tail, n, count, a0, a1, a2, a3, b_at, flag)                                  \
+#define TILERY_STEP_OF(types, count, a_at, b_at, flag, n)                                                             \
   asm volatile("{ .reg .pred add; .reg .b64 b; mov.b64 b, %" #b_at "; setp.ne.b32 add, %" #flag ", 0; "               \
-               TILERY_MMA(types, n, TILERY_NAMES_##n, "{%" #a0 ", %" #a1 ", %" #a2 ", %" #a3 "}", ", 1, 1" tail) "}"  \
-               : TILERY_D##count("+f", 0)                                                                             \
-               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(u32{accumulate}))
-#define TILERY_WGMMA_FROM_REGISTERS(n, ...)                                                                           \
-  if constexpr (N == (n)) {                                                                                           \
-    if constexpr (B == bf16) TILERY_MMA_FROM_REGISTERS("k16.f32.bf16.bf16", ", 0", n, __VA_ARGS__);                   \
-    if constexpr (B == fp16) TILERY_MMA_FROM_REGISTERS("k16.f32.f16.f16", ", 0", n, __VA_ARGS__);                     \
-    if constexpr (B == DType::e4m3) TILERY_MMA_FROM_REGISTERS("k32.f32.e4m3.e4m3", "", n, __VA_ARGS__);               \
-    if constexpr (B == DType::e5m2) TILERY_MMA_FROM_REGISTERS("k32.f32.e4m3.e5m2", "", n, __VA_ARGS__);               \
+               TILERY_MMA("k16.f32." types, "%" #n, TILERY_REGISTERS(count), "%" #a_at, ", 1, 1, 0, 0") "}"           \
+               : TILERY_OPERANDS("+f", count)                                                                         \
+               : "l"(a), "l"(b), "r"(u32{accumulate}), "n"(N))
+#define TILERY_WGMMA_STEP(count, b_at, flag, n, ...)                                                                  \
+  if constexpr (N == 2 * (count)) {                                                                                   \
+    if constexpr (Type == bf16) TILERY_STEP_OF("bf16.bf16", count, count, b_at, flag, n);                             \
+    if constexpr (Type == fp16) TILERY_STEP_OF("f16.f16", count, count, b_at, flag, n);                               \
   } else
 
-/// The same for one strip and a K of 32 bytes, with b K-major. The MMA reads `a` until a later wait.
-template <int N, DType A, DType B>
-TILERY_DEVICE void wgmma_from_registers(float* d, const u32 (&a)[4], u64 b, bool accumulate) {
-  static_assert(A == (is_fp8(B) ? DType::e4m3 : B));
-  // NOLINTBEGIN(bugprone-branch-clone): it does not compare the assembly.
-  TILERY_WGMMA_FROM_REGISTERS(16, 8, 8, 9, 10, 11, 12, 13)
-  TILERY_WGMMA_FROM_REGISTERS(32, 16, 16, 17, 18, 19, 20, 21)
-  TILERY_WGMMA_FROM_REGISTERS(64, 32, 32, 33, 34, 35, 36, 37)
-  TILERY_WGMMA_FROM_REGISTERS(128, 64, 64, 65, 66, 67, 68, 69)
-  TILERY_WGMMA_FROM_REGISTERS(192, 96, 96, 97, 98, 99, 100, 101)
-  static_assert(N < 0, "Add a line for this shape above.");
-  // NOLINTEND(bugprone-branch-clone)
+/// The same for one strip and a K of 32 bytes, with 16-bit operands that are both K-major.
+template <int N, DType Type>
+TILERY_DEVICE void wgmma_step(float* d, u64 a, u64 b, bool accumulate) {
+  // NOLINTNEXTLINE(bugprone-branch-clone): it does not compare the assembly.
+  TILERY_FOR_EACH_COUNT(TILERY_WGMMA_STEP) static_assert(N < 0, "N must be a multiple of 16.");
+}
+
+#define TILERY_FROM_REGISTERS_OF(kind, types, tail, count, a1, a2, a3, b_at, flag, n)                                 \
+  asm volatile("{ .reg .pred add; .reg .b64 b; mov.b64 b, %" #b_at "; setp.ne.b32 add, %" #flag ", 0; "               \
+               TILERY_MMA(types, "%" #n, TILERY_REGISTERS(count), "{%" #count ", %" #a1 ", %" #a2 ", %" #a3 "}",      \
+                          ", 1, 1" tail) "}"                                                                          \
+               : TILERY_OPERANDS(kind, count)                                                                         \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(u32{accumulate}), "n"(N),                    \
+                 "n"(int{TransposeB}))
+#define TILERY_FROM_REGISTERS(count, a1, a2, a3, b_at, flag, n, turn)                                                 \
+  if constexpr (Count == (count)) {                                                                                   \
+    if constexpr (N == 4 * Count)                                                                                     \
+      TILERY_FROM_REGISTERS_OF("+r", "k16.f16.f16.f16", ", %" #turn, count, a1, a2, a3, b_at, flag, n);               \
+    else if constexpr (B == bf16)                                                                                     \
+      TILERY_FROM_REGISTERS_OF("+f", "k16.f32.bf16.bf16", ", %" #turn, count, a1, a2, a3, b_at, flag, n);             \
+    else if constexpr (B == fp16)                                                                                     \
+      TILERY_FROM_REGISTERS_OF("+f", "k16.f32.f16.f16", ", %" #turn, count, a1, a2, a3, b_at, flag, n);               \
+    else if constexpr (B == DType::e4m3)                                                                              \
+      TILERY_FROM_REGISTERS_OF("+f", "k32.f32.e4m3.e4m3", "", count, a1, a2, a3, b_at, flag, n);                      \
+    else                                                                                                              \
+      TILERY_FROM_REGISTERS_OF("+f", "k32.f32.e4m3.e5m2", "", count, a1, a2, a3, b_at, flag, n);                      \
+  } else
+
+/// The same with `a` in registers, which the MMA reads until a later wait. If d has only N / 4 words, they are pairs of
+/// fp16.
+template <int N, DType A, DType B, bool TransposeB = false, class Sum, int Count>
+TILERY_DEVICE void wgmma_from_registers(Sum (&d)[Count], const u32 (&a)[4], u64 b, bool accumulate) {
+  static_assert(A == (is_fp8(B) ? DType::e4m3 : B) && !(is_fp8(B) && TransposeB));
+  static_assert(N == 2 * Count || (N == 4 * Count && B == fp16));
+  // NOLINTNEXTLINE(bugprone-branch-clone): it does not compare the assembly.
+  TILERY_FOR_EACH_COUNT(TILERY_FROM_REGISTERS) static_assert(N < 0, "N must be a multiple of 16.");
 }
 // clang-format on
 
