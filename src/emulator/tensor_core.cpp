@@ -9,6 +9,8 @@
 #include <numeric>
 #include <vector>
 
+#include "core/float16.h"
+
 namespace tilery::emulator {
 namespace {
 
@@ -83,12 +85,13 @@ float cut(double value, int fraction_bits) {
 #if defined(__x86_64__)
 [[gnu::target_clones("avx2", "default")]]
 #endif
-void accumulate_row(const Decoded& a, std::size_t row, const Decoded& b, int kept_bits, float* sums) {
+void accumulate_row(const Decoded& a, std::size_t row, const Decoded& b, int kept_bits, bool to_fp16, float* sums) {
   const std::size_t columns = b.lines;
   std::array<std::int16_t, most_columns> largest;
   for (std::size_t n = 0; n < columns; ++n) {
     const auto bits = std::bit_cast<std::uint32_t>(sums[n]);
-    largest[n] = static_cast<std::int16_t>(bits << 1 == 0 ? least_exponent : std::max<int>(bits >> 23 & 0xff, 1) - 127);
+    const int exponent = std::max(static_cast<int>(bits >> 23 & 0xff) - 127, to_fp16 ? -14 : -126);
+    largest[n] = static_cast<std::int16_t>(bits << 1 == 0 ? least_exponent : exponent);
   }
   for (std::size_t k = 0; k < a.depth; ++k) {
     const std::int16_t of_a = a.exponents[k * a.lines + row];
@@ -114,8 +117,10 @@ void accumulate_row(const Decoded& a, std::size_t row, const Decoded& b, int kep
       totals[n] += total;
     }
   }
-  for (std::size_t n = 0; n < columns; ++n)
-    sums[n] = cut(totals[n] * power_of_two(largest[n] - kept_bits), std::min(kept_bits, 23));
+  for (std::size_t n = 0; n < columns; ++n) {
+    const double total = totals[n] * power_of_two(largest[n] - kept_bits);
+    sums[n] = to_fp16 ? static_cast<float>(Fp16::decode(Fp16::encode(total))) : cut(total, std::min(kept_bits, 23));
+  }
 }
 
 using IntegerLine = std::array<std::int16_t, sizeof(MmaLine)>;
@@ -133,7 +138,8 @@ std::vector<IntegerLine> decode_integers(const MmaOperand& operand) {
 
 }  // namespace
 
-void multiply_accumulate(const MmaOperand& a_operand, const MmaOperand& b_operand, std::span<float> sums) {
+void multiply_accumulate(const MmaOperand& a_operand, const MmaOperand& b_operand, std::span<float> sums,
+                         bool to_fp16) {
   const Decoded a(a_operand);
   const Decoded b(b_operand);
   const int kept_bits = a_operand.format.bytes == 1 ? 13 : 25;
@@ -141,7 +147,7 @@ void multiply_accumulate(const MmaOperand& a_operand, const MmaOperand& b_operan
     const std::span<float> line = sums.subspan(row * b.lines, b.lines);
     if (a.finite_values.empty() && b.finite_values.empty() &&
         std::ranges::all_of(line, [](float sum) { return std::isfinite(sum); })) {
-      accumulate_row(a, row, b, kept_bits, line.data());
+      accumulate_row(a, row, b, kept_bits, to_fp16, line.data());
       continue;
     }
     // Infinities and NaNs behave as in any other sum.
@@ -150,7 +156,7 @@ void multiply_accumulate(const MmaOperand& a_operand, const MmaOperand& b_operan
       for (std::size_t k = 0; k < a.depth; ++k) plain[n] += a.values[k * a.lines + row] * b.values[k * b.lines + n];
       if (!std::isfinite(plain[n])) line[n] = 0;
     }
-    accumulate_row(a, row, b, kept_bits, line.data());
+    accumulate_row(a, row, b, kept_bits, to_fp16, line.data());
     for (std::size_t n = 0; n < b.lines; ++n) {
       if (!std::isfinite(plain[n])) line[n] = static_cast<float>(plain[n]);
     }

@@ -2,7 +2,8 @@
 //
 // Products are exact. E is the largest exponent among them and the old sum, where a product's is the sum of its
 // factors' and zeros do not count. Every term is cut towards zero to a multiple of 2^(E - F), the terms are added
-// exactly, and the total is cut to fp32. F is 25, or for FP8 13, which is also all the fraction that the result keeps.
+// exactly, and the total is cut to fp32 or rounded to fp16. F is 25, or for FP8 13, which is also all the fraction that
+// the result keeps.
 // Sums of integers are exact, and wrap at 32 bits.
 #pragma once
 
@@ -42,7 +43,7 @@ struct MmaOperand {
 };
 
 /// sums (row-major, a's lines by b's) += a * b. There are at most 256 lines of b, and both formats are equally wide.
-void multiply_accumulate(const MmaOperand& a, const MmaOperand& b, std::span<float> sums);
+void multiply_accumulate(const MmaOperand& a, const MmaOperand& b, std::span<float> sums, bool to_fp16 = false);
 /// The same for integers.
 void multiply_accumulate(const MmaOperand& a, const MmaOperand& b, std::span<std::uint32_t> sums);
 

@@ -1,9 +1,10 @@
-// wgmma with 32-bit accumulators. It computes at once, but to the checks it reads its operands and holds its registers
-// from its start until a wait_group covers it, so every moment that the ISA allows is judged in one run.
+// wgmma. It computes at once, but to the checks it reads its operands and holds its registers from its start until a
+// wait_group covers it, so every moment that the ISA allows is judged in one run.
 #include <algorithm>
 #include <cstring>
 #include <type_traits>
 
+#include "core/float16.h"
 #include "emulator/numbers.h"
 #include "emulator/step.h"
 #include "emulator/tensor_core.h"
@@ -25,6 +26,7 @@ struct Factor {
 struct Mma {
   unsigned columns = 0;
   std::vector<Slot> sums;
+  bool fp16_sums = false;  // Two in each register.
   Factor a;
   Factor b;
   Slot accumulate = 0;
@@ -149,6 +151,24 @@ void update_sums(const Warps& warps, const Mma& mma, std::span<const MmaLine> a,
   });
 }
 
+void update_fp16_sums(const Warps& warps, const Mma& mma, std::span<const MmaLine> a, std::span<const MmaLine> b,
+                      bool accumulates) {
+  std::vector<float> sums(rows * mma.columns);
+  if (accumulates) {
+    for_each_fragment(warps, mma.sums, 1, [&](std::uint64_t value, unsigned row, unsigned pair) {
+      for (unsigned half = 0; half < 2; ++half)
+        sums[row * mma.columns + 2 * pair + half] = static_cast<float>(Fp16::decode(value >> 16 * half & 0xffff));
+    });
+  }
+  multiply_accumulate({.format = mma.a.format, .lines = a, .negated = mma.a.negated},
+                      {.format = mma.b.format, .lines = b, .negated = mma.b.negated}, sums, /*to_fp16=*/true);
+  const auto code = [](float sum) -> std::uint64_t { return std::isnan(sum) ? 0x7fff : Fp16::encode(sum); };
+  for_each_fragment(warps, mma.sums, 1, [&](std::uint64_t& value, unsigned row, unsigned pair) {
+    const float* const two = &sums[row * mma.columns + 2 * pair];
+    value = code(two[1]) << 16 | code(two[0]);
+  });
+}
+
 void execute(const Origin& origin, const Warps& warps, Agent agent, const Mma& mma) {
   Clock clock;
   for (const Warp* warp : warps) clock.join(warp->clock);
@@ -162,7 +182,9 @@ void execute(const Origin& origin, const Warps& warps, Agent agent, const Mma& m
       a_in_registers ? read_registers(warps, mma.a) : read_shared(accessor, warps, mma.a, rows);
   const std::vector<MmaLine> b = read_shared(accessor, warps, mma.b, mma.columns);
 
-  const auto update = mma.a.format.is_integer() ? update_sums<std::uint32_t> : update_sums<float>;
+  const auto update = mma.fp16_sums               ? update_fp16_sums
+                      : mma.a.format.is_integer() ? update_sums<std::uint32_t>
+                                                  : update_sums<float>;
   update(warps, mma, a, b, same_in_all_lanes(origin, warps, mma.accumulate, pred) != 0);
 
   for (Warp* warp : warps) {
@@ -219,7 +241,8 @@ void decode_types(Decoder& d, Mma& mma) {
   mma.a.format = decode_format(d);
   mma.b.format = decode_format(d);
   const bool integer = mma.a.format.is_integer();
-  if (sum_type != (integer ? "s32" : "f32") || mma.b.format.is_integer() != integer) d.unknown();
+  mma.fp16_sums = sum_type == "f16" && mma.a.format.bytes == 2 && mma.a.format.fraction_bits == mma_fp16.fraction_bits;
+  if ((!mma.fp16_sums && sum_type != (integer ? "s32" : "f32")) || mma.b.format.is_integer() != integer) d.unknown();
   const int bytes = mma.a.format.bytes;
   if (mma.b.format.bytes != bytes || (bytes > 1 && mma.a.format.exponent_bits != mma.b.format.exponent_bits))
     d.unknown();
@@ -239,7 +262,7 @@ bool decode_negation(Decoder& d) {
 void decode_mma(Decoder& d) {
   Mma mma;
   decode_types(d, mma);
-  mma.sums = d.destinations(mma.columns / 2);
+  mma.sums = d.destinations(mma.columns / (mma.fp16_sums ? 4 : 2));
   const bool a_in_registers = d.vector_size() > 0;
   mma.a.slots = d.sources(a_in_registers ? 4 : 1, a_in_registers ? b32 : b64);
   d.allow_in_flight();  // `hold` checks them.
