@@ -35,8 +35,8 @@ class StageDescriptor {
         low_(ptx::uniform(static_cast<u32>(in_first_stage))),
         stage_units_(stage_bytes / 16) {}
 
-  [[nodiscard]] TILERY_DEVICE u64 at(u32 stage, u32 line) const {
-    return high_ | (low_ + stage * stage_units_ + line * (panel_row_bytes / 16));
+  [[nodiscard]] TILERY_DEVICE u64 at(u32 stage, u32 line, u32 bytes = 0) const {
+    return high_ | (low_ + stage * stage_units_ + line * (panel_row_bytes / 16) + bytes / 16);
   }
 
  private:

@@ -65,6 +65,11 @@ class Ring {
     if (tells_a_loader_) barriers_.empty[stage].arrive_in(ptx::lane_index());
   }
 
+  /// The same for a private ring, and with no branch. One that ends a loop would cost the loop its uniform registers.
+  TILERY_DEVICE void release_privately(u32 stage, bool valid = true) {
+    barriers_.empty[stage].arrive_if(valid && ptx::lane_index() == 0);
+  }
+
   /// Passes over stages that another warpgroup reads.
   TILERY_DEVICE void skip(u32 count) {
     const u32 position = next_ + count;

@@ -45,4 +45,31 @@ class Turns {
   u32 tiles_ = 0;
 };
 
+/// Warpgroups that work on the same tile take the tensor cores in turn. Named barriers hand them on sooner than
+/// mbarriers would. With one group, nobody waits.
+template <int Groups>
+class Rotation {
+ public:
+  TILERY_DEVICE explicit Rotation(u32 group) : mine_(1 + group), next_(1 + (group + 1) % Groups) {
+    if (next_ == 1) pass();
+  }
+
+  TILERY_DEVICE void wait() const {
+    if constexpr (Groups > 1) ptx::sync_warps(mine_, 2 * warpgroup_warps);
+  }
+
+  TILERY_DEVICE void pass() const {
+    if constexpr (Groups > 1) ptx::arrive_at(next_, 2 * warpgroup_warps);
+  }
+
+  /// Takes up the last group's last `pass`.
+  TILERY_DEVICE void finish() const {
+    if (mine_ == 1) wait();
+  }
+
+ private:
+  u32 mine_;
+  u32 next_;
+};
+
 }  // namespace tilery

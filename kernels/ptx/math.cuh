@@ -38,6 +38,27 @@ TILERY_DEVICE float approximate_exp2(float x) {
   return result;
 }
 
+/// Good to 2^-22.
+TILERY_DEVICE float approximate_log2(float x) {
+  float result;
+  asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
+/// Good to 2^-11 of its value.
+TILERY_DEVICE float approximate_tanh(float x) {
+  float result;
+  asm("tanh.approx.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
+/// The lowest `count` bits, or all from 32 on.
+TILERY_DEVICE u32 low_bits(u32 count) {
+  u32 rest;
+  asm("shl.b32 %0, -1, %1;" : "=r"(rest) : "r"(count));
+  return ~rest;
+}
+
 /// Good to 1 ulp. Subnormal results become 0.
 TILERY_DEVICE float approximate_reciprocal(float x) {
   float result;

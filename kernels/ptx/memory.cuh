@@ -136,6 +136,17 @@ TILERY_DEVICE void store_if(bool valid, void* global, u32 bits) {
                "r"(u32{valid}), "n"(8 * Bytes));
 }
 
+/// 16 bytes, from shared to global memory.
+TILERY_DEVICE void copy_vector_if(bool valid, void* global, const void* shared) {
+  u32 words[4];
+  asm volatile("ld.shared.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "r"(shared_address(shared))
+               : "memory");
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p st.global.v4.u32 [%0], {%1, %2, %3, %4}; }" ::"l"(global),
+               "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]), "r"(u32{valid}));
+}
+
 TILERY_DEVICE void prefetch_to_l2_if(bool valid, const void* global) {
   asm volatile("{ .reg .pred p; setp.ne.b32 p, %1, 0; @p prefetch.global.L2 [%0]; }" ::"l"(global), "r"(u32{valid}));
 }

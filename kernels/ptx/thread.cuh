@@ -65,6 +65,20 @@ TILERY_DEVICE void sync_warps(u32 barrier, u32 warps) {
   asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(warps * warp_threads) : "memory");
 }
 
+/// Counts towards `sync_warps`, but does not wait.
+TILERY_DEVICE void arrive_at(u32 barrier, u32 warps) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(warps * warp_threads) : "memory");
+}
+
+/// For a whole warp: a bit for each lane.
+TILERY_DEVICE u32 lanes_where(bool condition) {
+  u32 lanes;
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; vote.sync.ballot.b32 %0, p, -1; }"
+               : "=r"(lanes)
+               : "r"(u32{condition}));
+  return lanes;
+}
+
 /// Emits nothing, but keeps the compiler from copying the assignments of this branch to all that lead to it.
 TILERY_DEVICE void keep_branch() { asm volatile(""); }
 

@@ -47,6 +47,11 @@ TILERY_DEVICE void tma_prefetch_to_l2(const TensorMap& map, BoxOrigin at) {
                "r"(at.z));
 }
 
+TILERY_DEVICE void tma_prefetch_to_l2(const TensorMap& map, BoxOrigin at, int w) {
+  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map), "r"(at.x), "r"(at.y),
+               "r"(at.z), "r"(w));
+}
+
 TILERY_DEVICE void bulk_prefetch_to_l2(const void* global, u32 bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(global), "r"(bytes));
 }
@@ -77,7 +82,16 @@ TILERY_DEVICE void tma_load(void* to, const TensorMap& map, BoxOrigin at, Mbarri
       : "memory");
 }
 
-/// The same, into every CTA whose bit is set in `ranks`. Each one's own barrier counts the bytes.
+/// From a map with a fourth axis.
+TILERY_DEVICE void tma_load(void* to, const TensorMap& map, BoxOrigin at, int w, Mbarrier& landed, CachePolicy policy) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+      "[%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(shared_address(to)),
+      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(w), "r"(shared_address(&landed)), "l"(static_cast<u64>(policy))
+      : "memory");
+}
+
+/// With three axes, into every CTA whose bit is set in `ranks`. Each one's own barrier counts the bytes.
 TILERY_DEVICE void tma_multicast(void* to, const TensorMap& map, BoxOrigin at, Mbarrier& landed, CachePolicy policy,
                                  u16 ranks) {
   asm volatile(

@@ -3,6 +3,7 @@
 #include <iterator>
 #include <tuple>
 
+#include "plan/attention_kernels.h"
 #include "plan/convert_kernels.h"
 #include "plan/decoding_kernels.h"
 #include "plan/grouped_kernels.h"
@@ -158,6 +159,7 @@ std::vector<KernelSource> catalogue(Coverage coverage) {
   std::ranges::copy(grouped_and_gated_sources(configs, coverage), std::back_inserter(sources));
   for (const RecordKernel kernel : all_record_kernels()) sources.push_back(record_source(kernel));
   for (const ConvertConfig& config : convert_configs(coverage)) sources.push_back(convert_source(config));
+  for (const AttentionConfig& config : attention_configs(coverage)) sources.push_back(attention_source(config));
   return sources;
 }
 

@@ -36,8 +36,8 @@ enum class Coverage : unsigned char {
 
 std::vector<GemmVariant> gemm_variants(Coverage coverage);
 
-/// The sources of those variants, of the kernels that decode, and of the helpers. The cover has each output type and
-/// activation of `sum_parts`, but not each pair.
+/// The sources of those variants, of the kernels that decode, of attention and of the helpers. The cover has each
+/// output type and activation of `sum_parts`, but not each pair.
 std::vector<KernelSource> catalogue(Coverage coverage);
 
 }  // namespace tilery

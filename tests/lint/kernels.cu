@@ -11,6 +11,7 @@ __device__ void* __cvta_shared_to_generic(unsigned long address);
 __device__ float __fmaf_rn(float a, float b, float c);
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 
+#include "attention/sm90.cuh"
 #include "convert/convert_scales.cuh"
 #include "convert/dequantize.cuh"
 #include "convert/measure.cuh"
@@ -132,5 +133,9 @@ dequantize<ConvertConfig{Conversion::dequantize_mapped, fp16, DType::int4, DType
 template __device__ void repack<1>(const RepackParams&);
 template __device__ void repack<2>(const RepackParams&);
 template __device__ void sum_parts<bf16, Activation::none>(const SumPartsParams&);
+
+template __device__ void sm90_attention<AttentionConfig{bf16, 128, 128, 64, 3, 2, 3, 3}>(const AttentionParams&);
+template __device__ void sm90_attention<AttentionConfig{
+    fp16, 512, 256, 32, 2, 1, 6, 1, 8, true, false, {true, true, true, MaskKind::fp32, false}}>(const AttentionParams&);
 
 }  // namespace tilery

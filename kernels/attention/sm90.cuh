@@ -1,0 +1,212 @@
+// Attention on Hopper. Each persistent CTA has a warpgroup that loads, and two to four that take turns at the tensor
+// cores. In its turn a warpgroup starts the scores of one block of keys, and the values of the block before. It then
+// takes the softmax while those values and the others' products run. That goes on across tiles.
+#pragma once
+
+#include "attention/sm90_loading.cuh"
+#include "attention/sm90_store.cuh"
+#include "parts/turns.cuh"
+
+namespace tilery {
+
+template <AttentionConfig C>
+class AttendingWarp {
+ public:
+  TILERY_DEVICE AttendingWarp(const AttentionParams& p, AttentionShared<C>& shared, u32 warp)
+      : p_(p),
+        shared_(shared),
+        warp_row_(static_cast<int>(warp) * 16),
+        queue_(shared.queue),
+        turns_(warp / warpgroup_warps),
+        scores_(shared, warp / warpgroup_warps),
+        values_(shared),
+        softmax_(C.rules.scales ? 1 : p.scale) {}
+
+  TILERY_DEVICE void run() {
+    TILERY_ROLLED
+    while (true) {
+      const u32 slot = queue_.wait_full();
+      const AttentionTile& tile = shared_.tiles[slot];
+      const auto blocks = static_cast<int>(ptx::uniform(tile.blocks));
+      const auto hidden = static_cast<int>(ptx::uniform(hidden_blocks(tile)));
+      if (blocks > 0) scores_.take_queries();
+      if (blocks == 0 || hidden > 0) {
+        pass_over(hidden);
+        if (blocks == 0) break;
+      }
+      if (hidden == blocks) {
+        scores_.release_queries();
+        release_tile(slot);
+        continue;
+      }
+      Rules rules{p_, tile, static_cast<int>(ptx::uniform(tile.row)) + warp_row_};
+      int left = blocks - hidden;
+      int key = static_cast<int>(ptx::uniform(tile.key_end)) - (hidden + 1) * C.tile_keys;
+      first_block(rules, key, left == 1);
+      TILERY_ROLLED
+      while (--left > 0) next_block(rules, key -= C.tile_keys, left == 1);
+      unfinished_ = slot;
+    }
+    turns_.finish();
+  }
+
+ private:
+  using Rules = AllRules<C.tile_keys, C.rules>;
+  static constexpr u32 no_tile = ~0U;
+
+  /// Of those that come first, and hold the last keys.
+  [[nodiscard]] TILERY_DEVICE int hidden_blocks(const AttentionTile& tile) const {
+    const int end_row = tile.row + (warp_row_ | (C.group_rows - 1)) + 1;
+    if (end_row <= 0) return tile.blocks;
+    const u32 unseen = larger(tile.key_end - (end_row + tile.shift + p_.order.right), 0);
+    return smaller(static_cast<int>(unseen / C.tile_keys), larger(tile.blocks - 1, 0));
+  }
+
+  TILERY_DEVICE void next_block(Rules& rules, int key, bool last) {
+    scores_.wait_for_keys();
+    turns_.wait();
+    scores_.start();
+    ptx::wgmma_commit();
+    values_.wait_for_values();
+    values_.start();
+    ptx::wgmma_commit();
+    turns_.pass();
+    rules.fetch(key);
+
+    ptx::wgmma_wait<1>();
+    scores_.finish();
+    scores_.release_queries(last);
+    rules(scores_.values, key);
+    const bool moves = softmax_.may_overflow(scores_.values);
+    RowFactors factors{};
+    if (moves) factors = softmax_.move_references(scores_.values);
+    softmax_.exponentiate(scores_.values);
+    pin_all(scores_.values);
+
+    // With the branch, ptxas cannot move the wait up above the exponentials.
+    if (moves) {
+      ptx::wgmma_wait<0>();
+      values_.rescale(factors);
+    }
+    ptx::wgmma_wait<0>();
+    values_.finish();
+    values_.set_weights(scores_.values);
+  }
+
+  /// The tile before is stored while these scores are computed.
+  TILERY_DEVICE void first_block(Rules& rules, int key, bool last) {
+    turns_.wait();
+    if (unfinished_ != no_tile) {
+      values_.wait_for_values();
+      values_.start();
+      ptx::wgmma_commit();
+      start_first_scores();
+      ptx::wgmma_wait<1>();
+      store_unfinished();
+      ptx::wgmma_wait<0>();
+    } else {
+      start_first_scores();
+      ptx::wgmma_wait<0>();
+    }
+    rules.fetch(key);
+    scores_.finish();
+    values_.begin_tile();
+    scores_.release_queries(last);
+    rules(scores_.values, key);
+    softmax_.reset();
+    softmax_.move_references(scores_.values);
+    softmax_.exponentiate(scores_.values);
+    values_.set_weights(scores_.values);
+  }
+
+  TILERY_DEVICE void start_first_scores() {
+    scores_.wait_for_keys();
+    scores_.start();
+    ptx::wgmma_commit();
+    turns_.pass();
+  }
+
+  /// Finishes the tile before, and lets so many blocks go by. That takes a turn for each, and at least one.
+  TILERY_DEVICE void pass_over(int blocks) {
+    turns_.wait();
+    if (unfinished_ != no_tile) {
+      values_.wait_for_values();
+      values_.start();
+      ptx::wgmma_commit();
+      turns_.pass();
+      ptx::wgmma_wait<0>();
+      store_unfinished();
+    } else {
+      turns_.pass();
+    }
+    TILERY_ROLLED
+    for (int block = 0; block < blocks; ++block) {
+      if (block > 0) {
+        turns_.wait();
+        turns_.pass();
+      }
+      scores_.pass_over();
+      values_.pass_over();
+    }
+  }
+
+  TILERY_DEVICE void store_unfinished() {
+    values_.finish();
+    const AttentionTile tile = shared_.tiles[unfinished_];
+    release_tile(unfinished_);
+    unfinished_ = no_tile;
+    const int row = tile.row + warp_row_;
+    const RowFactors factors = close_rows(p_, tile, row, softmax_);
+    if constexpr (C.whole_vectors) {
+      store_vectors(p_, tile, row, values_, factors, shared_.staging[warp_row_ / StagingPanel::rows]);
+    } else {
+      store_elements(p_, tile, row, values_, factors);
+    }
+  }
+
+  TILERY_DEVICE void release_tile(u32 slot) {
+    ptx::sync_warp();
+    queue_.release_privately(slot);
+  }
+
+  const AttentionParams& p_;
+  AttentionShared<C>& shared_;
+  int warp_row_;
+  Ring<AttentionShared<C>::queue_slots> queue_;
+  Rotation<C.k_pieces == 1 ? C.groups : 1> turns_;
+  ScoreProduct<C> scores_;
+  ValueProduct<C> values_;
+  OnlineSoftmax<C.tile_keys / 2, C.half_sums ? 1 : 8> softmax_;
+  u32 unfinished_ = no_tile;  // Its slot in the queue. The weights of its last block are yet to meet their values.
+};
+
+template <AttentionConfig C>
+TILERY_DEVICE void sm90_attention(const AttentionParams& p) {
+  using Shared = AttentionShared<C>;
+  static_assert(sizeof(Shared) == C.shared_bytes());
+  constexpr int warps = C.groups * warpgroup_warps;
+  constexpr int loading_threads = 3;
+  auto& shared = ptx::dynamic_shared<Shared>();
+  const u32 warp = ptx::warp_index();
+  if (ptx::elect_one()) {
+    if (warp == 0) Ring<Shared::q_slots>::template init<1>(shared.q_ring, {}, 0, 1, warpgroup_warps);
+    if (warp == 1) Ring<C.k_stages>::template init<1>(shared.k_ring, {}, 0, 1, warps);
+    if (warp == 2) Ring<C.v_stages>::template init<1>(shared.v_ring, {}, 0, 1, warps);
+    if (warp == 3) Ring<Shared::queue_slots>::template init<1>(shared.queue, {}, 0, 1, warps + loading_threads);
+    if (warp == 4) shared.tile_wanted.init(1);
+    if (warp < loading_threads) ptx::prefetch_tensor_map(warp == 0 ? p.q : warp == 1 ? p.k : p.v);
+    ptx::publish_mbarriers();
+  }
+  ptx::sync_cta();
+
+  if (warp < warpgroup_warps) {
+    ptx::shrink_registers<C.loader_registers()>();
+    load<C>(p, shared, warp);
+  } else {
+    ptx::grow_registers<C.consumer_registers()>();
+    ptx::wait_for_earlier_grids();
+    AttendingWarp<C>{p, shared, warp - warpgroup_warps}.run();
+  }
+}
+
+}  // namespace tilery
