@@ -309,6 +309,7 @@ class AttentionCase:
         alibi: bool = False,
         sinks: bool = False,
         mask: str | None = None,
+        mask_axes: str = "qk",
         lse: bool = False,
         cu_seqlens_q: list[int] | None = None,
         cu_seqlens_k: list[int] | None = None,
@@ -321,6 +322,8 @@ class AttentionCase:
 
 def run_attention_trial(case: AttentionCase, gpu: int | None, timed: bool) -> TrialReport: ...
 def attention_cases(gpu: int | None) -> list[AttentionCase]: ...
+def describe_attention(q: Any, k: Any, v: Any, out: Any, causal: bool | str, /) -> str: ...
+def count_wrong_attention(q: Any, k: Any, v: Any, out: Any, causal: bool | str, /) -> int: ...
 def default_result_type(a: str, b: str, /) -> str: ...
 def count_wrong(a: Any, b: Any, d: Any, choices: GemmChoices, /) -> int: ...
 
@@ -439,6 +442,28 @@ class GroupedExplanation:
 
 def explain_grouped(case: GroupedCase, gpu: Gpu, /) -> GroupedExplanation: ...
 
+class TileCandidate:
+    queries: int
+    keys: int
+    stages: list[int]
+    k_pieces: int
+    shared_bytes: int
+    registers: int
+    refusal: str
+
+class AttentionExplanation:
+    kernel: str
+    ctas: int
+    columns: int
+    passes: int
+    candidates: list[TileCandidate]
+    repacked: list[str]
+    tiles: int
+    computed_blocks: int
+    skipped_blocks: int
+
+def explain_attention(case: AttentionCase, gpu: Gpu, /) -> AttentionExplanation: ...
+
 class KernelSource:
     name: str
 
@@ -446,6 +471,7 @@ def kernels_for_case(case: GemmCase, gpu: Gpu, /) -> list[KernelSource]: ...
 def kernels_for_any_size(case: GemmCase, gpu: Gpu, /) -> list[KernelSource]: ...
 def kernels_for_groups(case: GemmCase, gpu: Gpu, /) -> list[KernelSource]: ...
 def kernels_for_experts(case: GemmCase, gpu: Gpu, /) -> list[KernelSource]: ...
+def kernels_for_attention(case: AttentionCase, gpu: Gpu, /) -> list[KernelSource]: ...
 def kernels_for_format(name: str, /) -> list[KernelSource]: ...
 def kernels_for_formats(case: GemmCase, /) -> list[KernelSource]: ...
 def whole_catalogue() -> list[KernelSource]: ...

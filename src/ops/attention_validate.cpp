@@ -182,10 +182,10 @@ void check_for_gpu(const Argument& q, const Argument& v, const AttentionOperands
 }
 
 void check_places(const Argument& q, const Argument& k, const Argument& v, const Argument& out,
-                  const AttentionOptions& options, const Driver* driver) {
+                  const AttentionOptions& options, const GpuDescription* gpu) {
   const auto check_place = [&](const Argument& tensor) {
     check_same_device(tensor, q);
-    if (driver != nullptr) validate_tensor_for_gpu(tensor, options.workspace, driver->gpu());
+    if (gpu != nullptr) validate_tensor_for_gpu(tensor, options.workspace, *gpu);
   };
   const auto check_read = [&](const Argument& input) {
     check_place(input);
@@ -249,6 +249,12 @@ AttentionShapes attention_shapes(const TensorView& q, const TensorView& k, const
 
 AttentionOperands validate_attention(const TensorView& q, const TensorView& k, const TensorView& v,
                                      const TensorView& out, const AttentionOptions& options, const Driver* driver) {
+  return validate_attention_on(q, k, v, out, options, driver != nullptr ? &driver->gpu() : nullptr);
+}
+
+AttentionOperands validate_attention_on(const TensorView& q, const TensorView& k, const TensorView& v,
+                                        const TensorView& out, const AttentionOptions& options,
+                                        const GpuDescription* gpu) {
   const AttentionShapes shapes = attention_shapes(q, k, v, options);
   check_result(argument("out", out), q.dtype, shapes.out);
   if (options.lse) check_result(argument("lse", *options.lse), fp32, shapes.lse);
@@ -271,12 +277,12 @@ AttentionOperands validate_attention(const TensorView& q, const TensorView& k, c
   if (options.sinks) check_sinks(argument("sinks", *options.sinks), heads);
   set_numbers(operands, options);
 
-  if (driver != nullptr) {
+  if (gpu != nullptr) {
     check_for_gpu(argument("q", q), argument("v", v), operands, options.workspace);
   } else {
     validate_gemm_for_cpu({.stream = options.stream, .workspace = options.workspace}, {.sm_limit = options.sm_limit});
   }
-  check_places(argument("q", q), argument("k", k), argument("v", v), argument("out", out), options, driver);
+  check_places(argument("q", q), argument("k", k), argument("v", v), argument("out", out), options, gpu);
   return operands;
 }
 

@@ -19,6 +19,10 @@ AttentionShapes attention_shapes(const TensorView& q, const TensorView& k, const
 /// name of `gemm`.
 AttentionOperands validate_attention(const TensorView& q, const TensorView& k, const TensorView& v,
                                      const TensorView& out, const AttentionOptions& options, const Driver* driver);
+/// The same for a GPU that need not be present.
+AttentionOperands validate_attention_on(const TensorView& q, const TensorView& k, const TensorView& v,
+                                        const TensorView& out, const AttentionOptions& options,
+                                        const GpuDescription* gpu);
 
 /// Refuses the first entry that is negative, decreases or passes the end.
 void check_cu_seqlens(const AttentionOperands& operands, Driver* driver, Stream stream);

@@ -7,6 +7,7 @@
 #include "core/text.h"
 #include "ops/attention_validate.h"
 #include "reference/attention_scores.h"
+#include "trial/case_problem.h"
 #include "trial/gemm_tensors.h"
 
 namespace tilery {
@@ -113,7 +114,7 @@ TensorView head_range(TensorView view, std::int64_t first, std::int64_t count) {
 }  // namespace
 
 AttentionTensors::AttentionTensors(const AttentionCase& test, Device device, Driver* driver) : test_(test) {
-  const auto all = layouts();
+  const auto all = layouts(test);
   for (const std::optional<Layout>& layout : all) bytes_ += layout ? layout->buffer_bytes : 0;
   require_room(concat("attention: `q` (", test.type, ' ', all[q]->shape, ") and the other tensors"), bytes_, device,
                driver);
@@ -122,8 +123,7 @@ AttentionTensors::AttentionTensors(const AttentionCase& test, Device device, Dri
   }
 }
 
-std::array<std::optional<Layout>, AttentionTensors::roles> AttentionTensors::layouts() const {
-  const AttentionCase& test = test_;
+std::array<std::optional<Layout>, AttentionTensors::roles> AttentionTensors::layouts(const AttentionCase& test) {
   const std::int64_t v_dim = test.v_dim.value_or(test.dim);
   if (std::min({test.batch, test.seq_q, test.seq_kv, test.heads, test.kv_heads, test.dim, v_dim}) < 0)
     refuse("attention: a size of the trial is negative.");
@@ -153,25 +153,37 @@ std::array<std::optional<Layout>, AttentionTensors::roles> AttentionTensors::lay
   return all;
 }
 
-AttentionTensors::Arguments AttentionTensors::arguments(TensorView (TrialTensor::*view_of)() const) const {
-  const auto view = [&](Role role) {
-    return tensors_[role] ? std::optional((*tensors_[role].*view_of)()) : std::nullopt;
-  };
+AttentionTensors::Arguments AttentionTensors::arguments(const AttentionCase& test,
+                                                        const std::function<std::optional<TensorView>(Role)>& view) {
   const auto of_keys = [&](Role role, std::int64_t first_fused_head) {
-    if (test_.fused_qkv) return head_range(*view(q), first_fused_head, test_.kv_heads);
+    if (test.fused_qkv) return head_range(*view(q), first_fused_head, test.kv_heads);
     TensorView own = *view(role);
-    if (test_.shares_kv && !is_packed(test_)) own.shape[0] = test_.batch, own.strides[0] = 0;
+    if (test.shares_kv && !is_packed(test)) own.shape[0] = test.batch, own.strides[0] = 0;
     return own;
   };
-  AttentionOptions options = test_.options;
+  AttentionOptions options = test.options;
   options.lse = view(lse);
   options.mask = view(mask);
   options.alibi_slopes = view(slopes);
   options.sinks = view(sinks);
   options.cu_seqlens_q = view(cu_seqlens_q);
   options.cu_seqlens_k = view(cu_seqlens_k);
-  return {head_range(*view(q), 0, test_.heads), of_keys(k, test_.heads), of_keys(v, test_.heads + test_.kv_heads),
+  return {head_range(*view(q), 0, test.heads), of_keys(k, test.heads), of_keys(v, test.heads + test.kv_heads),
           *view(out), options};
+}
+
+AttentionTensors::Arguments AttentionTensors::arguments(TensorView (TrialTensor::*view_of)() const) const {
+  return arguments(
+      test_, [&](Role role) { return tensors_[role] ? std::optional((*tensors_[role].*view_of)()) : std::nullopt; });
+}
+
+AttentionOperands AttentionTensors::made_up_operands(const AttentionCase& test, GpuDescription gpu) {
+  const auto all = layouts(test);
+  const Arguments given = arguments(test, [&](Role role) {
+    return all[role] ? std::optional(all[role]->view(made_up_address(role + 1), Device::cuda())) : std::nullopt;
+  });
+  gpu.memory_bytes = std::numeric_limits<std::size_t>::max();
+  return validate_attention_on(given.q, given.k, given.v, given.out, given.options, &gpu);
 }
 
 AttentionOperands AttentionTensors::host_operands() const {

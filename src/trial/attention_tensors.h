@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <optional>
 
 #include "core/attention_operands.h"
@@ -14,6 +15,9 @@ class AttentionTensors {
  public:
   /// Only allocates. Throws OutOfMemory if there is no room.
   AttentionTensors(const AttentionCase& test, Device device, Driver* driver);
+
+  /// What a call on this GPU would make of the case, if it had room for any tensor. Nothing is allocated.
+  static AttentionOperands made_up_operands(const AttentionCase& test, GpuDescription gpu);
 
   void fill();
   /// Takes the contents of a set for the same case, in the Driver's memory alone.
@@ -43,7 +47,8 @@ class AttentionTensors {
     AttentionOptions options;
   };
 
-  [[nodiscard]] std::array<std::optional<Layout>, roles> layouts() const;
+  static std::array<std::optional<Layout>, roles> layouts(const AttentionCase& test);
+  static Arguments arguments(const AttentionCase& test, const std::function<std::optional<TensorView>(Role)>& view);
   [[nodiscard]] Arguments arguments(TensorView (TrialTensor::*view_of)() const) const;
   void fill_inputs();
 

@@ -11,12 +11,12 @@
 
 namespace tilery {
 
-namespace {
-
 void* made_up_address(int place) {
   constexpr std::uintptr_t spacing_bytes = std::uintptr_t{1} << 50;  // More than a valid view can span.
   return reinterpret_cast<void*>(place * spacing_bytes);
 }
+
+namespace {
 
 Operand made_up_operand(const OperandLayout& layout, int place) {
   const auto part = [&](int index) { return made_up_address(place + 4 * index); };

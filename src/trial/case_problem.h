@@ -9,6 +9,9 @@
 
 namespace tilery {
 
+/// Tensors at different places never overlap.
+void* made_up_address(int place);
+
 /// A case's arguments, at made-up addresses on a GPU.
 struct MadeUpCall {
   MadeUpCall(const GemmCase& test, const GemmLayouts& layouts);

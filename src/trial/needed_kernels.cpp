@@ -6,10 +6,13 @@
 
 #include "core/text.h"
 #include "ops/tuning.h"
+#include "plan/attention_kernels.h"
 #include "plan/convert_kernels.h"
 #include "plan/decoding_kernels.h"
 #include "plan/gemm_planner.h"
 #include "plan/grouped_kernels.h"
+#include "plan/sm90_kernels.h"
+#include "trial/attention_explanation.h"
 #include "trial/case_problem.h"
 
 namespace tilery {
@@ -112,6 +115,14 @@ std::vector<KernelSource> kernels_for_experts(const GemmCase& test, const GpuDes
   std::vector sources{group_job_source(GroupJob::route), group_job_source(combine_job(test.a_type))};
   add_group_kernels(up, /*gathers=*/true, gpu, sources);
   add_group_kernels(down, /*gathers=*/false, gpu, sources);
+  return sources;
+}
+
+std::vector<KernelSource> kernels_for_attention(const AttentionCase& test, const GpuDescription& gpu) {
+  const AttentionExplanation found = explain_attention(test, gpu);
+  std::vector<KernelSource> sources;
+  if (found.plan.ctas > 0) sources.push_back(attention_source(found.plan.config));
+  if (!found.repacked.empty()) sources.push_back(repack_source(sizeof(u16)));
   return sources;
 }
 

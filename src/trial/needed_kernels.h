@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/gpu.h"
+#include "trial/attention_trial.h"
 #include "trial/gemm_trial.h"
 
 namespace tilery {
@@ -20,6 +21,9 @@ std::vector<KernelSource> kernels_for_groups(const GemmCase& test, const GpuDesc
 /// What `moe` may launch for any number of tokens. The case's N is the width of an expert, and its K the size of a
 /// token.
 std::vector<KernelSource> kernels_for_experts(const GemmCase& test, const GpuDescription& gpu);
+
+/// What the case launches, as it would with any other batch, lengths and counts of heads.
+std::vector<KernelSource> kernels_for_attention(const AttentionCase& test, const GpuDescription& gpu);
 
 /// What `quantize` and `dequantize` may launch for the formats of its operands.
 std::vector<KernelSource> kernels_for_formats(const GemmCase& test);

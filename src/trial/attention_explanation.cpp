@@ -1,0 +1,57 @@
+#include "trial/attention_explanation.h"
+
+#include <utility>
+
+#include "ops/renaming.h"
+#include "plan/gemm_layout.h"
+#include "trial/attention_tensors.h"
+
+namespace tilery {
+namespace {
+
+/// All heads of a sequence have the same tiles, so only those of one are walked.
+void count_work(const Sequence& sequence, std::int64_t heads, AttentionExplanation& result) {
+  AttentionOrder order = result.plan.order;
+  const std::int64_t copies = heads * order.v_tiles;
+  order.kv_heads = order.heads_per_kv = order.v_tiles = 1;
+  const u32 tiles = order.tiles_per_kv_head(sequence.queries);
+  std::int64_t blocks = 0;
+  for (u32 number = 0; number < tiles; ++number) {
+    const AttentionTile tile = order.tile(number, sequence, 1);
+    if (tile.key_end > 0) blocks += tile.blocks;
+  }
+  result.tiles += copies * tiles;
+  result.computed_blocks += copies * blocks;
+  result.skipped_blocks += copies * (tiles * ceil_div<std::int64_t>(sequence.keys, order.tile_keys) - blocks);
+}
+
+AttentionExplanation explain(const AttentionCase& test, const GpuDescription& gpu) {
+  const AttentionOperands operands = AttentionTensors::made_up_operands(test, gpu);
+  if (operands.out.empty()) return {.kernel = "no kernel, as the result is empty"};
+  AttentionExplanation result{.plan = plan_attention(operands, gpu)};
+  result.candidates = attention_tiles(result.plan.config, gpu.shared_bytes_per_cta);
+  for (const auto& [name, input] : {std::pair("q", &operands.q), {"k", &operands.k}, {"v", &operands.v}}) {
+    if (!input->empty() && row_alignment_bytes(matrix_batch(*input)) != tma_alignment_bytes)
+      result.repacked.emplace_back(name);
+  }
+  result.kernel = result.plan.describe() + (result.repacked.empty() ? "" : ", inputs repacked");
+
+  if (test.cu_seqlens_q.empty()) {
+    count_work({.queries = static_cast<int>(test.seq_q), .keys = static_cast<int>(test.seq_kv)},
+               test.batch * test.heads, result);
+  }
+  for (std::size_t end = 1; end < test.cu_seqlens_q.size(); ++end) {
+    count_work({.queries = test.cu_seqlens_q[end] - test.cu_seqlens_q[end - 1],
+                .keys = test.cu_seqlens_k[end] - test.cu_seqlens_k[end - 1]},
+               test.heads, result);
+  }
+  return result;
+}
+
+}  // namespace
+
+AttentionExplanation explain_attention(const AttentionCase& test, const GpuDescription& gpu) {
+  return renamed({"attention"}, [&] { return explain(test, gpu); });
+}
+
+}  // namespace tilery
