@@ -3,11 +3,12 @@
 import argparse
 import math
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import torch
+from reporting import over, report
 
 import tilery as ty
 from tilery._bench.grouped import make_offsets
@@ -18,16 +19,8 @@ from tilery._bench.shapes import SUITES, GroupedShape, Shape, read_shapes
 Multiply = Callable[[Any, Any, Any], object]  # Takes a, b and d.
 
 
-def over(sets: Sequence[Operands], multiply: Multiply) -> Contender:
-    return Contender([partial(multiply, *operands) for operands in sets])
-
-
 def ours(sets: Sequence[Operands], **options: Any) -> Contender:
     return over(sets, lambda a, b, d: ty.gemm(a, b, out=d, **options))
-
-
-def report(title: str, contenders: Mapping[str, Contender]) -> None:
-    print(f"{title}: " + ", ".join(f"{name} {us:.1f} us" for name, us in race(contenders).items()))
 
 
 def race_epilogues(m: int, n: int, k: int) -> None:

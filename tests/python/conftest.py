@@ -6,6 +6,8 @@ import pytest
 from hypothesis import settings
 
 from tilery import _cli, _core, emulate
+from tilery._bench.results import Result
+from tilery._cli import bench
 
 # Otherwise JAX takes most of the GPU's memory for itself.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -54,3 +56,29 @@ def tilery(capsys):
         return SimpleNamespace(code=stop.value.code, **capsys.readouterr()._asdict())
 
     return run
+
+
+@pytest.fixture
+def file_of(tmp_path):
+    def write(text):
+        (tmp_path / "shapes.csv").write_text(text, encoding="utf-8")
+        return tmp_path / "shapes.csv"
+
+    return write
+
+
+@pytest.fixture
+def made_up_times(monkeypatch):
+    def measure(shape, choices, variant):
+        return Result(shape, {"tilery": 10.0, **dict.fromkeys(shape.peers(variant), 12.0)}, "fake", variant=variant)
+
+    fake = SimpleNamespace(setup=lambda: {"gpu": "Fake"}, measure=measure)
+    monkeypatch.setattr(bench, "_load_suite", lambda module="gemm": fake)
+
+
+@pytest.fixture
+def asked(monkeypatch):
+    """The names of the kernels, which are not compiled."""
+    names = []
+    monkeypatch.setattr(_core, "precompile", lambda source: names.append(source.name) is None)
+    return names

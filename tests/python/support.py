@@ -1,5 +1,6 @@
 """Inputs whose products are exact, so that most tests compare with == and need no tolerance."""
 
+import csv
 import os
 import subprocess
 import sys
@@ -20,6 +21,11 @@ def product(a, b, dtype=None):
 def assert_same(got, expected):
     """The same shape, type, device and values."""
     torch.testing.assert_close(got, expected, rtol=0, atol=0, equal_nan=True)
+
+
+def read_csv(path):
+    with path.open(encoding="utf-8") as file:
+        return list(csv.DictReader(file))
 
 
 def run_python(*arguments, **environment):

@@ -1,44 +1,17 @@
 """`tilery bench grouped` and `moe`: their files, operands, peers and checks, and on a GPU their races."""
 
-import csv
-from types import SimpleNamespace
-
 import pytest
 import torch
 
+from support import read_csv
 from tilery import InvalidArgument, emulate
 from tilery._bench import grouped, moe
 from tilery._bench.operands import make_set
-from tilery._bench.results import Result
 from tilery._bench.shapes import GroupedShape, MoeShape, Shape, read_shapes, shapes_path
 from tilery._bench.variants import SUITE_VARIANTS
-from tilery._cli import bench
 
 SMALL = GroupedShape("small", "all", m=40, n=160, k=320, groups=6, zipf=3)
 LAYER = MoeShape("layer", "all", m=9, n=64, k=128, experts=5, top_k=2)
-
-
-def read_csv(path):
-    with path.open(encoding="utf-8") as file:
-        return list(csv.DictReader(file))
-
-
-@pytest.fixture
-def file_of(tmp_path):
-    def write(text):
-        (tmp_path / "shapes.csv").write_text(text, encoding="utf-8")
-        return tmp_path / "shapes.csv"
-
-    return write
-
-
-@pytest.fixture
-def made_up_times(monkeypatch):
-    def measure(shape, choices, variant):
-        return Result(shape, {"tilery": 10.0, **dict.fromkeys(shape.peers(variant), 12.0)}, "fake", variant=variant)
-
-    fake = SimpleNamespace(setup=lambda: {"gpu": "Fake"}, measure=measure)
-    monkeypatch.setattr(bench, "_load_suite", lambda module="gemm": fake)
 
 
 def test_the_ends_are_the_rounded_shares():

@@ -10,14 +10,6 @@ def cache(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
-@pytest.fixture
-def asked(monkeypatch):
-    """The names of the kernels, which are not compiled."""
-    names = []
-    monkeypatch.setattr(_core, "precompile", lambda source: names.append(source.name) is None)
-    return names
-
-
 def test_a_list_is_compiled_once(tilery, cache, tmp_path):
     shapes = tmp_path / "shapes.csv"
     shapes.write_text("\ufeffM;N;K\r\n64;64;63\r\n;;\r\n64;64;61\r\n")

@@ -125,7 +125,56 @@ class MoeShape(Shape):
         return ("torch",)
 
 
-_KINDS: tuple[type[Shape], ...] = (Shape, GroupedShape, MoeShape)
+@dataclass(frozen=True)
+class AttentionShape(Shape):
+    """Each sequence has m queries and n keys, with heads of size k."""
+
+    operation = "attention"
+    required = ("batch", "heads_q", "heads_kv", "seq_q", "seq_kv", "dim_qk", "dim_v")
+    optional = ("causal",)
+
+    batch: int
+    heads: int
+    kv_heads: int
+    v_dim: int
+    causal: bool = False
+
+    @classmethod
+    def of(cls, name: str, group: str, sizes: list[int], cells: Mapping[str, str]) -> Shape:
+        batch, heads, kv_heads, seq_q, seq_kv, dim, v_dim = sizes
+        causal = re.fullmatch(r"(1(?:[.,]00?)?|true|yes)|0(?:[.,]00?)?|false|no|", cells.get("causal", "").lower())
+        if not causal:
+            raise ValueError(f'`causal` is "{cells["causal"]}", but must be 0 or 1.')
+        return cls(name, group, seq_q, seq_kv, dim, batch, heads, kv_heads, v_dim, bool(causal[1]))
+
+    @property
+    def columns(self) -> dict[str, float]:
+        sizes = self.batch, self.heads, self.kv_heads, self.m, self.n, self.k, self.v_dim, int(self.causal)
+        return dict(zip(self.required + self.optional, sizes, strict=True))
+
+    @property
+    def alignment(self) -> bool | str:
+        """The `causal` of our call. The peer has no other than this."""
+        return "top_left" if self.causal else False
+
+    @property
+    def flops(self) -> int:
+        """Causality leaves half of the square on the diagonal, and all that lies below that."""
+        side = min(self.m, self.n)
+        twice_the_scores = (2 * self.m - side) * side if self.causal else 2 * self.m * self.n
+        return self.batch * self.heads * twice_the_scores * (self.k + self.v_dim)
+
+    def peers(self, variant: str) -> tuple[str, ...]:
+        return ("cudnn",)
+
+    def case(self, dtype: str = "bf16", fast_accumulate: bool = False) -> _core.AttentionCase:
+        sizes = self.batch, self.m, self.n, self.heads, self.kv_heads, self.k
+        return _core.AttentionCase(
+            *sizes, v_dim=self.v_dim, dtype=dtype, causal=self.alignment, fast_accumulate=fast_accumulate
+        )
+
+
+_KINDS: tuple[type[Shape], ...] = (Shape, GroupedShape, MoeShape, AttentionShape)
 
 
 def shapes_path(suite_or_file: str) -> Path:
@@ -180,7 +229,8 @@ def _find_table(text: str) -> tuple[type[Shape], list[str], Iterator[Row]]:
         return kind, header, rows
     raise ValueError(
         "no line names the columns m, n and k. Make line 1 a header such as `name,class,m,n,k`, "
-        f"or `{','.join(GroupedShape.required)}` for groups, or `{','.join(MoeShape.required)}` for experts."
+        f"or `{','.join(GroupedShape.required)}` for groups, or `{','.join(MoeShape.required)}` for experts, "
+        f"or `{','.join(AttentionShape.required)},causal` for attention."
     )
 
 

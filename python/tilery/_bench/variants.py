@@ -33,4 +33,5 @@ SUITE_VARIANTS = {
     "weight4": ["int4", "nvfp4", "mxfp4", "int4_fp8", "w4a4"],
     "grouped": [PLAIN, "block128", "mxfp4"],
     "moe": [PLAIN],
+    "attention": [PLAIN],
 }

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from tilery._cli import bench, explain, gemm, grouped, info, precompile, selftest, tune
+from tilery._cli import attention, bench, explain, gemm, grouped, info, precompile, selftest, tune
 from tilery._cli.output import EXIT_FAILED, EXIT_REFUSED
 from tilery._errors import Error, InvalidArgument, OutOfMemory, Unavailable
 
@@ -16,6 +16,7 @@ app = typer.Typer(
 )
 app.command()(gemm.gemm)
 app.command()(grouped.grouped)
+app.command()(attention.attention)
 app.command()(bench.bench)
 app.add_typer(explain.app, name="explain")
 app.command()(tune.tune)

@@ -7,9 +7,11 @@ import typer
 
 from tilery import _core
 from tilery._bench.results import Result, by_variant, fixed, size_cells, summarise, write_csv
-from tilery._bench.shapes import Shape, read_shapes, shapes_path
+from tilery._bench.shapes import AttentionShape, Shape, read_shapes, shapes_path
 from tilery._bench.variants import PLAIN, SUITE_VARIANTS, VARIANTS
-from tilery._cli import bench_quantize, options, output
+from tilery._cli import bench_quantize, cases, options, output
+from tilery._cli.plot import require_plottable, save_bench_plot
+from tilery._cli.target import DEFAULT_ARCH
 from tilery._errors import InvalidArgument, Unavailable
 
 _PEER_NAMES = {
@@ -17,8 +19,13 @@ _PEER_NAMES = {
     "int_mm": "torch._int_mm",
     "grouped_mm": "torch._grouped_mm in bf16",
     "torch": "the same layer made of PyTorch's operations",
+    "cudnn": "PyTorch's scaled_dot_product_attention with cuDNN",
 }
-_MOE_CHOICES = ("batch_invariant", "sm_limit")
+_PEER_COLUMNS = {"gemm": "cuBLAS us", "attention": "cuDNN us"}
+_FEW_CHOICES = {
+    "moe": ("a layer of experts", ["batch_invariant", "sm_limit"]),
+    "attention": ("attention", ["sm_limit"]),
+}
 
 
 def _variants(suite: str, operation: str, named: list[str] | None) -> list[str]:
@@ -29,13 +36,13 @@ def _variants(suite: str, operation: str, named: list[str] | None) -> list[str]:
     return list(dict.fromkeys(named or SUITE_VARIANTS.get(suite, [PLAIN])))
 
 
-def _check_moe_choices(choices: _core.GemmChoices) -> None:
-    for name in choices.to_dict():
-        if name not in _MOE_CHOICES:
-            raise InvalidArgument(
-                f"`--{name.replace('_', '-')}` is given, but a layer of experts takes only `--batch-invariant` and "
-                "`--sm-limit`. Leave it out."
-            )
+def _check_attention(shapes: list[Shape]) -> None:
+    """A shape that the library refuses must not end the run half way."""
+    gpu = _core.describe_target(DEFAULT_ARCH)
+    for shape in shapes:
+        if isinstance(shape, AttentionShape):
+            with cases.naming(shape):
+                _core.explain_attention(shape.case(), gpu)
 
 
 def _select(shapes: list[Shape], group: str | None) -> list[Shape]:
@@ -46,17 +53,17 @@ def _select(shapes: list[Shape], group: str | None) -> list[Shape]:
     return selected
 
 
-def _require_writable(path: Path, source: Path | None = None) -> None:
+def _require_writable(path: Path, source: Path | None = None, option: str = "--csv") -> None:
     """Leaves the file as it was, in case the run goes no further."""
     try:
         existed = path.exists()
         if existed and source and path.samefile(source):
-            raise InvalidArgument(f"`--csv` is {path}, which holds the shapes. Name another file.")
+            raise InvalidArgument(f"`{option}` is {path}, which holds the shapes. Name another file.")
         path.open("a").close()
         if not existed:
             path.unlink()
     except OSError as error:
-        raise InvalidArgument(f"Cannot write {path}: {error.strerror}. Give `--csv` another path.") from error
+        raise InvalidArgument(f"Cannot write {path}: {error.strerror}. Give `{option}` another path.") from error
 
 
 def _load_suite(module: str = "gemm") -> ModuleType:
@@ -75,7 +82,7 @@ def _load_suite(module: str = "gemm") -> ModuleType:
 def _print_tables(variant: str, results: list[Result]) -> None:
     first = results[0].shape
     is_gemm = first.operation == "gemm"
-    headers = ["name", *first.columns, "us", "cuBLAS us" if is_gemm else "PyTorch us", "TFLOP/s", "ratio"]
+    headers = ["name", *first.columns, "us", _PEER_COLUMNS.get(first.operation, "PyTorch us"), "TFLOP/s", "ratio"]
     rows = output.table(*headers, numbers=range(1, len(headers)))
     for result in results:
         shape = result.shape
@@ -100,6 +107,8 @@ def _print_tables(variant: str, results: list[Result]) -> None:
     for result in results:
         if result.peer_refusal:
             console.print(f"{result.shape.name} is left out of the mean, as the peer refused it: {result.peer_refusal}")
+        if isinstance(shape := result.shape, AttentionShape) and shape.causal and shape.m != shape.n:
+            console.print(f"{shape.name} is aligned top-left on both sides, as the peer has no other causal mask.")
 
 
 def _print_setup(runner: ModuleType) -> dict[str, str]:
@@ -130,24 +139,31 @@ def bench(
         typer.Option(metavar="NAME", help=f"{', '.join(VARIANTS)}; for quantize, a format. Repeatable."),
     ] = None,
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the results here.")] = None,
+    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Also draw each row's TFLOP/s and ratio.")] = None,
     *,
     choices: _core.GemmChoices,
 ) -> None:
-    """Race cuBLAS or PyTorch on a suite of shapes. Needs a GPU and PyTorch."""
+    """Race cuBLAS, cuDNN or PyTorch on a suite of shapes. Needs a GPU and PyTorch."""
     if suite == "quantize":
-        if group is not None or choices.to_dict():
-            raise InvalidArgument("The suite quantize has no classes and no choices. Give only `--variant` or `--csv`.")
+        if group is not None or choices.to_dict() or plot:
+            raise InvalidArgument(
+                "The suite quantize has no classes and no choices, and no plot. Give only `--variant` or `--csv`."
+            )
         _bench_quantize(variant or bench_quantize.FORMATS, csv)
         return
     source = shapes_path(suite)
     shapes = _select(read_shapes(source), group)
     operation = shapes[0].operation
     work = [(shape, name) for name in _variants(suite, operation, variant) for shape in shapes]
-    if operation == "moe":
-        _check_moe_choices(choices)
+    if operation in _FEW_CHOICES:
+        options.allow_only(choices.to_dict(), *_FEW_CHOICES[operation])
+    _check_attention(shapes)
     if csv:
         _require_writable(csv, source)
-    setup = _print_setup(_load_suite())
+    if plot:
+        require_plottable(plot)
+        _require_writable(plot, source, "--plot")
+    setup = _print_setup(_load_suite("attention" if operation == "attention" else "gemm"))
     runner = _load_suite(operation)
 
     results: list[Result] = []
@@ -164,5 +180,7 @@ def bench(
             if csv:
                 with csv.open("w", encoding="utf-8", newline="") as file:
                     write_csv(file, results, setup)
+            if plot:
+                save_bench_plot(plot, results, f"{suite} on {setup['gpu']}")
     if any(result.fault for result in results):
         raise typer.Exit(output.EXIT_FAILED)

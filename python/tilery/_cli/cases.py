@@ -125,9 +125,9 @@ def shapes_from(words: list[str], *, only_plain: bool = True) -> list[Shape]:
                 f'The shapes "{words[0]}" are those of `tilery bench {shapes[0].operation}`, but this command takes '
                 "only plain GEMMs. Name a suite such as gemm, or a file with the columns m, n and k."
             )
-        first: dict[tuple[int, int, int], Shape] = {}
+        first: dict[tuple[float, ...], Shape] = {}
         for shape in shapes:
-            first.setdefault((shape.m, shape.n, shape.k), shape)
+            first.setdefault(tuple(shape.columns.values()), shape)
         return list(first.values())
     if len(words) != 3 or not all(re.fullmatch(r"0*[1-9][0-9]{0,11}", word) for word in words):
         raise InvalidArgument(

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from tilery import _core
-from tilery._cli import cases, explain_grouped, options, output
+from tilery._cli import cases, explain_attention, explain_grouped, options, output
 from tilery._cli.plot import save_plot
 from tilery._cli.target import Arch, choose_target
 
@@ -141,3 +141,4 @@ def gemm(
 
 
 app.command()(explain_grouped.grouped)
+app.command()(explain_attention.attention)

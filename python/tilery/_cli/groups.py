@@ -13,7 +13,7 @@ import typer
 
 from tilery import _core
 from tilery._bench.shapes import MAX_GROUPS, MAX_LENGTH, skewed_sizes
-from tilery._cli import cases
+from tilery._cli import cases, options
 from tilery._errors import InvalidArgument
 
 
@@ -91,9 +91,7 @@ class Groups:
 
 
 def _listed_sizes(text: str, split: Split, length: int) -> list[int]:
-    if not re.fullmatch(r"[0-9]{1,10}(,[0-9]{1,10})*", text):
-        raise InvalidArgument(f'`--sizes` is "{text}", but must be numbers joined by commas, such as 162,0,2577.')
-    sizes = [int(word) for word in text.split(",")]
+    sizes = options.listed_numbers(text, "--sizes")
     what, needed = ("has a size of", max(sizes)) if split is Split.masked else ("adds up to", sum(sizes))
     if needed > length:
         raise InvalidArgument(f"`--sizes` {what} {needed}, but {_AXES[split]} is {length}. Raise {_AXES[split]}.")

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from functools import wraps
 from typing import Annotated, Any
 
@@ -56,20 +56,46 @@ def _sizes(text: str | None, option: str, example: str) -> tuple[int, ...] | Non
     return tuple(map(int, text.split("x")))
 
 
-def with_choices(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command a flag for each choice. They reach it together, as its keyword `choices`."""
+def allow_only(given: Iterable[str], subject: str, allowed: Sequence[str]) -> None:
+    """Options are named as their keywords are."""
+    flags = {name: f"`--{name.replace('_', '-')}`" for name in (*given, *allowed)}
+    for name, flag in flags.items():
+        if name not in allowed:
+            taken = " and ".join(flags[each] for each in allowed)
+            raise InvalidArgument(f"{flag} is given, but {subject} takes only {taken}. Leave it out.")
+
+
+def listed_numbers(text: str, option: str) -> list[int]:
+    if not re.fullmatch(r"[0-9]{1,10}(,[0-9]{1,10})*", text):
+        raise InvalidArgument(f'`{option}` is "{text}", but must be numbers joined by commas, such as 162,0,2577.')
+    return [int(word) for word in text.split(",")]
+
+
+def with_flags(
+    command: Callable[..., None], keyword: str, flags: Sequence[inspect.Parameter], gather: Callable[..., object]
+) -> Callable[..., None]:
+    """Gives a command these flags in place of one keyword, which gets what `gather` makes of them."""
 
     @wraps(command)
     def run(**arguments: Any) -> None:
-        arguments["tile"] = _sizes(arguments["tile"], "--tile", "128x256")
-        arguments["cluster"] = _sizes(arguments["cluster"], "--cluster", "2x1")
-        given: Any = {name: value for name in _CHOICES if (value := arguments.pop(name)) is not None}
-        command(**arguments, choices=_core.GemmChoices(**given))
+        gathered = gather(**{flag.name: arguments.pop(flag.name) for flag in flags})
+        command(**arguments, **{keyword: gathered})
 
-    own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "choices"]
+    own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != keyword]
+    run.__signature__ = inspect.Signature([*own, *flags])  # type: ignore[attr-defined]
+    return run
+
+
+def _gather_choices(**given: Any) -> _core.GemmChoices:
+    given["tile"] = _sizes(given["tile"], "--tile", "128x256")
+    given["cluster"] = _sizes(given["cluster"], "--cluster", "2x1")
+    return _core.GemmChoices(**{name: value for name, value in given.items() if value is not None})
+
+
+def with_choices(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command a flag for each choice. They reach it together, as its keyword `choices`."""
     flags = [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
         for name, annotation in _CHOICES.items()
     ]
-    run.__signature__ = inspect.Signature(own + flags)  # type: ignore[attr-defined]
-    return run
+    return with_flags(command, "choices", flags, _gather_choices)

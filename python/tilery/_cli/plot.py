@@ -1,12 +1,14 @@
-"""The pictures of `tilery explain --plot`. matplotlib is optional, and slow to import."""
+"""The pictures of `tilery explain --plot` and `tilery bench --plot`. matplotlib is optional, and slow to import."""
 
 import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from tilery import _core
+from tilery._bench.results import Result, by_variant
 from tilery._errors import InvalidArgument, Unavailable
 
 _FORMATS = (".png", ".svg", ".pdf")
@@ -90,21 +92,43 @@ def _draw_groups(axes: Any, found: _core.GroupedExplanation) -> None:
     axes.legend(handles=handles, title=repeats, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
 
 
-@contextmanager
-def _saved_figure(path: Path) -> Iterator[Any]:
-    suffix = path.suffix.lower()
-    if suffix not in _FORMATS:
+def _draw_race(axes: Any, results: Sequence[Result]) -> None:
+    sides = [
+        ("Tilery", "#0072b2", -0.2, [r.our_us for r in results]),
+        ("peer", "#999999", 0.2, [r.peer_us for r in results]),
+    ]
+    for label, colour, shift, times in sides:
+        rates = [result.shape.flops / us / 1e6 if us else 0 for result, us in zip(results, times, strict=True)]
+        bars = axes.bar([place + shift for place in range(len(results))], rates, 0.4, color=colour, label=label)
+        if shift < 0:
+            axes.bar_label(
+                bars, [f"{r.ratio:.2f}" if r.ratio else r.fault for r in results], fontsize=7, rotation=90, padding=2
+            )
+    names = [result.shape.name for result in results]
+    axes.set_xticks(range(len(names)), names, rotation=60, ha="right", fontsize=7, parse_math=False)
+    axes.set_ylabel("TFLOP/s")
+    axes.margins(y=0.12)
+
+
+def require_plottable(path: Path) -> None:
+    if path.suffix.lower() not in _FORMATS:
         raise InvalidArgument(f"`--plot` is {path}, but must end in one of {', '.join(_FORMATS)}.")
     try:
-        from matplotlib.figure import Figure
+        import_module("matplotlib.figure")
     except ImportError as error:
         raise Unavailable("`--plot` needs matplotlib, which is missing. Run `pip install matplotlib`.") from error
+
+
+@contextmanager
+def _saved_figure(path: Path) -> Iterator[Any]:
+    require_plottable(path)
+    from matplotlib.figure import Figure
 
     figure = Figure(figsize=(14, 7.5), dpi=130, layout="constrained")
     yield figure
 
     picture = io.BytesIO()  # A failure while drawing must not cost the user an earlier picture.
-    figure.savefig(picture, format=suffix[1:])
+    figure.savefig(picture, format=path.suffix.lower()[1:])
     try:
         path.write_bytes(picture.getvalue())
     except OSError as error:
@@ -130,3 +154,14 @@ def save_grouped_plot(path: Path, found: _core.GroupedExplanation, title: str) -
         figure.suptitle(
             f"{title}\n{found.kernel if found.entries else 'There is no work.'}", parse_math=False, wrap=True
         )
+
+
+def save_bench_plot(path: Path, results: Sequence[Result], title: str) -> None:
+    variants = by_variant(results)
+    with _saved_figure(path) as figure:
+        for (axes,), (variant, rows) in zip(
+            figure.subplots(len(variants), squeeze=False, sharex=True), variants.items(), strict=True
+        ):
+            _draw_race(axes, rows)
+            axes.legend(title=variant, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+        figure.suptitle(f"{title}\nEach number is the peer's time divided by ours.", parse_math=False, wrap=True)

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from tilery import _core
+from tilery._bench.shapes import AttentionShape, Shape
 from tilery._cli import cases, options, output
 from tilery._cli.target import Arch, choose_target
 from tilery._errors import InvalidArgument
@@ -13,14 +14,23 @@ _MAX_DEFAULT_JOBS = 32
 _KERNELS = {"gemm": _core.kernels_for_case, "grouped": _core.kernels_for_groups, "moe": _core.kernels_for_experts}
 
 
+def _kernels_for_shape(
+    shape: Shape, form: cases.Form, choices: _core.GemmChoices, gpu: _core.Gpu
+) -> list[_core.KernelSource]:
+    if not isinstance(shape, AttentionShape):
+        with cases.naming(shape):
+            return _KERNELS[shape.operation](form.case(shape.m, shape.n, shape.k, choices), gpu)
+    changed = [name for name, value in vars(form).items() if value != getattr(cases.Form, name)]
+    options.allow_only([*changed, *choices.to_dict()], "attention", ["a", "fast_accumulate"])
+    with cases.naming(shape):
+        return _core.kernels_for_attention(shape.case(form.a, "fast_accumulate" in choices.to_dict()), gpu)
+
+
 def _kernels_for(
     words: list[str], form: cases.Form, choices: _core.GemmChoices, gpu: _core.Gpu
 ) -> list[_core.KernelSource]:
-    by_name = {}
-    for shape in cases.shapes_from(words, only_plain=False):
-        with cases.naming(shape):
-            sources = _KERNELS[shape.operation](form.case(shape.m, shape.n, shape.k, choices), gpu)
-        by_name.update({source.name: source for source in sources})
+    shapes = cases.shapes_from(words, only_plain=False)
+    by_name = {source.name: source for shape in shapes for source in _kernels_for_shape(shape, form, choices, gpu)}
     return list(by_name.values())
 
 
@@ -44,7 +54,7 @@ def precompile(
         list[str] | None,
         typer.Argument(
             metavar="[SHAPES]",
-            help=f"{cases.SHAPES_HELP} It also takes those of groups or experts. The default is any size.",
+            help=f"{cases.SHAPES_HELP} It also takes those of groups, experts or attention. The default is any size.",
         ),
     ] = None,
     a: cases.AType = "bf16",

@@ -1,4 +1,4 @@
-"""Runs one made-up product, and prints how it went."""
+"""Runs one made-up call, and prints how it went."""
 
 import signal
 from collections.abc import Iterator

@@ -1,0 +1,73 @@
+"""`tilery explain attention`."""
+
+from typing import Any
+
+from tilery import _core
+from tilery._cli import options, output
+from tilery._cli.attention_call import Call, with_call
+from tilery._cli.target import Arch, choose_target
+
+_RULE = (
+    "The tile is the first candidate that fits, and takes more stages where there is room. "
+    "Head sizes, types and options pick it, and never a length."
+)
+
+
+def _json(found: _core.AttentionExplanation) -> dict[str, Any]:
+    candidates = [
+        {
+            "tile": [each.queries, each.keys],
+            "stages": each.stages,
+            "k_pieces": each.k_pieces,
+            "registers": each.registers,
+            "shared_bytes": each.shared_bytes,
+            "refusal": each.refusal or None,
+        }
+        for each in found.candidates
+    ]
+    return {
+        "kernel": found.kernel,
+        "tile": candidates[-1]["tile"] if candidates else None,
+        "passes": found.passes if candidates else 0,
+        "tiles": found.tiles,
+        "ctas": found.ctas,
+        "computed_blocks": found.computed_blocks,
+        "skipped_blocks": found.skipped_blocks,
+        "repacked": found.repacked,
+        "candidates": candidates,
+    }
+
+
+def _fields(found: _core.AttentionExplanation) -> dict[str, str]:
+    taken = found.candidates[-1]
+    passes = f", in each of {found.passes} passes" if found.passes > 1 else ""
+    repacked = f"{', '.join(found.repacked)} repacked first, as rows are not a multiple of 16 bytes apart"
+    return {
+        "tile": f"{taken.queries} queries by blocks of {taken.keys} keys, and {found.columns} columns of V{passes}",
+        "work": f"{found.tiles:,} tiles for {found.ctas:,} CTAs",
+        "blocks": f"{found.computed_blocks:,} computed, {found.skipped_blocks:,} skipped as wholly hidden",
+        "inputs": repacked if found.repacked else "read in place",
+    }
+
+
+def _print_candidates(found: _core.AttentionExplanation) -> None:
+    rows = output.table("candidate", "stages of Q/K/V", "registers", "shared bytes", "verdict", numbers=range(1, 4))
+    for each in found.candidates:
+        name = f"{each.queries}x{each.keys}" + (f", K in {each.k_pieces} pieces" if each.k_pieces > 1 else "")
+        stages = "/".join(map(str, each.stages))
+        rows.add_row(name, stages, str(each.registers), f"{each.shared_bytes:,}", each.refusal or "taken")
+    output.console().print(rows, _RULE)
+
+
+@with_call
+def attention(arch: Arch = None, as_json: options.Json = False, *, call: Call) -> None:
+    """Show the kernel for attention, the rule that sizes its tile, and the work that it makes."""
+    gpu, target = choose_target(arch)
+    found = _core.explain_attention(call.case(), gpu)
+    if as_json:
+        output.print_json({"target": target, **_json(found)})
+        return
+    fields = _fields(found) if found.candidates else {}
+    output.print_fields({**call.heading(), "target": target, "plan": found.kernel, **fields})
+    if found.candidates:
+        _print_candidates(found)

@@ -1,0 +1,143 @@
+"""`tilery bench attention` and bench/attention_forms.py: files, peers and checks, and on a GPU a race."""
+
+import importlib
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+from torch.nn.attention import SDPBackend
+
+from support import read_csv
+from tilery import InvalidArgument, _core, emulate
+from tilery._bench import attention, contest
+from tilery._bench.shapes import AttentionShape, read_shapes, shapes_path
+
+HEADER = "batch,heads_q,heads_kv,seq_q,seq_kv,dim_qk,dim_v,causal\n"
+SMALL = AttentionShape("2x4x2x20x30x16x8", "all", m=20, n=30, k=16, batch=2, heads=4, kv_heads=2, v_dim=8, causal=True)
+
+
+@pytest.fixture
+def on_the_cpu(monkeypatch):
+    """Each contender is called once, and takes 10 us."""
+    make_set = attention.make_set
+
+    def race(contenders):
+        for contender in contenders.values():
+            contender.calls[0]()
+        return dict.fromkeys(contenders, 10.0)
+
+    monkeypatch.setattr(attention, "require_room", lambda size: None)
+    monkeypatch.setattr(attention, "set_count", lambda size: 1)
+    monkeypatch.setattr(attention, "make_set", lambda shape, dtype: make_set(shape, "cpu", dtype))
+    monkeypatch.setattr(contest, "race", race)
+    return race
+
+
+@pytest.fixture
+def forms(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "bench")
+    return importlib.import_module("attention_forms")
+
+
+@pytest.mark.parametrize(("cell", "causal"), [("1", True), ("TRUE", True), ("1,0", True), ("no", False), ("", False)])
+def test_a_file(file_of, cell, causal):
+    text = f"\ufeffMy model\r\n{HEADER.upper().replace(',', ';')}2;4;2;20;30;16;8;{cell}\r\n;;\r\n"
+    assert read_shapes(file_of(text)) == [replace(SMALL, causal=causal)]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [(f"{HEADER}1,1,1,8,8,8,8,2\n", 'line 2: `causal` is "2"'), ("batch,seq_q\n1,8\n", "causal` for attention")],
+)
+def test_bad_files(file_of, text, message):
+    with pytest.raises(InvalidArgument, match=message):
+        read_shapes(file_of(text))
+
+
+@pytest.mark.parametrize(
+    ("m", "n", "causal", "scores"),
+    [(20, 30, False, 600), (20, 20, True, 200), (20, 30, True, 200), (30, 20, True, 400)],
+)
+def test_flops(m, n, causal, scores):
+    assert replace(SMALL, m=m, n=n, causal=causal).flops == 2 * 2 * 4 * scores * (16 + 8)
+
+
+@pytest.mark.usefixtures("made_up_times")
+def test_the_table_the_csv_and_the_plot(tilery, tmp_path):
+    run = tilery("bench", "attention", "--csv", tmp_path / "out.csv", "--plot", tmp_path / "out.svg")
+    assert run.code == 0
+    assert "cuDNN us" in run.out
+    assert {(row["cudnn_us"], row["ratio"]) for row in read_csv(tmp_path / "out.csv")} == {("12.00", "1.200")}
+    assert read_shapes(tmp_path / "out.csv") == read_shapes(shapes_path("attention"))
+    assert "vae_d512" in (tmp_path / "out.svg").read_text()
+
+
+@pytest.mark.usefixtures("made_up_times")
+@pytest.mark.parametrize(
+    ("row", "options", "message"),
+    [
+        ("1,4,3,8,8,8,8,0", "", "must be a multiple of the 3"),
+        ("1,1,1,8,8,8,520,0", "", "1x1x1x8x8x8x520: attention: `v`"),
+        ("1,1,1,8,8,8,8,0", "--stages 3", "`--stages` is given, but attention takes only `--sm-limit`"),
+        ("1,1,1,8,8,8,8,0", "--plot out.gif", "must end in"),
+    ],
+)
+def test_refusals_come_before_the_first_race(tilery, file_of, row, options, message):
+    run = tilery("bench", file_of(HEADER + row), *options.split())
+    assert (run.code, run.out) == (2, "")
+    assert message in run.err
+
+
+def test_our_result_is_judged_by_what_its_replay_writes():
+    tensors = attention.make_set(SMALL, "cpu")
+    ours = attention.our_contender([tensors], SMALL.alignment, {})
+    with emulate("sm_90a"):
+        assert ours.is_right(ours.calls[0])
+    right = tensors.out.clone()
+    assert not ours.is_right(lambda: None)
+    assert not ours.is_right(lambda: tensors.out.copy_(right)[1, -1, 3, 7].add_(0.1))
+
+
+def test_the_peer_computes_the_same_with_more_keys_than_queries(monkeypatch):
+    monkeypatch.setattr(attention, "PEER_BACKEND", SDPBackend.MATH)
+    q, k, v, _ = tensors = attention.make_set(SMALL, "cpu")
+    out = attention.peer_contender([tensors], is_causal=True).calls[0]().transpose(1, 2)
+    assert _core.count_wrong_attention(q, k, v, out, SMALL.alignment) == 0
+    assert _core.count_wrong_attention(q, k, v, out, "bottom_right") > 0
+
+
+@pytest.mark.usefixtures("on_the_cpu")
+def test_a_row_that_the_peer_refuses_keeps_our_rate():
+    with emulate("sm_90a"):
+        result = attention.measure(SMALL, {})
+    assert result.kernel.startswith("sm90_attention")
+    assert result.peer_refusal
+    assert (result.ratio, result.tflops) == (None, SMALL.flops / 10 / 1e6)
+
+
+def test_a_dense_twin_has_the_same_work(forms):
+    for lengths in forms.length_mixes().values():
+        batch, seq = forms.dense_twin(lengths)
+        assert batch * seq**2 == pytest.approx(sum(length**2 for length in lengths), rel=0.002)
+        assert batch * seq == pytest.approx(sum(lengths), rel=0.04)
+
+
+def test_every_form_can_be_called(forms, on_the_cpu, monkeypatch, capsys):
+    monkeypatch.setattr(attention, "PEER_BACKEND", SDPBackend.MATH)
+    monkeypatch.setattr(forms, "race", on_the_cpu)
+    monkeypatch.setattr("reporting.race", on_the_cpu)
+    forms.race_options(1, 8, 128)
+    forms.race_packed("two", [9, 9], 128, causal=True)
+    printed = capsys.readouterr().out
+    assert printed.count("cuDNN") == 8
+    assert "2 x 9 dense" in printed
+    assert "ratio 1.000" in printed
+    q, k, v, _ = attention.make_set(forms.self_attention(1, 64, 16, width=32), dtype=torch.bfloat16)
+    assert all(0.1 < ratio < 1 for ratio in forms.error_ratios(q, k, v))
+
+
+@pytest.mark.gpu
+def test_a_real_race(tilery, file_of, tmp_path):
+    assert tilery("bench", file_of(f"{HEADER}2,8,2,1000,1000,128,128,1"), "--csv", tmp_path / "out.csv").code == 0
+    assert float(read_csv(tmp_path / "out.csv")[0]["ratio"]) > 0
