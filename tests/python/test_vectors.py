@@ -1,6 +1,5 @@
 """Published test vectors, from the folder that TILERY_VECTORS names: ONNX's node tests and ml_dtypes' bf16 tables."""
 
-import csv
 import os
 from pathlib import Path
 
@@ -10,19 +9,14 @@ import pytest
 import torch
 
 import tilery as ty
+from onnx_cases import attributes_of, load_tensors, read_cases
 from support import assert_same
 
 if not os.environ.get("TILERY_VECTORS"):
     pytest.skip("TILERY_VECTORS is not set", allow_module_level=True)
 
 VECTORS = Path(os.environ["TILERY_VECTORS"])
-with (VECTORS / "onnx/index.csv").open() as index:
-    ONNX_CASES = [case for case in csv.DictReader(index) if case["op"] in ("Gemm", "MatMul")]
-
-
-def load_tensors(listed):
-    entries = (entry.split(":") for entry in listed.split(";"))
-    return {role: torch.from_numpy(np.load(VECTORS / "onnx" / file)) for role, _, _, file in entries}
+ONNX_CASES = read_cases("Gemm", "MatMul")
 
 
 def test_both_operators_have_cases():
@@ -32,7 +26,7 @@ def test_both_operators_have_cases():
 @pytest.mark.parametrize("case", ONNX_CASES, ids=lambda case: case["case"])
 def test_onnx(target, device, case):
     inputs, expected = load_tensors(case["inputs"]), load_tensors(case["output"])["Y"]
-    attributes = {name: float(value) for name, value in (p.split("=") for p in case["attributes"].split(";") if p)}
+    attributes = attributes_of(case)
     # The kernels take 16-bit inputs, and rounding to them costs accuracy.
     dtype, tolerance = (torch.float32, 1e-6) if target == "cpu" else (torch.float16, 5e-3)
     a, b = inputs["A"].to(device, dtype), inputs["B"].to(device, dtype)

@@ -1,0 +1,160 @@
+"""Corners that other libraries have got wrong, accuracy, layouts and kinds of arrays."""
+
+import math
+import re
+from contextlib import nullcontext
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+import torch
+
+import tilery as ty
+from attending import assert_close, boundaries, expected, inputs, normal
+from support import assert_same
+from tilery import _core
+
+
+def test_empty_sequences(device):
+    call = inputs(None, 2, 8, device=device) | boundaries([0, 1, 0, 1], [0, 3, 0, 5], device)
+    assert_close(ty.attention(**call), expected(**call))
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_queries_without_keys_get_zero(device, packed):
+    call = inputs(None if packed else 2, 5, 0, device=device) | (boundaries([2, 3], [0, 0], device) if packed else {})
+    out, lse = ty.attention(**call, out=torch.full_like(call["q"], math.nan), return_lse=True)
+    assert (out == 0).all()
+    assert (lse == -math.inf).all()
+
+
+@pytest.mark.parametrize("empty", [{"batch": 0}, {"seq_q": 0}, {"heads": 0}], ids=str)
+def test_an_empty_result(device, empty):
+    call = inputs(**empty, device=device)
+    assert ty.attention(**call).shape == call["q"].shape
+
+
+def test_a_row_that_a_mask_hides_is_zero(device):
+    call = inputs(device=device, dtype=torch.float16)
+    mask = torch.tensor([True, False, True, False, True], device=device)[:, None].repeat(1, 7)
+    out, lse = ty.attention(**call, mask=mask, return_lse=True)
+    assert (out[:, 1::2] == 0).all()
+    assert (lse[..., 1::2] == -math.inf).all()
+    assert_close(out, expected(**call, mask=mask))
+
+
+def test_a_row_of_the_lowest_number_is_finite(device):
+    call = inputs(device=device, dtype=torch.float16)
+    mask = torch.zeros(5, 7, device=device)
+    mask[2] = -3.4e38
+    out = ty.attention(**call, mask=mask)
+    mean = call["v"].float().mean(1).repeat_interleave(2, 1)
+    torch.testing.assert_close(out[:, 2].float(), mean, rtol=0, atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("causal", "seq_kv", "rows"),
+    [
+        (True, 5, [2.5, 3]),
+        (True, 2, [0, 0, 0, 1, 1.5]),
+        ("top_left", 5, [1, 1.5]),
+        ("top_left", 2, [1, 1.5, 1.5, 1.5, 1.5]),
+    ],
+)
+def test_the_causal_corner(device, causal, seq_kv, rows):
+    q, k, v = inputs(1, len(rows), seq_kv, device=device).values()
+    v[:] = torch.arange(1, seq_kv + 1)[:, None, None]
+    out = ty.attention(torch.zeros_like(q), k, v, causal=causal)
+    assert_same(out, torch.tensor(rows).to(out)[:, None, None].expand_as(out))
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_nan_in_other_sequences_and_in_unused_slots_plays_no_part(device, causal):
+    """Every other sequence is the unused rest of 128 slots."""
+    lengths = [32, 96, 64, 64, 96, 32, 48, 80, 13, 115]
+    call = inputs(None, 640, 640, 1, 1, device=device)
+    unused = torch.tensor([False, True] * 5).repeat_interleave(torch.tensor(lengths)).to(device)[:, None, None]
+
+    def with_filler(value):
+        filled = {name: tensor.masked_fill(unused, value) for name, tensor in call.items()}
+        return ty.attention(**filled, **boundaries(lengths, lengths, device), causal=causal).masked_fill(unused, 0)
+
+    assert_same(with_filler(math.nan), with_filler(0))
+
+
+def test_nan_beyond_a_view_plays_no_part(device):
+    call = inputs(seq_q=13, seq_kv=13, dim=8, device=device)
+    views = {name: torch.nn.functional.pad(x, (8, 8, 1, 1, 64, 64), value=math.nan) for name, x in call.items()}
+    assert_same(ty.attention(**{name: x[:, 64:-64, 1:-1, 8:-8] for name, x in views.items()}), ty.attention(**call))
+
+
+@pytest.mark.parametrize("deviation", [1, 4])
+@pytest.mark.parametrize(("dtype", "dim"), [(torch.bfloat16, 128), (torch.float16, 64)], ids=str)
+def test_the_error_is_at_most_twice_that_of_plain_pytorch(target, device, dtype, dim, deviation):
+    call = inputs(1, 64, 4096 if target == "cuda" else 400, 2, 2, dim, device=device, dtype=dtype)
+    call["q"] *= deviation
+    q, k, v = (x.transpose(1, 2) for x in call.values())
+    exact = expected(**call).out
+    plain = ((q @ k.mT / math.sqrt(dim)).softmax(-1) @ v).transpose(1, 2) - exact
+    ours = ty.attention(**call) - exact
+    assert ours.abs().max() <= 2 * plain.abs().max()
+    assert ours.norm() <= 2 * plain.norm()
+
+
+LAYOUTS = {
+    "heads first": lambda device: [normal(2, 4, 9, 16, device=device).transpose(1, 2) for _ in "qkv"],
+    "thirds of a fused QKV": lambda device: normal(2, 9, 3, 4, 16, device=device).unbind(2),
+    "ranges of its heads": lambda device: normal(2, 9, 8, 16, device=device).split([4, 2, 2], 2),
+    "tokens first": lambda device: [normal(9, 2, 4, 16, device=device).transpose(0, 1) for _ in "qkv"],
+    "one for the whole batch": lambda device: [normal(1, 9, 4, 16, device=device).expand(2, -1, -1, -1) for _ in "qkv"],
+    "every other element": lambda device: [normal(2, 9, 4, 32, device=device)[..., ::2] for _ in "qkv"],
+    "an odd address": lambda device: [normal(2, 9, 4, 24, device=device)[..., 1:17] for _ in "qkv"],
+}
+COPIED = ("every other element", "an odd address")
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_strides_change_no_bit_and_few_need_a_copy(target, device, layout):
+    q, k, v = LAYOUTS[layout](device)
+    out = ty.attention(q, k, v, causal=True)
+    assert_same(out, ty.attention(q.contiguous(), k.contiguous(), v.contiguous(), causal=True))
+    if target != "cpu":
+        assert ("repacked" in _core.describe_attention(q, k, v, out, True)) == (layout in COPIED)
+
+
+def test_the_result_lies_as_q_does(device):
+    assert ty.attention(*LAYOUTS["heads first"](device)).transpose(1, 2).is_contiguous()
+    assert ty.attention(*LAYOUTS["thirds of a fused QKV"](device)).is_contiguous()
+
+
+def test_out_is_returned_and_nothing_around_it_is_written(device):
+    call, room = inputs(device=device), torch.full((2, 7, 4, 32), math.nan, dtype=torch.bfloat16, device=device)
+    out = room[:, 1:6, :, 8:24]
+    assert ty.attention(**call, out=out) is out
+    assert_close(out, expected(**call))
+    assert room.isnan().sum() == room.numel() - out.numel()
+
+
+@pytest.mark.parametrize("emulated", [False, True])
+@pytest.mark.parametrize(("dtype", "own"), [(torch.float16, np.float16), (torch.bfloat16, ml_dtypes.bfloat16)], ids=str)
+def test_numpy_arrays_that_run_backwards(emulated, dtype, own):
+    call = inputs(dtype=dtype)
+    arrays = [tensor.flip(1).float().numpy().astype(own)[:, ::-1] for tensor in call.values()]
+    with ty.emulate("sm_90a") if emulated else nullcontext():
+        (out, lse), (same_out, same_lse) = ty.attention(*arrays, return_lse=True), ty.attention(**call, return_lse=True)
+    assert (type(out), out.dtype, type(lse)) == (np.ndarray, own, np.ndarray)
+    np.testing.assert_array_equal(out.astype(np.float32), same_out.float())
+    np.testing.assert_array_equal(lse, same_lse)
+
+
+def test_the_cpu_takes_fp64():
+    call = inputs(dtype=torch.float64)
+    torch.testing.assert_close(ty.attention(**call), expected(**call).out, rtol=1e-12, atol=1e-12)
+
+
+def test_the_examples_of_the_manual():
+    page = (Path(__file__).parents[2] / "docs/attention.md").read_text(encoding="utf-8")
+    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    assert blocks
+    exec("\n".join(blocks), {})

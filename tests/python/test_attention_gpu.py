@@ -1,0 +1,69 @@
+"""Long sequences, graphs and streams."""
+
+import pytest
+import torch
+
+import tilery as ty
+from attending import assert_close, boundaries, expected, inputs
+from support import assert_same
+
+pytestmark = pytest.mark.gpu
+
+TOKENS = 131072
+
+
+def test_128k_tokens_take_no_memory_but_the_result():
+    q, k, v = (torch.randn(1, TOKENS, heads, 128, dtype=torch.bfloat16, device="cuda") for heads in (2, 1, 1))
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    out = ty.attention(q, k, v, causal=True)
+    assert torch.cuda.max_memory_allocated() - before <= out.nbytes + 2**21  # The allocator rounds up.
+    for end in (32, 65543, TOKENS):
+        assert_close(out[:, end - 32 : end], expected(q[:, end - 32 : end], k[:, :end], v[:, :end], causal=True))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+def test_the_mean_of_128k_ones_is_one(dtype):
+    ones = torch.ones(1, TOKENS, 1, 128, dtype=dtype, device="cuda")
+    assert (ty.attention(torch.zeros_like(ones[:, :100]), ones, ones) == 1).all()
+
+
+@pytest.mark.parametrize("dim", [128, 100], ids=["in place", "repacked"])
+def test_a_graph_follows_boundaries_that_change_in_place(dim):
+    call = inputs(None, 900, 900, dim=dim, device="cuda") | boundaries([300] * 3, [300] * 3, "cuda")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        out = ty.attention(**call, causal=True)
+    for queries, keys in [([300] * 3, [300] * 3), ([1, 0, 899], [450, 449, 1]), ([900, 0, 0], [0, 0, 900])]:
+        for name, starts in boundaries(queries, keys).items():
+            call[name].copy_(starts)
+        out.fill_(float("nan"))
+        graph.replay()
+        assert_close(out, expected(**call, causal=True))
+
+
+def test_several_streams_at_once():
+    """Each launch has more tiles than CTAs, and leaves SMs to the others."""
+    calls = [inputs(2, 1000 + 300 * index, 1500, 8, 2, 128, device="cuda") for index in range(4)]
+    alone = [ty.attention(**call, causal=True) for call in calls]
+    streams = [torch.cuda.Stream() for _ in calls]
+    torch.cuda.synchronize()
+    results = []
+    for _ in range(25):
+        for call, stream, right in zip(calls, streams, alone, strict=True):
+            with torch.cuda.stream(stream):
+                results.append((ty.attention(**call, causal=True, sm_limit=30), right))
+    torch.cuda.synchronize()
+    assert all(torch.equal(got, right) for got, right in results)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("dim", [64, 128])
+def test_a_sequence_has_the_same_bits_alone_and_packed(dim, causal):
+    queries, keys = [777, 1, 2049, 130], [777, 3000, 2049, 65]
+    call = inputs(None, sum(queries), sum(keys), dim=dim, device="cuda")
+    packed = ty.attention(**call, **boundaries(queries, keys, "cuda"), causal=causal).split(queries)
+    for out, q, k, v in zip(
+        packed, call["q"].split(queries), call["k"].split(keys), call["v"].split(keys), strict=True
+    ):
+        assert_same(out, ty.attention(q[None], k[None], v[None], causal=causal)[0])
