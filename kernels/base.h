@@ -13,6 +13,7 @@ namespace tilery {
 inline constexpr int warp_threads = 32;
 inline constexpr int warpgroup_warps = 4;
 inline constexpr int warpgroup_threads = warpgroup_warps * warp_threads;
+inline constexpr float log2_e = 1.44269504F;
 
 template <bool First, class A, class B>
 struct Choice {

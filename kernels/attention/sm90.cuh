@@ -29,12 +29,12 @@ class AttendingWarp {
       const AttentionTile& tile = shared_.tiles[slot];
       const auto blocks = static_cast<int>(ptx::uniform(tile.blocks));
       const auto hidden = static_cast<int>(ptx::uniform(hidden_blocks(tile)));
-      if (blocks > 0) scores_.take_queries();
       if (blocks == 0 || hidden > 0) {
         pass_over(hidden);
         if (blocks == 0) break;
       }
       if (hidden == blocks) {
+        scores_.take_queries();
         scores_.release_queries();
         release_tile(slot);
         continue;
@@ -120,6 +120,7 @@ class AttendingWarp {
   }
 
   TILERY_DEVICE void start_first_scores() {
+    scores_.take_queries();
     scores_.wait_for_keys();
     scores_.start();
     ptx::wgmma_commit();

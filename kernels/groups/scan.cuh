@@ -1,29 +1,12 @@
 #pragma once
 
 #include "groups/params.h"
+#include "parts/lane_scan.cuh"
 #include "ptx/atomic.cuh"
 #include "ptx/grid.cuh"
 #include "ptx/mbarrier.cuh"
-#include "ptx/narrow.cuh"
-#include "ptx/thread.cuh"
 
 namespace tilery {
-
-/// Counts of up to 2^31 - 1, where sums stop.
-template <int Count>
-struct Tally {
-  u32 of[Count];
-};
-
-enum class Join : unsigned char { sum, max };
-
-template <Join How, int Count>
-TILERY_DEVICE Tally<Count> join(Tally<Count> a, const Tally<Count>& b) {
-#pragma unroll
-  for (int i = 0; i < Count; ++i)
-    a.of[i] = How == Join::max ? larger(a.of[i], b.of[i]) : smaller(a.of[i] + b.of[i], ~0U / 2);
-  return a;
-}
 
 template <int Count>
 struct Scanned {
@@ -41,7 +24,7 @@ class Scan {
   TILERY_DEVICE Scanned<Count> run(const Tally<Count>& mine, u32 cluster_ctas = 1) {
     const u32 lane = ptx::lane_index();
     const u32 warp = ptx::warp_index();
-    const Tally<Count> in_warp = up_to_lane<warp_threads>(mine);
+    const Tally<Count> in_warp = up_to_lane<How>(mine);
     if (lane == warp_threads - 1) warps_[warp] = in_warp;
     ptx::sync_cta();
     if (warp == 0) scan_warps(cluster_ctas);
@@ -56,7 +39,7 @@ class Scan {
     const u32 lane = ptx::lane_index();
     Tally<Count> of_warp{};
     if (lane < ptx::thread_count() / warp_threads) of_warp = warps_[lane];
-    const Tally<Count> warps = up_to_lane<warp_threads>(of_warp);
+    const Tally<Count> warps = up_to_lane<How>(of_warp);
     Scanned<Count> cta{.before = {}, .all = before(warps, warp_threads, 1)};
     if (cluster_ctas > 1) cta = scan_ctas(cta.all, cluster_ctas);
     warps_[lane] = join<How>(cta.before, before(warps, lane, 1));
@@ -76,27 +59,8 @@ class Scan {
     Tally<Count> of_cta{};
 #pragma unroll
     for (int i = 0; i < Count; ++i) of_cta.of[i] = lane < ctas ? ptx::bits_of(ctas_[lane].values[i]) : 0;
-    const Tally<Count> all = up_to_lane<most_table_cluster_ctas>(of_cta);
+    const Tally<Count> all = up_to_lane<How, most_table_cluster_ctas>(of_cta);
     return {.before = before(all, rank, 1), .all = before(all, ctas, 1)};
-  }
-
-  /// What the lane has that lies `distance` before `lane`, or nothing.
-  TILERY_DEVICE static Tally<Count> before(Tally<Count> value, u32 lane, u32 distance) {
-#pragma unroll
-    for (int i = 0; i < Count; ++i) {
-      const u32 word = ptx::from_lane(value.of[i], (lane - distance) % warp_threads);
-      value.of[i] = lane >= distance ? word : 0;
-    }
-    return value;
-  }
-
-  /// Right for the first `Lanes`.
-  template <u32 Lanes>
-  TILERY_DEVICE static Tally<Count> up_to_lane(Tally<Count> value) {
-#pragma unroll
-    for (u32 distance = 1; distance < Lanes; distance *= 2)
-      value = join<How>(value, before(value, ptx::lane_index(), distance));
-    return value;
   }
 
   Tally<Count> warps_[most_cta_threads / warp_threads];

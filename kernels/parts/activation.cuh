@@ -23,7 +23,6 @@ TILERY_DEVICE float gelu(float x) {
 
 /// x * sigmoid(slope * x).
 TILERY_DEVICE float silu(float x, float slope = 1.0F) {
-  constexpr float log2_e = 1.44269504F;
   return x * ptx::approximate_reciprocal(1.0F + ptx::approximate_exp2(x * (-log2_e * slope)));
 }
 

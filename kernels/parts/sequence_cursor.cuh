@@ -2,8 +2,7 @@
 #pragma once
 
 #include "attention/sm90_config.h"
-#include "ptx/narrow.cuh"
-#include "ptx/thread.cuh"
+#include "parts/lane_scan.cuh"
 
 namespace tilery {
 
@@ -50,8 +49,7 @@ class SequenceCursor {
   TILERY_DEVICE void advance() {
     q_ = next_range(q_, p_.q_bounds, p_.queries);
     kv_ = next_range(kv_, p_.kv_bounds, p_.keys);
-    tiles_end_ =
-        tiles() + up_to_lane(tiles_of(static_cast<int>(q_.end - q_.begin)), [](u32 a, u32 b) { return a + b; });
+    tiles_end_ = tiles() + up_to_lane<Join::sum>(Tally<1>{tiles_of(static_cast<int>(q_.end - q_.begin))}).of[0];
     next_ += warp_threads;
   }
 
@@ -60,10 +58,9 @@ class SequenceCursor {
     const int bound =
         index <= p_.count ? *reinterpret_cast<const int*>(bounds.data + index * bounds.stride_bytes) : tokens;
     const u32 start = ptx::from_lane(last.end, last_lane);
-    const u32 end = up_to_lane(larger<int>(smaller(bound, tokens), static_cast<int>(start)),
-                               [](u32 a, u32 b) { return larger(a, b); });
-    const u32 previous = ptx::from_lane(end, (ptx::lane_index() - 1) % warp_threads);
-    return {.begin = ptx::lane_index() == 0 ? start : previous, .end = end};
+    const auto clamped = static_cast<u32>(larger(smaller(bound, tokens), static_cast<int>(start)));
+    const Tally<1> end = up_to_lane<Join::max>(Tally<1>{clamped});
+    return {.begin = larger(start, before(end, ptx::lane_index(), 1).of[0]), .end = end.of[0]};
   }
 
   [[nodiscard]] TILERY_DEVICE Sequence sequence_in(u32 lane) const {
@@ -75,16 +72,6 @@ class SequenceCursor {
             .keys = index < p_.count ? keys : 0,
             .q_origin = of_lane(q_.begin),
             .kv_origin = of_lane(kv_.begin)};
-  }
-
-  template <class Join>
-  TILERY_DEVICE static u32 up_to_lane(u32 value, Join join) {
-#pragma unroll
-    for (u32 distance = 1; distance < warp_threads; distance *= 2) {
-      const u32 earlier = ptx::from_lane(value, (ptx::lane_index() - distance) % warp_threads);
-      value = join(value, ptx::lane_index() >= distance ? earlier : 0);
-    }
-    return value;
   }
 
   const AttentionOrder& order_;

@@ -9,8 +9,6 @@
 
 namespace tilery {
 
-inline constexpr float log2_e = 1.44269504F;
-
 TILERY_DEVICE float minus_infinity() { return ptx::float_from_bits(0xff800000); }
 
 /// Which of a thread's two rows a value of an MMA's result is in.
