@@ -24,10 +24,7 @@ class OnlineSoftmax {
   /// The scores are yet to be multiplied by `scale`, which is positive.
   TILERY_DEVICE explicit OnlineSoftmax(float scale) : scale_(scale), log2_scale_(scale * log2_e) {}
 
-  TILERY_DEVICE void reset() {
-#pragma unroll
-    for (int row = 0; row < 2; ++row) rows_[row] = {.reference = minus_infinity()};
-  }
+  TILERY_DEVICE void reset() { rows_[0] = rows_[1] = {.reference = minus_infinity()}; }
 
   /// The same in all lanes.
   [[nodiscard]] TILERY_DEVICE bool may_overflow(const float (&scores)[Count]) const {

@@ -15,21 +15,10 @@
 namespace tilery {
 namespace {
 
-/// That of an axis with one element or none is arbitrary.
-i64 stride_bytes(const TensorView& view, int axis) {
-  return view.shape[axis] > 1 && !view.empty() ? view.strides[axis] * size_bytes(view.dtype) : 0;
-}
-
 TensorView heads_first(TensorView view) {
   std::swap(view.shape[1], view.shape[2]);
   std::swap(view.strides[1], view.strides[2]);
   return view;
-}
-
-bool suits_tma(const TensorView& view) {
-  const auto suits = [&](int axis) { return stride_bytes(view, axis) >= 0 && stride_bytes(view, axis) >> 40 == 0; };
-  return view.empty() ||
-         (row_alignment_bytes(matrix_batch(view)) == tma_alignment_bytes && suits(0) && suits(1) && suits(2));
 }
 
 /// A dense one with aligned rows, which is broadcast over batches and heads where the original is.
@@ -61,8 +50,8 @@ class GpuAttention {
     if (plan_.ctas == 0) return;
     kernel_ = kernels.get(driver, plan_.config, [&] { return driver->load(attention_source(plan_.config)); });
     Arena arena;
-    for (const TensorView* input : {&call_.q, &call_.k, &call_.v}) {
-      if (const TensorView view = heads_first(*input); !suits_tma(view)) place_copy(view, arena);
+    for (std::size_t i = 0; i < plan_.repacks.size(); ++i) {
+      if (plan_.repacks[i]) place_copy(input(i), arena);
     }
     workspace_bytes_ = arena.bytes();
     if (workspace_bytes_ > 0) repack_ = driver->load(repack_source(sizeof(u16)));
@@ -70,9 +59,7 @@ class GpuAttention {
   }
 
   [[nodiscard]] std::size_t workspace_bytes() const { return workspace_bytes_; }
-  [[nodiscard]] std::string describe() const {
-    return plan_.describe() + (workspace_bytes_ > 0 ? ", inputs repacked" : "");
-  }
+  [[nodiscard]] std::string describe() const { return plan_.describe(); }
 
   void run(void* workspace, Stream stream) const {
     if (plan_.ctas == 0) return;
@@ -96,9 +83,9 @@ class GpuAttention {
                              .more_outputs = more_outputs}};
     Arena arena(workspace);
     const AttentionConfig& c = plan_.config;
-    params.q = map_of(staged(call_.q, queue, arena), c.group_rows, params.tickets);
-    params.k = map_of(staged(call_.k, queue, arena), c.tile_keys, params.tickets);
-    params.v = map_of(staged(call_.v, queue, arena), c.tile_keys, params.tickets);
+    params.q = map_of(staged(0, queue, arena), c.group_rows, params.tickets);
+    params.k = map_of(staged(1, queue, arena), c.tile_keys, params.tickets);
+    params.v = map_of(staged(2, queue, arena), c.tile_keys, params.tickets);
     queue.launch(kernel_,
                  {.ctas = plan_.ctas,
                   .threads = static_cast<u32>(c.threads()),
@@ -109,10 +96,14 @@ class GpuAttention {
  private:
   [[nodiscard]] bool packed() const { return call_.cu_seqlens_q.has_value(); }
 
+  [[nodiscard]] TensorView input(std::size_t index) const {
+    return heads_first(index == 0 ? call_.q : index == 1 ? call_.k : call_.v);
+  }
+
   /// The input, or a copy if TMA cannot address it.
-  [[nodiscard]] TensorView staged(const TensorView& input, const LaunchQueue& queue, Arena& arena) const {
-    const TensorView view = heads_first(input);
-    if (suits_tma(view)) return view;
+  [[nodiscard]] TensorView staged(std::size_t index, const LaunchQueue& queue, Arena& arena) const {
+    const TensorView view = input(index);
+    if (!plan_.repacks[index]) return view;
     const TensorView copy = place_copy(view, arena);
     const RepackJob job{.from = matrix_batch(view), .to = matrix_batch(copy)};
     const RepackLaunch launch = repack_launch(std::span(&job, 1), batch_sizes(view));

@@ -24,6 +24,14 @@ ScoreRules rules_of(const AttentionOperands& operands) {
   return rules;
 }
 
+bool suits_tma(const TensorView& view) {
+  const auto suits = [&](int axis) {
+    return stride_bytes(view, axis) >= 0 && stride_bytes(view, axis) < max_tma_stride_bytes;
+  };
+  return view.empty() ||
+         (row_alignment_bytes(matrix_batch(view)) == tma_alignment_bytes && suits(0) && suits(1) && suits(2));
+}
+
 }  // namespace
 
 AttentionPlan plan_attention(const AttentionOperands& operands, const GpuDescription& gpu) {
@@ -57,7 +65,10 @@ AttentionPlan plan_attention(const AttentionOperands& operands, const GpuDescrip
   const auto queries = static_cast<int>(q.shape[1]);
   u64 tiles = u64{order.tiles_per_kv_head(queries)} * q.shape[0];
   if (operands.cu_seqlens_q && queries > 0) tiles += u64{order.tiles_per_kv_head(1)} * (operands.sequences() + 1);
-  return {.config = c, .order = order, .ctas = static_cast<u32>(std::min<u64>(tiles * kv_heads, sms))};
+  return {.config = c,
+          .order = order,
+          .ctas = static_cast<u32>(std::min<u64>(tiles * kv_heads, sms)),
+          .repacks = {!suits_tma(q), !suits_tma(operands.k), !suits_tma(operands.v)}};
 }
 
 std::string AttentionPlan::describe() const {
@@ -65,7 +76,7 @@ std::string AttentionPlan::describe() const {
   return concat("sm90_attention ", c.tile_q(), 'x', c.tile_keys, ", head ", c.dim, '/', c.tile_v,
                 order.v_tiles > 1 ? concat(" in ", order.v_tiles, " passes") : "", ", stages ", c.q_stages, '/',
                 c.k_stages, '/', c.v_stages, c.k_pieces > 1 ? concat(", K in ", c.k_pieces, " pieces") : "",
-                c.half_sums ? ", fp16 sums" : "");
+                c.half_sums ? ", fp16 sums" : "", repacks != std::array<bool, 3>{} ? ", inputs repacked" : "");
 }
 
 }  // namespace tilery

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <string>
 
 #include "attention/sm90_config.h"
@@ -11,7 +12,8 @@ namespace tilery {
 struct AttentionPlan {
   AttentionConfig config;
   AttentionOrder order;
-  u32 ctas = 0;  // None, if there is no query.
+  u32 ctas = 0;                   // None, if there is no query.
+  std::array<bool, 3> repacks{};  // Whether q, k and v are copied first, as TMA cannot address them.
 
   [[nodiscard]] std::string describe() const;
 };

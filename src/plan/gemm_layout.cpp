@@ -13,8 +13,6 @@
 namespace tilery {
 namespace {
 
-constexpr std::int64_t max_tma_stride_bytes = std::int64_t{1} << 40;
-
 /// Sizes play no part, so that they all share their kernels.
 ScaleKind scale_kind(const std::optional<ScaleAccess>& scales) {
   const BlockShape block = scales ? scales->block : BlockShape{};
@@ -102,19 +100,19 @@ BatchSizes batch_sizes(const TensorView& view) {
   return batch;
 }
 
+std::int64_t stride_bytes(const TensorView& view, int axis) {
+  return view.shape[axis] > 1 && !view.empty() ? view.strides[axis] * size_bytes(view.dtype) : 0;
+}
+
 MatrixBatch matrix_batch(const TensorView& view) {
-  // The stride of an axis with one element or none is arbitrary, and may even overflow.
-  const auto stride_bytes = [&](int axis) {
-    return view.shape[axis] > 1 && !view.empty() ? view.strides[axis] * size_bytes(view.dtype) : 0;
-  };
   MatrixBatch matrix{.data = static_cast<char*>(view.data),
                      .type = view.dtype,
                      .rows = view.shape[-2],
                      .columns = view.shape[-1],
-                     .row_stride_bytes = stride_bytes(-2),
-                     .column_stride_bytes = stride_bytes(-1)};
+                     .row_stride_bytes = stride_bytes(view, -2),
+                     .column_stride_bytes = stride_bytes(view, -1)};
   for (int axis = view.rank() - 3, kept = 0; axis >= 0; --axis) {
-    if (view.shape[axis] > 1) matrix.batch_stride_bytes[kept++] = stride_bytes(axis);
+    if (view.shape[axis] > 1) matrix.batch_stride_bytes[kept++] = stride_bytes(view, axis);
   }
   return matrix;
 }

@@ -16,6 +16,7 @@ namespace tilery {
 /// Coordinates and indices are 32-bit in the kernels. This leaves room for a cluster of tiles past the edge.
 inline constexpr std::int64_t max_extent = (std::int64_t{1} << 31) - 4096;
 inline constexpr int tma_alignment_bytes = 16;
+inline constexpr std::int64_t max_tma_stride_bytes = std::int64_t{1} << 40;
 inline constexpr std::int64_t l2_line_bytes = 128;
 
 using PerBatchAxis = std::array<std::int64_t, max_batch_axes>;
@@ -73,6 +74,9 @@ struct GemmLayout {
   /// The same product, as b^T a^T.
   [[nodiscard]] GemmLayout swapped() const;
 };
+
+/// The stride of an axis with one element or none is arbitrary, and may even overflow. It counts as 0.
+std::int64_t stride_bytes(const TensorView& view, int axis);
 
 /// These take views of rank 2 or more.
 BatchSizes batch_sizes(const TensorView& view);

@@ -1,9 +1,6 @@
 #include "trial/attention_explanation.h"
 
-#include <utility>
-
 #include "ops/renaming.h"
-#include "plan/gemm_layout.h"
 #include "trial/attention_tensors.h"
 
 namespace tilery {
@@ -30,11 +27,10 @@ AttentionExplanation explain(const AttentionCase& test, const GpuDescription& gp
   if (operands.out.empty()) return {.kernel = "no kernel, as the result is empty"};
   AttentionExplanation result{.plan = plan_attention(operands, gpu)};
   result.candidates = attention_tiles(result.plan.config, gpu.shared_bytes_per_cta);
-  for (const auto& [name, input] : {std::pair("q", &operands.q), {"k", &operands.k}, {"v", &operands.v}}) {
-    if (!input->empty() && row_alignment_bytes(matrix_batch(*input)) != tma_alignment_bytes)
-      result.repacked.emplace_back(name);
+  for (std::size_t i = 0; i < result.plan.repacks.size(); ++i) {
+    if (result.plan.repacks[i]) result.repacked.emplace_back(1, "qkv"[i]);
   }
-  result.kernel = result.plan.describe() + (result.repacked.empty() ? "" : ", inputs repacked");
+  result.kernel = result.plan.describe();
 
   if (test.cu_seqlens_q.empty()) {
     count_work({.queries = static_cast<int>(test.seq_q), .keys = static_cast<int>(test.seq_kv)},
