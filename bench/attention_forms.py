@@ -18,6 +18,7 @@ from tilery._bench.shapes import AttentionShape
 
 WIDTH = 2048  # Of all heads together.
 TOKENS = 65536  # Of a packed batch, roughly.
+FP16_SUM_KEYS = 2048  # With more, `fast_accumulate` has no effect.
 
 
 def self_attention(batch: int, seq: int, dim: int, causal: bool = False, width: int = WIDTH) -> AttentionShape:
@@ -88,7 +89,6 @@ def option_forms(shape: AttentionShape) -> Iterator[tuple[str, Contender, Conten
     yield "plain", ours(sets), peer_contender(sets)
     yield "causal", ours(sets, causal=True), peer_contender(sets, is_causal=True)
     yield "fp16", ours(halves), peer_contender(halves)
-    yield "fp16 with fast_accumulate", ours(halves, fast_accumulate=True), None
     yield f"a causal window of {seq // 4} keys", ours(sets, causal=True, window=(seq // 4 - 1, 0)), None
     yield "softcap", ours(sets, softcap=30), None
     yield "ALiBi", ours(sets, alibi_slopes=2 ** (-8 * torch.arange(1, heads + 1, device=device) / heads)), None
@@ -119,6 +119,13 @@ def race_options(batch: int = 4, seq: int = 4096, dim: int = 128) -> None:
         report(name, contenders)
 
 
+def race_fast_accumulate(batch: int = 8, seq: int = FP16_SUM_KEYS) -> None:
+    for dim in (64, 128, 256):
+        sets = make_sets(self_attention(batch, seq, dim), torch.float16)
+        contenders = {"fp32 sums": ours(sets), "fast_accumulate": ours(sets, fast_accumulate=True)}
+        report(f"fp16, batch {batch}, {seq} tokens, head {dim}", contenders)
+
+
 def time_long_sequence() -> None:
     for seq in (32768, 131072):
         shape = self_attention(1, seq, 128, causal=True, width=1024)
@@ -147,15 +154,23 @@ def error_ratios(q: Any, k: Any, v: Any, **options: Any) -> tuple[float, float]:
 
 
 def compare_errors() -> None:
-    forms = [(dtype, dim, False) for dtype in (torch.bfloat16, torch.float16) for dim in (64, 128, 256)]
-    for dtype, dim, fast in [*forms, (torch.bfloat16, 512, False), (torch.float16, 128, True)]:
-        q, k, v, _ = make_set(self_attention(1, 4096, dim, width=4 * dim), dtype=dtype)
+    forms = [(dtype, dim, 4096, False) for dtype in (torch.bfloat16, torch.float16) for dim in (64, 128, 256)]
+    forms += [(torch.bfloat16, 512, 4096, False)]
+    forms += [(torch.float16, 128, FP16_SUM_KEYS, fast) for fast in (False, True)]
+    for dtype, dim, seq, fast in forms:
+        q, k, v, _ = make_set(self_attention(1, seq, dim, width=4 * dim), dtype=dtype)
         largest, rms = error_ratios(q, k, v, fast_accumulate=fast)
-        form = f"{dtype}, head {dim}{', fast_accumulate' if fast else ''}"
+        form = f"{dtype}, head {dim}, {seq} keys{', fast_accumulate' if fast else ''}"
         print(f"{form}: the largest error is {largest:.2f} of plain PyTorch's, and the root mean square {rms:.2f}")
 
 
-TABLES = {"packed": race_all_packed, "options": race_options, "long": time_long_sequence, "errors": compare_errors}
+TABLES = {
+    "packed": race_all_packed,
+    "options": race_options,
+    "fast_accumulate": race_fast_accumulate,
+    "long": time_long_sequence,
+    "errors": compare_errors,
+}
 
 
 def main() -> None:

@@ -40,6 +40,7 @@ def attention(
             first see one, as in PyTorch.
         scale: Any finite number, and by default 1 / sqrt(dim). It is rounded to fp32, as is `softcap`.
         mask: Broadcast to (batch, heads, seq_q, seq_kv). Boolean, where True attends, or bf16, fp16 or fp32, and added.
+            The CPU also takes fp64, here and for `sinks`.
         return_lse: If True, the result is a pair whose second is the natural log-sum-exp of each row's scores, as fp32
             (batch, heads, seq_q). It is -inf for a row with no key and no sink.
         window: (left, right): how many keys before and after its position a query sees. None or -1 is no limit.
@@ -53,7 +54,10 @@ def attention(
         cu_seqlens_k: The same for the keys. Pass both or neither.
         dropout: Must be 0.
         out: Receives the result and is returned. It is (batch, seq_q, heads, v_dim), and may not overlap an input.
-        fast_accumulate: True lets a GPU sum fp16 values in fp16. Scores stay fp32, and other types are not affected.
+        fast_accumulate: True lets a GPU sum fp16 values in fp16, if min(seq_kv, left + right + 1) is at most 2048,
+            where seq_kv counts all keys of packed sequences. So a sequence's bits may differ alone and packed. At 2048
+            keys such a sum may be off by a few percent, and it overflows at 65504, before it is divided by the total
+            of the weights. Scores stay fp32, and other types are not affected.
         check: True waits for the stream, and refuses the first entry of `cu_seqlens` that is negative, decreases or
             passes the end. The CPU always does.
         sm_limit: The most SMs that the kernel occupies.

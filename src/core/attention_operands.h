@@ -10,6 +10,8 @@ namespace tilery {
 inline constexpr std::int64_t max_attention_tokens = 1 << 29;  // Along one axis. Sums of positions then fit 32 bits.
 inline constexpr std::int64_t max_qk_dim = 576;
 inline constexpr std::int64_t max_v_dim = 512;
+// The most keys that a query may see if its sums are fp16. Their error grows with each key, until they stop growing.
+inline constexpr std::int64_t max_fp16_sum_keys = 2048;
 
 /// A call of `attention` that has been validated.
 struct AttentionOperands {
@@ -31,7 +33,7 @@ struct AttentionOperands {
   int left = max_attention_tokens;
   int right = max_attention_tokens;
   bool top_left = false;
-  bool fast_accumulate = false;  // Only for fp16.
+  bool fast_accumulate = false;  // Only for fp16, and where no query can see more than `max_fp16_sum_keys`.
   std::optional<int> sm_limit;
 
   [[nodiscard]] std::int64_t sequences() const { return cu_seqlens_q ? cu_seqlens_q->shape[0] - 1 : q.shape[0]; }

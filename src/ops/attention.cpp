@@ -10,7 +10,7 @@ namespace {
 
 GpuJob job_for(const std::shared_ptr<Driver>& driver, const AttentionOperands& operands) {
   if (!operands.out.empty()) return attention_job(driver, operands);
-  return {.describe = [] { return "no kernel, as the result is empty"; }, .run = [](void*, Stream) {}};
+  return {.describe = [] { return empty_attention_description; }, .run = [](void*, Stream) {}};
 }
 
 JobFacts facts_of(const TensorView& q, const TensorView& k, const TensorView& v, const TensorView& out,

@@ -8,6 +8,8 @@
 
 namespace tilery {
 
+inline constexpr const char* empty_attention_description = "no kernel, as the result is empty";
+
 void attention(const TensorView& q, const TensorView& k, const TensorView& v, const TensorView& out,
                const AttentionOptions& options, const Allocate& allocate);
 

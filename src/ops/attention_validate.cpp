@@ -70,7 +70,6 @@ void check_input(const Argument& input, const Argument& q, bool is_packed) {
 }
 
 void check_heads(const Argument& q, const Argument& k, const Argument& v) {
-  constexpr std::string_view transpose = "Transpose tensors whose heads come before their tokens, which takes no copy.";
   if (q.view.shape[dim_axis] != k.view.shape[dim_axis])
     refuse("attention: ", q, " and ", k, " have different head sizes. Only that of `v` may differ.");
   if (k.view.shape[seq_axis] != v.view.shape[seq_axis] || k.view.shape[head_axis] != v.view.shape[head_axis])
@@ -78,8 +77,8 @@ void check_heads(const Argument& q, const Argument& k, const Argument& v) {
   const std::int64_t heads = q.view.shape[head_axis];
   const std::int64_t kv_heads = k.view.shape[head_axis];
   if (kv_heads == 0 ? heads != 0 : heads % kv_heads != 0) {
-    refuse("attention: ", q, " has ", heads, " heads, which must be a multiple of the ", kv_heads, " of ", k, ". ",
-           transpose);
+    refuse("attention: ", q, " has ", heads, " heads, which must be a multiple of the ", kv_heads, " of ", k,
+           ". Pick counts that divide or, if the heads come before the tokens, transpose, which takes no copy.");
   }
 }
 
@@ -153,13 +152,15 @@ void set_numbers(AttentionOperands& operands, const AttentionOptions& options) {
   operands.right = checked_side("right", options.window.right);
   if (options.causal != Causal::none) operands.right = 0;
   operands.top_left = options.causal == Causal::top_left;
-  operands.fast_accumulate = options.fast_accumulate && operands.q.dtype == fp16;
+  // The host does not know the lengths of packed sequences, so one of them may hold all keys.
+  const auto keys_seen = std::min<std::int64_t>(operands.k.shape[seq_axis], operands.left + operands.right + 1);
+  operands.fast_accumulate = options.fast_accumulate && operands.q.dtype == fp16 && keys_seen <= max_fp16_sum_keys;
   operands.sm_limit = options.sm_limit;
 }
 
 void check_for_gpu(const Argument& q, const Argument& v, const AttentionOperands& operands, Workspace workspace) {
   if (q.view.dtype > fp16) {
-    refuse("attention: ", q, " is on ", q.view.device, q.view.device == Device::cpu() ? " with an emulated GPU" : "",
+    refuse("attention: ", q, ' ', is_for_gpu_words(q.view.device),
            ", where inputs must be bf16 or fp16. Convert them, or use the CPU.");
   }
   for (const auto& [input, most] : {std::pair(&q, max_qk_dim), std::pair(&v, max_v_dim)}) {

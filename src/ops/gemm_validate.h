@@ -37,6 +37,9 @@ TensorView with_batch(const TensorView& matrices, const Dims& batch);
 /// Refuses a size past what 32-bit indices reach.
 void check_extent(std::string_view what, double size);
 
+/// How a refusal says that a GPU's limits apply to a tensor. It names no GPU, since a call may be planned without one.
+std::string_view is_for_gpu_words(Device device);
+
 /// Refuses a valid call that needs what only the CPU reference has.
 void validate_gemm_for_gpu(OperandRef a, OperandRef b, OperandRef d, const GemmOptions& options,
                            const GemmOperands& operands, const GpuDescription& gpu);

@@ -56,8 +56,7 @@ void check_decodable(std::string_view name, OperandRef given, const Scaling& sca
 void check_gpu_inputs(OperandRef a, OperandRef b, const GemmOperands& operands) {
   for (const auto& [name, operand] : {std::pair("a", a), std::pair("b", b)}) {
     if (size_bytes(operand.element()) <= 2) continue;
-    refuse("gemm: ", gemm_argument(name, operand.view), " is on ", a.view.device,
-           a.view.device == Device::cpu() ? " with an emulated GPU" : "",
+    refuse("gemm: ", gemm_argument(name, operand.view), ' ', is_for_gpu_words(a.view.device),
            ", where inputs must be bf16 or fp16, or have 8 bits or fewer. Convert them, or use the CPU.");
   }
   const Decoded decoded = decoded_input(operands);
@@ -84,10 +83,14 @@ void check_gpu_inputs(OperandRef a, OperandRef b, const GemmOperands& operands) 
 
 }  // namespace
 
+std::string_view is_for_gpu_words(Device device) {
+  return device == Device::cpu() ? "is on cpu with an emulated GPU" : "is meant for a GPU";
+}
+
 void validate_tensor_for_gpu(const Argument& argument, Workspace workspace, const GpuDescription& gpu) {
   const Device device = argument.view.device;
   if (argument.view.dtype == fp64) {
-    refuse(argument.operation, ": ", argument, " is on ", device,
+    refuse(argument.operation, ": ", argument, ' ', is_for_gpu_words(device),
            ", where it must be bf16, fp16 or fp32. Convert it, or use the CPU.");
   }
   check_gpu_view(argument, gpu.memory_bytes);

@@ -50,7 +50,8 @@ std::vector<Attended> attend(const QueryRows& rows, double sink, std::int64_t v_
   }
 
   for (Attended& result : results) {
-    if (sink != hidden_score) result.total += std::exp(sink - result.top);
+    // The greatest score weighs 1, even if it is a sink of +inf.
+    if (sink != hidden_score) result.total += sink == result.top ? 1 : std::exp(sink - result.top);
     if (result.total == 0) continue;
     for (double& element : result.out) element /= result.total;
   }

@@ -56,7 +56,12 @@ Model model_of(const AttentionOperands& operands, Arithmetic arithmetic) {
 class RowBound {
  public:
   RowBound(const Model& model, const Attended& right, std::span<const Estimate> scores, double sink)
-      : model_(model), right_(right), scores_(scores), columns_(right.out.size()) {
+      : model_(model),
+        right_(right),
+        scores_(scores),
+        columns_(right.out.size()),
+        is_exact_(right.total == 0 || sink == std::numeric_limits<double>::infinity()) {
+    if (is_exact_) return;
     const auto is_shown = [](const Estimate& score) { return score.value != hidden_score; };
     keys_ = static_cast<double>(std::ranges::count_if(scores, is_shown));
     const auto span =
@@ -75,7 +80,7 @@ class RowBound {
   }
 
   void add(std::int64_t key, std::span<const double> value) {
-    if (scores_[key].value == hidden_score) return;
+    if (is_exact_ || scores_[key].value == hidden_score) return;
     const auto [weight, doubt] = weigh(scores_[key], key == top_key_);
     const double most = weight + doubt;
     const double lost = is_flat_ ? 0 : std::max(model_.weight * most, model_.weight_floor);
@@ -90,7 +95,7 @@ class RowBound {
 
   [[nodiscard]] RowEstimate estimate() const {
     RowEstimate result{.out = std::vector<Estimate>(columns_.size()), .lse = {right_.lse(), 0}};
-    if (right_.total == 0) return result;
+    if (is_exact_) return result;
     const double total_error = (is_flat_ ? 0 : keys_ + steps_) * model_.rounding;
     const double per_peak = std::expm1(std::min(steps_ * model_.value_step, largest_doubt));
     for (std::size_t dim = 0; dim < columns_.size(); ++dim) {
@@ -132,11 +137,12 @@ class RowBound {
   const Attended& right_;
   std::span<const Estimate> scores_;
   std::vector<Column> columns_;
-  double keys_;
-  double steps_;
-  bool is_flat_;  // All scores are exactly 0, so each weight is exactly 1, and their total is exact.
-  std::int64_t top_key_;
-  double top_error_;
+  bool is_exact_;  // No key has any weight, as none is seen or the sink is +inf. The result is 0.
+  double keys_ = 0;
+  double steps_ = 0;
+  bool is_flat_ = false;  // All scores are exactly 0, so each weight is exactly 1, and their total is exact.
+  std::int64_t top_key_ = 0;
+  double top_error_ = 0;
   double exp_error_ = 0;
   double sink_doubt_ = 0;
   double doubts_ = 0;

@@ -1,5 +1,6 @@
 #include "trial/attention_explanation.h"
 
+#include "ops/attention.h"
 #include "ops/renaming.h"
 #include "trial/attention_tensors.h"
 
@@ -12,19 +13,18 @@ void count_work(const Sequence& sequence, std::int64_t heads, AttentionExplanati
   const std::int64_t copies = heads * order.v_tiles;
   order.kv_heads = order.heads_per_kv = order.v_tiles = 1;
   const u32 tiles = order.tiles_per_kv_head(sequence.queries);
-  std::int64_t blocks = 0;
+  const auto all_blocks = ceil_div<std::int64_t>(sequence.keys, order.tile_keys);
   for (u32 number = 0; number < tiles; ++number) {
     const AttentionTile tile = order.tile(number, sequence, 1);
-    if (tile.key_end > 0) blocks += tile.blocks;
+    result.computed_blocks += copies * tile.blocks;
+    result.skipped_blocks += copies * (all_blocks - (tile.key_end > 0 ? tile.blocks : 0));
   }
   result.tiles += copies * tiles;
-  result.computed_blocks += copies * blocks;
-  result.skipped_blocks += copies * (tiles * ceil_div<std::int64_t>(sequence.keys, order.tile_keys) - blocks);
 }
 
 AttentionExplanation explain(const AttentionCase& test, const GpuDescription& gpu) {
   const AttentionOperands operands = AttentionTensors::made_up_operands(test, gpu);
-  if (operands.out.empty()) return {.kernel = "no kernel, as the result is empty"};
+  if (operands.out.empty()) return {.kernel = empty_attention_description};
   AttentionExplanation result{.plan = plan_attention(operands, gpu)};
   result.candidates = attention_tiles(result.plan.config, gpu.shared_bytes_per_cta);
   for (std::size_t i = 0; i < result.plan.repacks.size(); ++i) {

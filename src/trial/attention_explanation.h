@@ -17,7 +17,7 @@ struct AttentionExplanation {
   std::vector<TileCandidate> candidates;  // Up to the one that is taken. None if the result is empty.
   std::vector<std::string> repacked;      // The names of those inputs.
   std::int64_t tiles = 0;
-  std::int64_t computed_blocks = 0;  // Of keys, over all tiles.
+  std::int64_t computed_blocks = 0;  // Of keys, over all tiles. A tile that sees none computes one of zeros.
   std::int64_t skipped_blocks = 0;   // Causality or the window hides them from all of a tile.
 };
 

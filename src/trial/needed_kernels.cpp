@@ -119,10 +119,21 @@ std::vector<KernelSource> kernels_for_experts(const GemmCase& test, const GpuDes
 }
 
 std::vector<KernelSource> kernels_for_attention(const AttentionCase& test, const GpuDescription& gpu) {
-  const AttentionExplanation found = explain_attention(test, gpu);
   std::vector<KernelSource> sources;
-  if (found.plan.ctas > 0) sources.push_back(attention_source(found.plan.config));
-  if (!found.repacked.empty()) sources.push_back(repack_source(sizeof(u16)));
+  const auto add_for = [&](const AttentionCase& sized) {
+    const AttentionExplanation found = explain_attention(sized, gpu);
+    if (found.plan.ctas > 0) add_kernel(attention_source(found.plan.config), sources);
+    if (!found.repacked.empty()) add_kernel(repack_source(sizeof(u16)), sources);
+  };
+  add_for(test);
+  // Sizes matter in two ways: an axis of size 1 hides a stride that needs a copy, and many keys rule out fp16 sums.
+  AttentionCase other = test;
+  other.cu_seqlens_q = other.cu_seqlens_k = {};
+  other.batch = other.heads = other.kv_heads = 2;
+  for (const std::int64_t tokens : {max_fp16_sum_keys, max_fp16_sum_keys + 1}) {
+    other.seq_q = other.seq_kv = tokens;
+    add_for(other);
+  }
   return sources;
 }
 

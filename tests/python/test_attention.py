@@ -102,6 +102,64 @@ def test_the_error_is_at_most_twice_that_of_plain_pytorch(target, device, dtype,
     assert ours.norm() <= 2 * plain.norm()
 
 
+def test_a_sink_of_infinity_takes_all_the_weight(device):
+    call = inputs(seq_q=9, device=device) | {"sinks": torch.full((4,), math.inf, device=device)}
+    out, lse = ty.attention(**call, causal=True, return_lse=True)
+    assert (out == 0).all()
+    assert (lse == math.inf).all()
+
+
+def test_fast_accumulate_does_not_stall_on_a_long_row(device):
+    ones = torch.ones(1, 131072, 1, 16, dtype=torch.float16, device=device)
+    assert (ty.attention(torch.zeros_like(ones[:, :1]), ones, ones, fast_accumulate=True) == 1).all()
+
+
+def test_the_error_of_the_longest_fp16_sums(target, device):
+    """Equal values are the worst case, as their roundings do not cancel. Other tests compile this form's kernel."""
+    q, k, v = inputs(1, 1, 2048, 4, 4, 40, 20, device=device, dtype=torch.float16).values()
+    v[:] = torch.linspace(1, 2, 80).view(4, 20)
+    form = {"softcap": 3, "alibi_slopes": torch.zeros(4, device=device)}
+    out = ty.attention(torch.zeros_like(q), k, v, **form, fast_accumulate=True)
+    error = (out.double() / v[:, :1] - 1).abs().max()
+    assert error == 0 if target == "cpu" else 0.005 < error < 0.016
+
+
+@pytest.mark.parametrize("options", [{}, {"causal": True}, {"window": (70, 9)}], ids=str)
+def test_a_sequence_has_the_same_bits_alone_and_packed(target, device, options):
+    on_gpu = target == "cuda"
+    queries, keys = ([777, 1, 2049, 130], [777, 3000, 2049, 65]) if on_gpu else ([130, 1, 270], [301, 400, 65])
+    for dim in (64, 128) if on_gpu else (16,):
+        call = inputs(None, sum(queries), sum(keys), 4 if on_gpu else 2, dim=dim, device=device)
+        packed = ty.attention(**call, **boundaries(queries, keys, device), **options).split(queries)
+        alone = zip(call["q"].split(queries), call["k"].split(keys), call["v"].split(keys), strict=True)
+        for out, (q, k, v) in zip(packed, alone, strict=True):
+            assert_same(out, ty.attention(q[None], k[None], v[None], **options)[0])
+
+
+def far_apart(tensor, axis):
+    """A copy whose last index along the axis is 2^32 elements from its first. Untouched pages cost the host nothing."""
+    strides = list(tensor.stride())
+    strides[axis] = 2**32 // (tensor.shape[axis] - 1)
+    return tensor.new_empty(2**32 + 2**20).as_strided(tensor.shape, strides).copy_(tensor)
+
+
+@pytest.mark.parametrize("name", ["q", "k", "v", "out"])
+@pytest.mark.parametrize(
+    ("batch", "axis"), [(2, 0), (2, 1), (2, 2), (None, 0)], ids=["batches", "tokens", "heads", "packed tokens"]
+)
+def test_offsets_past_32_bits(device, batch, axis, name):
+    call = inputs(batch, 65, 65, 2, 2, device=device) | ({} if batch else boundaries([64, 1], [32, 33], device))
+    near = ty.attention(**call)
+    call["out"] = torch.full_like(near, math.nan)
+    assert_same(ty.attention(**call | {name: far_apart(call[name], axis)}), near)
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2], ids=["batches", "heads", "queries"])
+def test_offsets_past_32_bits_in_a_mask(device, axis):
+    call, mask = inputs(heads=2, device=device, dtype=torch.float16), (torch.rand(2, 2, 5, 7) < 0.6).to(device)
+    assert_same(ty.attention(**call, mask=far_apart(mask, axis)), ty.attention(**call, mask=mask))
+
+
 LAYOUTS = {
     "heads first": lambda device: [normal(2, 4, 9, 16, device=device).transpose(1, 2) for _ in "qkv"],
     "thirds of a fused QKV": lambda device: normal(2, 9, 3, 4, 16, device=device).unbind(2),

@@ -10,7 +10,7 @@ from grouped import int32
 PACKED = inputs(None) | boundaries([2, 3], [3, 4])
 
 REFUSALS = [
-    (inputs(kv_heads=3), "has 4 heads, which must be a multiple of the 3"),
+    (inputs(kv_heads=3), "has 4 heads, which must be a multiple of the 3.* Pick counts that divide"),
     ({"k": normal(2, 7, 2, 8)}, "different head sizes"),
     ({"v": normal(2, 6, 2, 16)}, "must have the same tokens and heads"),
     ({"k": normal(1, 7, 2, 16)}, "different batch sizes"),
@@ -77,6 +77,17 @@ def test_what_only_the_cpu_takes(target, device, change, message):
         assert_close(ty.attention(**call), expected(**call))
         return
     with pytest.raises(ty.InvalidArgument, match=message):
+        ty.attention(**call)
+
+
+@pytest.mark.parametrize(("name", "size"), [("mask", 7), ("sinks", 4)])
+def test_only_the_cpu_takes_an_fp64_mask_or_sinks(target, device, name, size):
+    call = inputs(device=device) | {name: normal(size, device=device, dtype=torch.float64)}
+    if target == "cpu":
+        assert_close(ty.attention(**call), expected(**call))
+        return
+    place = "meant for a GPU" if target == "cuda" else "on cpu with an emulated GPU"
+    with pytest.raises(ty.InvalidArgument, match=f"`{name}`.* is {place}, where it must be bf16"):
         ty.attention(**call)
 
 

@@ -118,8 +118,18 @@ def test_a_block_is_skipped_only_if_no_query_of_the_tile_sees_it(explain, option
         for tile in visible(queries, keys, keys - queries, left, right).flip(0).split(rows)
     ]
     computed = sum(-(-int(tile.sum()) // width) for tile in tiles)
-    assert (found["tiles"], found["computed_blocks"]) == (3 * len(tiles), 3 * computed)
+    of_zeros = sum(not tile.any() for tile in tiles)
+    assert (found["tiles"], found["computed_blocks"]) == (3 * len(tiles), 3 * (computed + of_zeros))
     assert found["skipped_blocks"] == 3 * (sum(-(-len(tile) // width) for tile in tiles) - computed)
+
+
+def test_a_tile_without_keys_computes_a_block_of_zeros(explain):
+    found = explain("--seq-kv", 0)
+    assert (found["computed_blocks"], found["skipped_blocks"]) == (found["tiles"], 0)
+
+
+def test_a_refusal_names_no_device_that_may_be_absent(tilery):
+    assert "is meant for a GPU, where" in tilery("explain", "attention", "--dtype", "fp32").err
 
 
 def test_it_tells_which_inputs_are_repacked_and_how_many_ctas_run(explain):
@@ -137,10 +147,17 @@ def test_a_huge_shape_is_explained_at_once(explain):
 
 
 def test_the_suite_takes_a_kernel_for_each_head_size(tilery, asked):
-    assert tilery("precompile", "attention", "--a", "fp16", "--fast-accumulate").code == 0
+    assert tilery("precompile", "attention").code == 0
     assert len(set(asked)) == len(asked) == 7
-    assert all("_fp16_sums" in name for name in asked)
     assert "`--layout` is given, but attention takes only" in tilery("precompile", "attention", "--layout", "rr").err
+
+
+@pytest.mark.parametrize("keys", [1, 9000])
+def test_the_sizes_of_a_row_do_not_narrow_what_is_precompiled(tilery, asked, file_of, keys):
+    shapes = file_of(f"batch,heads_q,heads_kv,seq_q,seq_kv,dim_qk,dim_v\n1,1,1,1,{keys},100,100\n")
+    assert tilery("precompile", shapes, "--a", "fp16", "--fast-accumulate").code == 0
+    assert sorted("_fp16_sums" in name for name in asked if "repack" not in name) == [False, True]
+    assert "tilery_repack" in asked
 
 
 def test_a_call_launches_what_is_precompiled(tilery, asked, file_of, monkeypatch, tmp_path):

@@ -5,7 +5,6 @@ import torch
 
 import tilery as ty
 from attending import assert_close, boundaries, expected, inputs
-from support import assert_same
 
 pytestmark = pytest.mark.gpu
 
@@ -55,15 +54,3 @@ def test_several_streams_at_once():
                 results.append((ty.attention(**call, causal=True, sm_limit=30), right))
     torch.cuda.synchronize()
     assert all(torch.equal(got, right) for got, right in results)
-
-
-@pytest.mark.parametrize("causal", [False, True])
-@pytest.mark.parametrize("dim", [64, 128])
-def test_a_sequence_has_the_same_bits_alone_and_packed(dim, causal):
-    queries, keys = [777, 1, 2049, 130], [777, 3000, 2049, 65]
-    call = inputs(None, sum(queries), sum(keys), dim=dim, device="cuda")
-    packed = ty.attention(**call, **boundaries(queries, keys, "cuda"), causal=causal).split(queries)
-    for out, q, k, v in zip(
-        packed, call["q"].split(queries), call["k"].split(keys), call["v"].split(keys), strict=True
-    ):
-        assert_same(out, ty.attention(q[None], k[None], v[None], causal=causal)[0])

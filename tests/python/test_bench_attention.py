@@ -123,11 +123,17 @@ def test_a_dense_twin_has_the_same_work(forms):
         assert batch * seq == pytest.approx(sum(lengths), rel=0.04)
 
 
+def test_fast_accumulate_is_raced_where_it_has_an_effect(forms, tilery):
+    command = "explain", "attention", "--dtype", "fp16", "--fast-accumulate", "--seq", forms.FP16_SUM_KEYS, "--json"
+    assert "fp16 sums" in tilery(*command).out
+
+
 def test_every_form_can_be_called(forms, on_the_cpu, monkeypatch, capsys):
     monkeypatch.setattr(attention, "PEER_BACKEND", SDPBackend.MATH)
     monkeypatch.setattr(forms, "race", on_the_cpu)
     monkeypatch.setattr("reporting.race", on_the_cpu)
     forms.race_options(1, 8, 128)
+    forms.race_fast_accumulate(1, 8)
     forms.race_packed("two", [9, 9], 128, causal=True)
     printed = capsys.readouterr().out
     assert printed.count("cuDNN") == 8

@@ -30,7 +30,11 @@ SAVED = {
 
 FAULTS = {
     "": "no line names the columns m, n and k",
-    "m,n\n1,2": "no line names the columns m, n and k",
+    "m,x\n1,2": "no line names the columns m, n and k",
+    "m,n\n1,2": "line 1 has no column `k`",
+    "title\nRows;N;K": "line 2 has no column `groups`",
+    "batch,heads_q,heads_kv,seq_q,seq_kv,dim_qk": "line 1 has no column `dim_v`",
+    "batch,heads_q,seq_q,seq_kv,dim_qk": "line 1 has no column `heads_kv` or `dim_v`",
     "m,n,k\n": "no shapes",
     "m,n,k,M\n1,2,3,4": "line 1 names the column `m` twice",
     "m,n,k\n1,2,3\n\n1,2": 'line 4: `k` is ""',

@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate, product
 from pathlib import Path
@@ -218,16 +219,36 @@ def _find_table(text: str) -> tuple[type[Shape], list[str], Iterator[Row]]:
     """The header is the first line that names all the sizes, and so it also settles the kind and the delimiter."""
     for kind, delimiter in product(_KINDS, _DELIMITERS):
         rows = _rows(text, delimiter)
-        lowered = ((line, [cell.lower() for cell in cells]) for line, cells in rows)
-        try:
-            line, header = next(row for row in lowered if set(kind.required) <= set(row[1]))
-        except (StopIteration, ValueError):  # Quoted cells are malformed under any other delimiter.
+        found = next((row for row in _as_headers(rows) if set(kind.required) <= set(row[1])), None)
+        if found is None:
             continue
+        line, header = found
         for column in ("name", "class", *kind.required, *kind.optional):
             if header.count(column) > 1:
                 raise ValueError(f"line {line} names the column `{column}` twice. Keep one.")
         return kind, header, rows
-    raise ValueError(
+    raise ValueError(_why_no_header(text))
+
+
+def _as_headers(rows: Iterator[Row]) -> Iterator[Row]:
+    with suppress(ValueError):  # Quoted cells are malformed under any other delimiter.
+        for line, cells in rows:
+            yield line, [cell.lower() for cell in cells]
+
+
+def _why_no_header(text: str) -> str:
+    """A line that names more than half of the sizes of a kind was meant as its header."""
+    near = [
+        (named, line, kind)
+        for kind, delimiter in product(_KINDS, _DELIMITERS)
+        for line, cells in _as_headers(_rows(text, delimiter))
+        if 2 * len(named := set(kind.required) & set(cells)) > len(kind.required)
+    ]
+    if near:
+        named, line, kind = max(near, key=lambda each: len(each[0]))
+        missing = " or ".join(f"`{column}`" for column in kind.required if column not in named)
+        return f"line {line} has no column {missing}. Give the header all of `{','.join(kind.required)}`."
+    return (
         "no line names the columns m, n and k. Make line 1 a header such as `name,class,m,n,k`, "
         f"or `{','.join(GroupedShape.required)}` for groups, or `{','.join(MoeShape.required)}` for experts, "
         f"or `{','.join(AttentionShape.required)},causal` for attention."

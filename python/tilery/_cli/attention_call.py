@@ -67,7 +67,7 @@ class Call:
     mask: Annotated[str | None, _option("A random mask: bool, or bf16, fp16 or fp32 to add.", metavar="TYPE")] = None
     mask_axes: Annotated[str | None, _option("Those of bhqk that it has. The default is qk.", metavar="AXES")] = None
     lse: Annotated[bool, _option("Also compute the log-sum-exp.", "--lse")] = False
-    fast_accumulate: Annotated[bool, _option("Let fp16 values be summed in fp16.", "--fast-accumulate")] = False
+    fast_accumulate: Annotated[bool, _option("Let fp16 sum up to 2048 values.", "--fast-accumulate")] = False
     sm_limit: Annotated[int | None, _option("The most SMs to occupy.", metavar="N", min=1, max=MAX_LENGTH)] = None
 
     @property

@@ -72,7 +72,7 @@ TEST_F(AttentionValidation, BadInputIsNamedAndNothingIsLaunched) {
       {"`mask` (bool [7, 5]) does not broadcast", [&](Call& c) { c.options.mask = tensor({7, 5}, DType::boolean); }},
       {"does not broadcast", [&](Call& c) { c.options.mask = tensor({1, 2, 4, 5, 7}); }},
       {"`mask` (uint8 [7]) must be bool", [&](Call& c) { c.options.mask = tensor({7}, DType::uint8); }},
-      {"`mask` (fp64 [7]) is on cuda:0", [&](Call& c) { c.options.mask = tensor({7}, fp64); }},
+      {"`mask` (fp64 [7]) is meant for a GPU", [&](Call& c) { c.options.mask = tensor({7}, fp64); }},
       {"`alibi_slopes` (bf16 [4]) must be fp32", [&](Call& c) { c.options.alibi_slopes = tensor({4}); }},
       {"the shape [4] or [2, 4]", [&](Call& c) { c.options.alibi_slopes = tensor({2, 1}, fp32); }},
       {"`sinks` (bf16 [2]) must have the shape [4]", [&](Call& c) { c.options.sinks = tensor({2}); }},
@@ -122,6 +122,29 @@ TEST_F(AttentionValidation, OptionsAreSettled) {
   EXPECT_FALSE(operands.fast_accumulate);
   call.q.dtype = call.k.dtype = call.v.dtype = call.out.dtype = fp16;
   EXPECT_TRUE(operands_of(call).fast_accumulate);
+}
+
+TEST_F(AttentionValidation, SumsAreFp16OnlyWhereAQuerySeesFewKeys) {
+  struct Row {
+    std::int64_t keys;
+    Window window;
+    Causal causal;
+    bool is_fp16;
+  };
+  for (const auto& [keys, window, causal, is_fp16] : {Row{2048, {}, Causal::none, true},
+                                                      {2049, {}, Causal::bottom_right, false},
+                                                      {9000, {2000, 47}, Causal::none, true},
+                                                      {9000, {2000, 48}, Causal::none, false},
+                                                      {9000, {.left = 2047}, Causal::top_left, true},
+                                                      {9000, {.left = 5}, Causal::none, false}}) {
+    for (Call call : {alike({3, keys, 1, 8}), packed({keys, 1, 8})}) {
+      call.q.dtype = call.k.dtype = call.v.dtype = call.out.dtype = fp16;
+      call.options.window = window;
+      call.options.causal = causal;
+      call.options.fast_accumulate = true;
+      EXPECT_EQ(operands_of(call).fast_accumulate, is_fp16) << keys << " keys, left " << window.left.value_or(-1);
+    }
+  }
 }
 
 TEST_F(AttentionValidation, ManyPackedSequencesShareTheirTokens) {

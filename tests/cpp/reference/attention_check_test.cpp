@@ -107,6 +107,33 @@ TEST(AttentionCheck, StaysSharpForHugeScores) {
   EXPECT_GT(check_attention(problem.operands).wrong, problem.out.size() * 9 / 10);
 }
 
+TEST(AttentionCheck, SeesAZeroOrHalvedResultOfTheLongestFp16Sums) {
+  struct Row {
+    bool has_ones;  // In V. Otherwise it is normal.
+    double factor;
+    double share;  // Of the elements, at least.
+  };
+  for (const auto [has_ones, factor, share] : {Row{true, 0, 1}, {true, 0.5, 1}, {false, 0, 0.5}, {false, 0.5, 0.2}}) {
+    Problem problem(fp16, 8, max_fp16_sum_keys, /*is_flat=*/false);
+    problem.operands.fast_accumulate = true;
+    for (std::int64_t at = 0; has_ones && at < problem.v.size(); ++at) problem.v.set(at, 1);
+    EXPECT_TRUE(problem.passes_when_right());
+    for (std::int64_t at = 0; at < problem.out.size(); ++at) problem.out.set(at, problem.out.at(at) * factor);
+    EXPECT_GE(check_attention(problem.operands).wrong, share * static_cast<double>(problem.out.size())) << factor;
+  }
+}
+
+TEST(AttentionCheck, AnInfiniteSinkAsksForExactlyZero) {
+  Problem problem(bf16, 12, 9, /*is_flat=*/false);
+  const float sink = infinity;
+  problem.operands.sinks = TensorView(&sink, fp32, {1});
+  problem.operands.lse = problem.lse.view();
+  EXPECT_TRUE(problem.passes_when_right());
+  problem.out.set(11 * dim, 1e-30);
+  problem.lse.set(11, 3e38);
+  EXPECT_EQ(check_attention(problem.operands).wrong, 2);
+}
+
 TEST(AttentionCheck, AVoidBoundStillAsksForAFiniteResult) {
   Problem problem(fp16, 1, 9, /*is_flat=*/false);
   HostMatrix mask(fp32, {1, 1, 1, 9}, std::vector(9, -3.4e38));

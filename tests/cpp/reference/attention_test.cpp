@@ -88,6 +88,9 @@ TEST(Attention, ASinkJoinsTheDenominator) {
   sink = -infinity;
   EXPECT_THAT(run_flat(3, 2, options).out, ElementsAre(0, 1, 1.5));
   EXPECT_EQ(run_flat(3, 2, options).lse[0], -infinity);
+  sink = infinity;
+  EXPECT_THAT(run_flat(3, 2, options).out, testing::Each(0));
+  EXPECT_THAT(run_flat(3, 2, options).lse, testing::Each(infinity));
 }
 
 TEST(Attention, MaskedRows) {

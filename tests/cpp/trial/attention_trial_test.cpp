@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "trial/attention_explanation.h"
 #include "trial/scripted_driver.h"
 
 namespace tilery {
@@ -31,6 +32,18 @@ TEST(AttentionSelftest, EveryCaseIsAcceptedAndFailsKernelsThatDoNothing) {
         EXPECT_EQ(run_trial(test, Device::cuda(), false).passed, test.batch * test.seq_q * test.heads == 0));
   }
   EXPECT_LE(driver->kernels.size(), 26) << "Each kernel takes two seconds to compile.";
+}
+
+TEST(AttentionSelftest, CasesThatAllowFp16SumsGetThem) {
+  const auto driver = std::make_shared<ScriptedDriver>();
+  const DriverOverride override(Device::cuda(), driver);
+  int found = 0;
+  for (const AttentionCase& test : attention_cases(Device::cuda())) {
+    if (!test.options.fast_accumulate || test.type != fp16) continue;
+    EXPECT_TRUE(explain_attention(test, driver->gpu()).plan.config.half_sums) << test.name;
+    ++found;
+  }
+  EXPECT_GT(found, 0);
 }
 
 TEST(AttentionTrial, IsTimedOnlyIfAskedAndRight) {
