@@ -81,7 +81,7 @@ class AttendingWarp {
     RowFactors factors{};
     if (moves) factors = softmax_.move_references(scores_.values);
     softmax_.exponentiate(scores_.values);
-    pin_all(scores_.values);
+    ptx::pin(scores_.values);
 
     // With the branch, ptxas cannot move the wait up above the exponentials.
     if (moves) {
@@ -177,7 +177,7 @@ class AttendingWarp {
   Rotation<C.k_pieces == 1 ? C.groups : 1> turns_;
   ScoreProduct<C> scores_;
   ValueProduct<C> values_;
-  OnlineSoftmax<C.tile_keys / 2, C.half_sums ? 1 : 8> softmax_;
+  OnlineSoftmax<C.tile_keys / 2, C.weight_bits()> softmax_;
   u32 unfinished_ = no_tile;  // Its slot in the queue. The weights of its last block are yet to meet their values.
 };
 

@@ -7,12 +7,6 @@
 
 namespace tilery {
 
-template <class Value, int Count>
-TILERY_DEVICE void pin_all(Value (&values)[Count]) {
-#pragma unroll
-  for (int i = 0; i < Count; ++i) ptx::pin(values[i]);
-}
-
 /// Scores = Q K^T.
 template <AttentionConfig C>
 class ScoreProduct {
@@ -59,7 +53,7 @@ class ScoreProduct {
 
   /// After a wait that covers it.
   TILERY_DEVICE void finish() {
-    pin_all(values);
+    ptx::pin(values);
     if constexpr (C.k_pieces > 1) k_ring_.release_privately(previous_);
     k_ring_.release_privately(stage_);
   }
@@ -94,8 +88,7 @@ class ValueProduct {
 #pragma unroll
     for (int i = 0; i < C.tile_keys / 4; ++i)
       weights_[i / 4][i % 4] = ptx::pack<C.input>(weights[2 * i], weights[2 * i + 1]);
-#pragma unroll
-    for (int step = 0; step < steps; ++step) pin_all(weights_[step]);
+    ptx::pin(weights_);
   }
 
   TILERY_DEVICE void wait_for_values() { stage_ = ring_.wait_full(); }
@@ -113,14 +106,14 @@ class ValueProduct {
 
   /// After a wait that covers it.
   TILERY_DEVICE void finish() {
-    pin_all(sums_);
+    ptx::pin(sums_);
     ring_.release_privately(stage_);
   }
 
   TILERY_DEVICE void pass_over() { ring_.release_privately(ring_.wait_full()); }
 
   TILERY_DEVICE void rescale(const RowFactors& factors) {
-    pin_all(sums_);
+    ptx::pin(sums_);
 #pragma unroll
     for (int i = 0; i < registers; ++i) {
       if constexpr (C.half_sums) {

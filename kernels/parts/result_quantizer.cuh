@@ -3,6 +3,7 @@
 #include "numbers/divisor.h"
 #include "numbers/scale.h"
 #include "parts/accumulator.cuh"
+#include "parts/fragment.cuh"
 #include "ptx/memory.cuh"
 #include "ptx/narrow.cuh"
 
@@ -17,7 +18,7 @@ class ResultQuantizer {
 
   TILERY_DEVICE ResultQuantizer(const EpilogueParams& params, const BatchShape& batch, Corner corner)
       : p_(params),
-        row_(corner.row + static_cast<int>(ptx::lane_index() / 4)),
+        row_(corner.row + lane_row()),
         columns_left_(params.columns - corner.column),
         scales_(params.d_scales.data + batch.offset(corner.batch, params.d_scales.batch_stride_bytes) +
                 corner.column / columns * params.d_scales.column_stride_bytes) {}
@@ -37,7 +38,7 @@ class ResultQuantizer {
  private:
   /// The sums there come from whatever lay in shared memory.
   TILERY_DEVICE void clear_past_the_edge(float (&values)[values_per_lane]) const {
-    const int left = columns_left_ - static_cast<int>(ptx::lane_index() % 4 * 2);
+    const int left = columns_left_ - lane_column();
 #pragma unroll
     for (int i = 0; i < values_per_lane; ++i) values[i] = i / 4 * 8 + i % 2 < left ? values[i] : 0.0F;
   }

@@ -1,16 +1,11 @@
 // What attention's options do to a block of scores. A rule is made for a tile, and then applied to each of its blocks.
 #pragma once
 
-#include "attention/sm90_config.h"
 #include "numbers/load.cuh"
+#include "parts/attention_params.h"
 #include "parts/softmax.cuh"
 
 namespace tilery {
-
-/// A thread's scores lie in two rows 8 apart, from column 2 (lane % 4) on.
-TILERY_DEVICE constexpr int column_of(int index) { return index / 4 * 8 + index % 2; }
-TILERY_DEVICE int lane_column() { return static_cast<int>(ptx::lane_index() % 4 * 2); }
-TILERY_DEVICE int lane_row() { return static_cast<int>(ptx::lane_index() / 4); }
 
 /// Hides the keys that are outside the window, or before the sequence.
 template <int Keys>
@@ -76,7 +71,6 @@ class TensorMask {
         rows_{p.mask.at(tile.q_origin, tile.head, larger(first_row + lane_row(), 0)),
               p.mask.at(tile.q_origin, tile.head, larger(first_row + lane_row() + 8, 0))} {}
 
-  /// While the scores are being computed.
   TILERY_DEVICE void fetch(int key) {
     key += lane_column();
 #pragma unroll
@@ -122,6 +116,7 @@ class AllRules {
         mask_(p, tile, first_row),
         band_(p.order, first_row + tile.shift) {}
 
+  /// While the scores are being computed.
   TILERY_DEVICE void fetch(int key) { mask_.fetch(key); }
 
   TILERY_DEVICE void operator()(float (&scores)[Keys / 2], int key) const {

@@ -1,7 +1,7 @@
 // Finds the tile that a ticket stands for, where only the GPU knows the lengths of the sequences.
 #pragma once
 
-#include "attention/sm90_config.h"
+#include "parts/attention_params.h"
 #include "parts/lane_scan.cuh"
 
 namespace tilery {

@@ -4,15 +4,12 @@
 // the reference moves only when a score passes it by a margin, and most blocks need no shuffle and no rescaling.
 #pragma once
 
+#include "parts/fragment.cuh"
 #include "ptx/narrow.cuh"
-#include "ptx/thread.cuh"
 
 namespace tilery {
 
 TILERY_DEVICE float minus_infinity() { return ptx::float_from_bits(0xff800000); }
-
-/// Which of a thread's two rows a value of an MMA's result is in.
-TILERY_DEVICE constexpr int row_of(int index) { return index / 2 % 2; }
 
 struct RowFactors {
   float of[2];

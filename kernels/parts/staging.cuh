@@ -1,5 +1,6 @@
 #pragma once
 
+#include "parts/fragment.cuh"
 #include "parts/operands.h"
 #include "ptx/thread.cuh"
 #include "ptx/tma.cuh"
@@ -39,7 +40,7 @@ struct alignas(swizzle_atom_bytes) StagingPanel {
 
   /// The offset of this lane's first pair among the `index`-th 32 bytes of the rows. Its other pair lies 8 rows below.
   TILERY_DEVICE static u32 pair(u32 index, u32 row_bytes = panel_row_bytes, u32 element_bytes = 4) {
-    return offset(ptx::lane_index() / 4, ptx::lane_index() % 4 * 2 * element_bytes, row_bytes) ^ index * 32;
+    return offset(lane_row(), lane_column() * element_bytes, row_bytes) ^ index * 32;
   }
 
   char bytes[rows * panel_row_bytes];

@@ -40,8 +40,7 @@ TILERY_DEVICE void start_mma_from_registers(float (&values)[Count], const u32 (&
 template <class Value, int Count>
 TILERY_DEVICE void wait_for_mma(Value (&values)[Count]) {
   ptx::wgmma_wait<0>();
-#pragma unroll
-  for (Value& value : values) ptx::pin(value);
+  ptx::pin(values);
 }
 
 /// One warpgroup's product for one tile, summed by the tensor cores alone.

@@ -141,4 +141,10 @@ TILERY_DEVICE void pin(float& value) { asm volatile("" : "+f"(value)::"memory");
 TILERY_DEVICE void pin(int& value) { asm volatile("" : "+r"(value)::"memory"); }
 TILERY_DEVICE void pin(u32& value) { asm volatile("" : "+r"(value)::"memory"); }
 
+template <class Value, int Count>
+TILERY_DEVICE void pin(Value (&values)[Count]) {
+#pragma unroll
+  for (Value& value : values) pin(value);
+}
+
 }  // namespace tilery::ptx

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 #include <utility>
 
 #include "ops/arena.h"
@@ -33,10 +34,6 @@ TensorView place_copy(const TensorView& view, Arena& arena) {
   }
   copy.data = arena.take<u16>(elements);
   return copy;
-}
-
-StridedVector strided_vector(const std::optional<TensorView>& view) {
-  return view ? StridedVector{static_cast<const char*>(view->data), stride_bytes(*view, 0)} : StridedVector{};
 }
 
 const TensorView* pointer_to(const std::optional<TensorView>& view) { return view ? &*view : nullptr; }
@@ -134,6 +131,7 @@ class GpuAttention {
   }
 
   [[nodiscard]] AttentionParams scalar_params() const {
+    constexpr float most = std::numeric_limits<float>::max();  // Infinity would make NaN of a score of 0.
     return {.order = plan_.order,
             .sequences = {.count = static_cast<u32>(call_.sequences()),
                           .queries = static_cast<int>(call_.q.shape[1]),
@@ -143,7 +141,7 @@ class GpuAttention {
             .ctas = plan_.ctas,
             .scale = call_.scale,
             .softcap = call_.softcap,
-            .scale_over_softcap = call_.softcap > 0 ? call_.scale / call_.softcap : 0,
+            .scale_over_softcap = call_.softcap > 0 ? std::clamp(call_.scale / call_.softcap, -most, most) : 0,
             .v_dim = static_cast<int>(call_.out.shape[3]),
             .out = head_tensor(heads_first(call_.out)),
             .lse = head_tensor(call_.lse),

@@ -25,12 +25,6 @@ GroupedProblem problem_of(const GroupedOperands& operands, bool gathers) {
   return problem;
 }
 
-StridedVector strided_vector(const std::optional<TensorView>& view) {
-  if (!view) return {};
-  return {.data = static_cast<const char*>(view->data),
-          .stride_bytes = view->shape[0] > 1 ? view->strides[0] * size_bytes(view->dtype) : 0};
-}
-
 /// The result of a split with no groups is still a matrix.
 TensorView result_of(const GroupedOperands& operands) {
   TensorView d = operands.whole.d;

@@ -39,11 +39,13 @@ KernelSource attention_source(const AttentionConfig& c) {
                                   r.mask == MaskKind::none ? ""
                                   : r.dense_mask           ? "_mask"
                                                            : "_strided_mask");
-  const std::string function =
-      concat("sm90_attention<AttentionConfig{DType::", c.input, ", ", c.dim, ", ", c.tile_v, ", ", c.tile_keys, ", ",
-             c.groups, ", ", c.q_stages, ", ", c.k_stages, ", ", c.v_stages, ", ", c.k_pieces, ", ", std::boolalpha,
-             c.half_sums, ", ", c.whole_vectors, ", {", r.scales, ", ", r.caps, ", ", r.alibi, ", MaskKind{",
-             static_cast<int>(r.mask), "}, ", r.dense_mask, "}}>");
+  const std::string rules = concat(std::boolalpha, ".scales = ", r.scales, ", .caps = ", r.caps, ", .alibi = ", r.alibi,
+                                   ", .mask = MaskKind{", static_cast<int>(r.mask), "}, .dense_mask = ", r.dense_mask);
+  const std::string function = concat(
+      std::boolalpha, "sm90_attention<AttentionConfig{.input = DType::", c.input, ", .dim = ", c.dim,
+      ", .tile_v = ", c.tile_v, ", .tile_keys = ", c.tile_keys, ", .groups = ", c.groups, ", .q_stages = ", c.q_stages,
+      ", .k_stages = ", c.k_stages, ", .v_stages = ", c.v_stages, ", .k_pieces = ", c.k_pieces,
+      ", .half_sums = ", c.half_sums, ", .whole_vectors = ", c.whole_vectors, ", .rules = {", rules, "}}>");
   KernelSource source = entry_point(name, "attention/sm90.cuh", "AttentionParams", c.threads(), function);
   source.least_registers = c.registers();
   return source;

@@ -36,7 +36,7 @@ int registers_needed(const AttentionConfig& c) {
   const int scores = c.tile_keys / 2;
   const int sums = c.tile_v / 2;  // Those in fp16 take as many while they are rescaled.
   const int for_mask = c.rules.mask == MaskKind::none ? 0 : scores + (c.rules.dense_mask ? 8 : 24);
-  return own + sums + scores + scores / 2 + for_mask + (c.rules.alibi ? 8 : 0);
+  return own + sums + scores + scores / 2 + for_mask;
 }
 
 /// Three stages of each hide the loads. A second of Q then serves short tiles.
@@ -62,12 +62,16 @@ AttentionConfig shaped(AttentionConfig c, const Shape& shape) {
   return c;
 }
 
+bool has_registers(const AttentionConfig& c) { return registers_needed(c) <= c.consumer_registers(); }
+
+bool fits(const AttentionConfig& c, int shared_bytes) { return has_registers(c) && c.shared_bytes() <= shared_bytes; }
+
 }  // namespace
 
 AttentionConfig with_tile(const AttentionConfig& config, int shared_bytes) {
   for (const Shape& shape : shapes) {
     AttentionConfig c = shaped(config, shape);
-    if (registers_needed(c) > c.consumer_registers() || c.shared_bytes() > shared_bytes) continue;
+    if (!fits(c, shared_bytes)) continue;
     add_stages(c, shared_bytes);
     return c;
   }
@@ -79,12 +83,10 @@ std::vector<TileCandidate> attention_tiles(const AttentionConfig& config, int sh
   std::vector<TileCandidate> candidates;
   for (const Shape& shape : shapes) {
     const AttentionConfig c = shaped(config, shape);
-    const int registers = registers_needed(c);
-    if (registers <= c.consumer_registers() && c.shared_bytes() <= shared_bytes) break;
-    candidates.push_back({c, registers,
-                          registers > c.consumer_registers()
-                              ? concat("a thread has only ", c.consumer_registers(), " registers")
-                              : concat("shared memory has only ", shared_bytes, " bytes")});
+    if (fits(c, shared_bytes)) break;
+    candidates.push_back({c, registers_needed(c),
+                          has_registers(c) ? concat("shared memory has only ", shared_bytes, " bytes")
+                                           : concat("a thread has only ", c.consumer_registers(), " registers")});
   }
   candidates.push_back({taken, registers_needed(taken), ""});
   return candidates;

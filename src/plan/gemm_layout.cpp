@@ -104,6 +104,11 @@ std::int64_t stride_bytes(const TensorView& view, int axis) {
   return view.shape[axis] > 1 && !view.empty() ? view.strides[axis] * size_bytes(view.dtype) : 0;
 }
 
+StridedVector strided_vector(const std::optional<TensorView>& view) {
+  if (!view) return {};
+  return {.data = static_cast<const char*>(view->data), .stride_bytes = stride_bytes(*view, 0)};
+}
+
 MatrixBatch matrix_batch(const TensorView& view) {
   MatrixBatch matrix{.data = static_cast<char*>(view.data),
                      .type = view.dtype,

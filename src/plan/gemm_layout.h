@@ -83,8 +83,9 @@ BatchSizes batch_sizes(const TensorView& view);
 MatrixBatch matrix_batch(const TensorView& view);
 ScaleAccess scale_access(const Scaling& scaling, bool transpose);
 
-/// As kernels take it.
+/// As kernels take them.
 StridedMatrix strided_matrix(const MatrixBatch& matrix);
+StridedVector strided_vector(const std::optional<TensorView>& view);
 
 GemmLayout gemm_layout(const GemmOperands& operands);
 

@@ -16,7 +16,7 @@ constexpr std::int64_t products_per_step = 16;
 constexpr double score_roundings = 8;
 // A sum, its reciprocal, which counts twice, and the product.
 constexpr double division_roundings = 4;
-constexpr double reference_lag = 8;    // A kernel's reference is less than this below the greatest score.
+constexpr double reference_lag = 8;    // Of a kernel's reference. The error of `exp` covers the roundings of more.
 constexpr double largest_doubt = 300;  // As an exponent. The bound is then void, but stays finite.
 
 /// All but the floors are shares of the value that they apply to.

@@ -85,7 +85,7 @@ class Inputs {
     if (!use_.keys[token]) return nan;
     if (!is_steered(dim)) return k_.at(counter);
     if (test_.fill == AttentionFill::negative) return -200;
-    return static_cast<double>(token) / (test_.fill == AttentionFill::rising ? 16 : -16);
+    return static_cast<double>(token) / (test_.fill == AttentionFill::rising ? 4 : -4);
   }
 
   [[nodiscard]] double v(std::int64_t token, std::int64_t /*dim*/, std::int64_t counter) const {

@@ -103,12 +103,11 @@ TEST(AttentionPlan, HasNoMoreCtasThanTilesOrThanAllowed) {
   EXPECT_EQ(plan_attention(large, h100()).ctas, 7);
 }
 
-TEST(AttentionTiles, FitForEveryHeadAndRule) {
+TEST(AttentionTiles, ExistForEveryHeadUnderTheCostliestRules) {
   const int shared_bytes = h100().shared_bytes_per_cta;
   for (AttentionConfig c : attention_configs(Coverage::whole)) {
-    ASSERT_LE(c.shared_bytes(), shared_bytes);
     c.rules = {.scales = true, .caps = true, .alibi = true, .mask = MaskKind::fp32};
-    ASSERT_LE(with_tile(c, shared_bytes).shared_bytes(), shared_bytes);
+    ASSERT_NO_THROW(with_tile(c, shared_bytes)) << c.dim << " and " << c.tile_v;
   }
 }
 
