@@ -30,8 +30,8 @@ struct AttentionOptions {
   std::optional<TensorView> cu_seqlens_k{};
   std::optional<TensorView> lse{};  // Written: the natural log-sum-exp, as fp32 (batch, heads, seq_q).
   // Lets a GPU sum fp16 values in fp16, if min(seq_kv, left + right + 1) is at most 2048, where seq_kv counts all keys
-  // of packed sequences. So a sequence's bits may differ alone and packed. At 2048 keys such a sum may be off by a few
-  // percent, and it overflows at 65504, before it is divided by the total of the weights.
+  // of packed sequences. So a sequence's bits may differ alone and packed. At 2048 keys such a sum may be off by
+  // several percent. It cannot overflow if 16 * keys * |v| is below 65504.
   bool fast_accumulate = false;
   bool check = false;  // Waits for the stream, and refuses the first bad one of `cu_seqlens`. Always on for the CPU.
   std::optional<int> sm_limit{};

@@ -56,8 +56,8 @@ def attention(
         out: Receives the result and is returned. It is (batch, seq_q, heads, v_dim), and may not overlap an input.
         fast_accumulate: True lets a GPU sum fp16 values in fp16, if min(seq_kv, left + right + 1) is at most 2048,
             where seq_kv counts all keys of packed sequences. So a sequence's bits may differ alone and packed. At 2048
-            keys such a sum may be off by a few percent, and it overflows at 65504, before it is divided by the total
-            of the weights. Scores stay fp32, and other types are not affected.
+            keys such a sum may be off by several percent. It cannot overflow if 16 * keys * |v| is below 65504.
+            Scores stay fp32, and other types are not affected.
         check: True waits for the stream, and refuses the first entry of `cu_seqlens` that is negative, decreases or
             passes the end. The CPU always does.
         sm_limit: The most SMs that the kernel occupies.

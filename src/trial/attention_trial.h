@@ -18,8 +18,8 @@ enum class AttentionFill : unsigned char {
   ones,      // q is 0 and v is 1.
   counting,  // q is 0, and all of value j is j + 1.
   peaked,    // Scores have a deviation of 8, so a few keys make each result.
-  rising,    // Scores grow along the keys, by enough to move a kernel's reference in every second block.
-  falling,
+  rising,    // Scores grow along the keys, by many powers of two in each block.
+  falling,   // A kernel takes the last keys first, so these keep moving its reference.
   negative,  // Scores lie near -200, where an exponential with no reference is 0.
 };
 

@@ -115,7 +115,7 @@ def test_fast_accumulate_does_not_stall_on_a_long_row(device):
 
 
 def test_the_error_of_the_longest_fp16_sums(target, device):
-    """Equal values are the worst case, as their roundings do not cancel. Other tests compile this form's kernel."""
+    """The roundings of equal values do not cancel. Other tests compile this form's kernel."""
     q, k, v = inputs(1, 1, 2048, 4, 4, 40, 20, device=device, dtype=torch.float16).values()
     v[:] = torch.linspace(1, 2, 80).view(4, 20)
     form = {"softcap": 3, "alibi_slopes": torch.zeros(4, device=device)}
