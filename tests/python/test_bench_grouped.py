@@ -45,7 +45,7 @@ def test_the_header_tells_the_kind_of_a_file(file_of, text, shape):
         ("groups,rows,n,k\n0,8,8,8\n", 'line 2: `groups` is "0"'),
         ("groups,rows,n,k\n9999999,8,8,8\n", "line 2: `groups` is 9999999, but must be at most"),
         ("groups,rows,n,k\n4,9999999999,8,8\n", "line 2: `rows` is 9999999999, but must be at most"),
-        ("groups,n,k\n4,8,8\n", "`groups,rows,n,k` for groups"),
+        ("groups,n,k\n4,8,8\n", "line 1 has no column `rows`"),
         ("tokens,experts,top_k,hidden,width\n9,5,6,128,64\n", "line 2: `top_k` is 6, but must be at most 5"),
     ],
 )
