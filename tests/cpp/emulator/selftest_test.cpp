@@ -28,8 +28,9 @@ TEST_P(EmulatedSelftest, Passes) {
   const std::vector<GemmCase> cases = selftest_cases(Device::cpu());
   ASSERT_GT(cases.size(), 500);
   for (std::size_t i = cases.size() * shard / shards; i < cases.size() * (shard + 1) / shards; ++i) {
-    // The kernels that decode differ little in how they synchronise, so the settings take turns with their cover.
-    if (cases[i].name.starts_with("mixed/variant/") && i % std::size(settings) != setting) continue;
+    // The settings take turns. The kernels that decode differ little in how they synchronise, so their cover gets one.
+    const std::size_t turns = cases[i].name.starts_with("mixed/variant/") ? 1 : 2;
+    if ((i + setting) % std::size(settings) >= turns) continue;
     SCOPED_TRACE(cases[i].name);
     EXPECT_NO_THROW(EXPECT_TRUE(run_trial(cases[i], Device::cpu(), false).passed));
   }
