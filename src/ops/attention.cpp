@@ -1,5 +1,6 @@
 #include "ops/attention.h"
 
+#include "ops/attention_contents.h"
 #include "ops/attention_validate.h"
 #include "ops/gpu_attention.h"
 #include "ops/renaming.h"
@@ -9,7 +10,7 @@ namespace tilery {
 namespace {
 
 GpuJob job_for(const std::shared_ptr<Driver>& driver, const AttentionOperands& operands) {
-  if (!operands.out.empty()) return attention_job(driver, operands);
+  if (!operands.out.empty() || operands.appends()) return attention_job(driver, operands);
   return {.describe = [] { return empty_attention_description; }, .run = [](void*, Stream) {}};
 }
 
@@ -27,7 +28,7 @@ void attention(const TensorView& q, const TensorView& k, const TensorView& v, co
   renamed({"attention"}, [&] {
     const std::shared_ptr<Driver> driver = driver_for(q.device);
     const AttentionOperands operands = validate_attention(q, k, v, out, options, driver.get());
-    if (options.check || !driver) check_cu_seqlens(operands, driver.get(), options.stream);
+    if (options.check || !driver) check_attention_contents(operands, driver.get(), options.stream);
     if (driver) {
       run_job(job_for(driver, operands), *driver, options.workspace, options.stream, allocate);
     } else {

@@ -5,35 +5,35 @@
 #include <limits>
 
 #include "base.h"
-#include "core/text.h"
+#include "ops/attention_arguments.h"
+#include "ops/attention_cache.h"
+#include "ops/attention_types.h"
 #include "ops/gemm_validate.h"
-#include "ops/host_copy.h"
-#include "reference/matrix.h"
 
 namespace tilery {
 namespace {
 
-// These count from the end, since packed sequences have no batch axis.
-constexpr int seq_axis = -3;
-constexpr int head_axis = -2;
-constexpr int dim_axis = -1;
+using namespace attention_arguments;
 
 constexpr std::int64_t fewest_tile_queries = 64;
 constexpr std::int64_t max_tiles = 1 << 30;
 
-Argument argument(std::string_view name, const TensorView& view) { return {"attention", name, view}; }
+bool has_packed_keys(const AttentionOptions& options) { return options.cu_seqlens_k && !options.page_table; }
 
 void check_boundaries(const AttentionOptions& options) {
-  if (options.cu_seqlens_q.has_value() != options.cu_seqlens_k.has_value()) {
-    refuse("attention: `cu_seqlens_", options.cu_seqlens_q ? 'q' : 'k', "` is given without `cu_seqlens_",
-           options.cu_seqlens_q ? 'k' : 'q', "`. Pass both, which may be the same tensor, or neither.");
-  }
+  if (options.cu_seqlens_k && !options.cu_seqlens_q)
+    refuse(
+        "attention: `cu_seqlens_k` is given without `cu_seqlens_q`. Pass both, which may be the same tensor, or "
+        "neither.");
   if (!options.cu_seqlens_q) return;
+  if (!options.cu_seqlens_k && !options.cache_seqlens && !options.page_table) {
+    refuse("attention: `cu_seqlens_q` is given without `cu_seqlens_k`. Pass both, which may be the same tensor, or ",
+           "describe a cache with `cache_seqlens` or `page_table`.");
+  }
   const Argument of_q = argument("cu_seqlens_q", *options.cu_seqlens_q);
-  const Argument of_k = argument("cu_seqlens_k", *options.cu_seqlens_k);
+  const Argument of_k = options.cu_seqlens_k ? argument("cu_seqlens_k", *options.cu_seqlens_k) : of_q;
   for (const Argument& given : {of_q, of_k}) {
-    if (given.view.dtype != DType::int32) refuse("attention: ", given, " must be int32. Convert it.");
-    check_view(given);
+    check_int32(given);
     if (given.view.rank() != 1 || given.view.empty())
       refuse("attention: ", given, " must be a vector. List where each sequence begins, and then where the last ends.");
   }
@@ -45,15 +45,12 @@ void check_boundaries(const AttentionOptions& options) {
   }
 }
 
-void check_input(const Argument& input, const Argument& q, bool is_packed) {
+void check_axes(const Argument& input, bool is_packed) {
   const TensorView& view = input.view;
-  check_view(input);
-  if (view.dtype > fp64)
-    refuse("attention: ", input, " must be bf16 or fp16, or on the CPU also fp32 or fp64. Convert it.");
-  if (view.dtype != q.view.dtype)
-    refuse("attention: ", q, " and ", input, " have different types. Convert one of them.");
-  if (is_packed && view.rank() != 3)
-    refuse("attention: ", input, " must be [tokens, heads, dim], since `cu_seqlens_q` is given. Reshape it.");
+  if (is_packed && view.rank() != 3) {
+    refuse("attention: ", input, " must be [tokens, heads, dim], since `cu_seqlens_", input.name == "q" ? 'q' : 'k',
+           "` is given. Reshape it.");
+  }
   if (!is_packed && view.rank() != 4) {
     refuse("attention: ", input, " must be [batch, seq, heads, dim]. Reshape it",
            view.rank() == 3 ? ", or pass `cu_seqlens_q` and `cu_seqlens_k` if it holds packed sequences." : ".");
@@ -63,9 +60,24 @@ void check_input(const Argument& input, const Argument& q, bool is_packed) {
     refuse("attention: ", input, " has ", view.shape[seq_axis], " tokens, but at most ", max_attention_tokens,
            " are supported. Split the problem.");
   }
-  if (!is_packed && view.shape[0] != q.view.shape[0]) {
+}
+
+/// Of k or v.
+void check_key_axes(const Argument& input, const Argument& q, const Argument& k, const AttentionOptions& options) {
+  if (options.page_table && input.view.rank() != 4)
+    refuse("attention: ", input, " must be [pages, page size, heads, dim], since `page_table` is given. Reshape it.");
+  check_axes(input, has_packed_keys(options));
+  const std::int64_t first_size = input.view.shape[0];
+  if (options.page_table) {
+    if (first_size != k.view.shape[0])
+      refuse("attention: ", k, " and ", input, " must have the same number of pages. Pass a value for each key.");
+  } else if (!options.cu_seqlens_q) {
+    if (first_size == q.view.shape[0]) return;
     refuse("attention: ", q, " and ", input,
            " have different batch sizes. To share one among the batch, expand it, which takes no copy.");
+  } else if (!options.cu_seqlens_k && first_size != options.cu_seqlens_q->shape[0] - 1) {
+    refuse("attention: ", input, " must have a batch of ", options.cu_seqlens_q->shape[0] - 1,
+           ", one for each sequence of `cu_seqlens_q`. Slice the cache, or pass `page_table`.");
   }
 }
 
@@ -83,23 +95,8 @@ void check_heads(const Argument& q, const Argument& k, const Argument& v) {
 }
 
 void check_result(const Argument& result, DType dtype, const Dims& shape) {
-  check_view(result);
-  if (result.view.dtype != dtype || result.view.shape != shape)
-    refuse("attention: ", result, " must be ", dtype, ' ', shape, ". Pass such a tensor.");
+  check_type_and_shape(result, dtype, shape);
   check_written(result);
-}
-
-/// By numpy's rules. Nothing if they do not allow it.
-std::optional<TensorView> broadcast(const TensorView& given, const Dims& shape) {
-  if (given.rank() > shape.size()) return std::nullopt;
-  TensorView view = given;
-  view.shape = view.strides = shape;
-  for (int axis = -shape.size(); axis < 0; ++axis) {
-    const bool repeats = -axis > given.rank() || given.shape[axis] == 1;
-    if (!repeats && given.shape[axis] != shape[axis]) return std::nullopt;
-    view.strides[axis] = repeats ? 0 : given.strides[axis];
-  }
-  return view;
 }
 
 TensorView checked_mask(const Argument& mask, const Dims& scores) {
@@ -152,16 +149,19 @@ void set_numbers(AttentionOperands& operands, const AttentionOptions& options) {
   operands.right = checked_side("right", options.window.right);
   if (options.causal != Causal::none) operands.right = 0;
   operands.top_left = options.causal == Causal::top_left;
-  // The host does not know the lengths of packed sequences, so one of them may hold all keys.
-  const auto keys_seen = std::min<std::int64_t>(operands.k.shape[seq_axis], operands.left + operands.right + 1);
-  operands.fast_accumulate = options.fast_accumulate && operands.q.dtype == fp16 && keys_seen <= max_fp16_sum_keys;
+  // The host does not know the lengths, so one sequence may hold all packed keys, or fill its cache.
+  const auto keys_seen = std::min<std::int64_t>(operands.capacity(), operands.left + operands.right + 1);
+  const DType values = operands.v.dtype;
+  operands.fast_accumulate = options.fast_accumulate && !options.batch_invariant && keys_seen <= max_fp16_sum_keys &&
+                             (values == fp16 || values == DType::e4m3 || values == DType::int8);
+  operands.batch_invariant = options.batch_invariant;
   operands.sm_limit = options.sm_limit;
 }
 
 void check_for_gpu(const Argument& q, const Argument& v, const AttentionOperands& operands, Workspace workspace) {
-  if (q.view.dtype > fp16) {
+  if (size_bytes(q.view.dtype) > 2) {
     refuse("attention: ", q, ' ', is_for_gpu_words(q.view.device),
-           ", where inputs must be bf16 or fp16. Convert them, or use the CPU.");
+           ", where inputs must be bf16 or fp16, or have 8 bits. Convert them, or use the CPU.");
   }
   for (const auto& [input, most] : {std::pair(&q, max_qk_dim), std::pair(&v, max_v_dim)}) {
     if (input->view.shape[dim_axis] <= most) continue;
@@ -182,6 +182,32 @@ void check_for_gpu(const Argument& q, const Argument& v, const AttentionOperands
   check_workspace_address(workspace);
 }
 
+/// Calls `body(argument)` for each tensor of the options that is only read.
+void for_each_read_option(const AttentionOptions& options, const auto& body) {
+  for (const auto& [name, view] : {std::pair("mask", &options.mask),
+                                   {"alibi_slopes", &options.alibi_slopes},
+                                   {"sinks", &options.sinks},
+                                   {"cu_seqlens_q", &options.cu_seqlens_q},
+                                   {"cu_seqlens_k", &options.cu_seqlens_k},
+                                   {"page_table", &options.page_table},
+                                   {"new_k", &options.new_k},
+                                   {"new_v", &options.new_v},
+                                   {"cu_seqlens_new", &options.cu_seqlens_new}}) {
+    if (*view) body(argument(name, **view));
+  }
+  const auto visit = [&](std::string_view name, const auto& given) {
+    if (const TensorView* view = given ? std::get_if<TensorView>(&*given) : nullptr) body(argument(name, *view));
+  };
+  visit("cache_seqlens", options.cache_seqlens);
+  visit("q_scale", options.q_scale);
+  visit("k_scale", options.k_scale);
+  visit("v_scale", options.v_scale);
+  visit("out_scale", options.out_scale);
+  if (!options.rotary) return;
+  body(argument("rotary_cos", options.rotary->cos));
+  body(argument("rotary_sin", options.rotary->sin));
+}
+
 void check_places(const Argument& q, const Argument& k, const Argument& v, const Argument& out,
                   const AttentionOptions& options, const GpuDescription* gpu) {
   const auto check_place = [&](const Argument& tensor) {
@@ -194,44 +220,20 @@ void check_places(const Argument& q, const Argument& k, const Argument& v, const
     if (options.lse) check_apart(argument("lse", *options.lse), input);
   };
   for (const Argument& input : {q, k, v}) check_read(input);
-  if (options.mask) check_read(argument("mask", *options.mask));
-  if (options.alibi_slopes) check_read(argument("alibi_slopes", *options.alibi_slopes));
-  if (options.sinks) check_read(argument("sinks", *options.sinks));
-  if (options.cu_seqlens_q) check_read(argument("cu_seqlens_q", *options.cu_seqlens_q));
-  if (options.cu_seqlens_k) check_read(argument("cu_seqlens_k", *options.cu_seqlens_k));
+  for_each_read_option(options, check_read);
   check_place(out);
   if (!options.lse) return;
   check_place(argument("lse", *options.lse));
   check_apart(argument("lse", *options.lse), out);
 }
 
-/// Packed sequences become a batch of one.
-TensorView batched(const TensorView& given, bool is_packed) {
-  if (!is_packed) return given;
-  TensorView view = given;
-  view.shape = {1};
-  view.strides = {0};
-  for (int axis = 0; axis < given.rank(); ++axis) {
-    view.shape.push_back(given.shape[axis]);
-    view.strides.push_back(given.strides[axis]);
+void check_written_cache(const Argument& q, const Argument& k, const Argument& v, const AttentionOptions& options) {
+  for (const Argument& cache : {k, v}) {
+    check_written(cache);
+    check_apart(cache, q);
+    for_each_read_option(options, [&](const Argument& input) { check_apart(cache, input); });
   }
-  return view;
-}
-
-void check_entries(char side, const TensorView& given, std::int64_t tokens, Driver* driver, Stream stream) {
-  const HostCopy copy(given, driver, stream);
-  std::int64_t before = 0;
-  for (std::int64_t at = 0; at < given.shape[0]; ++at) {
-    const auto entry = static_cast<std::int64_t>(reference::element_at(copy.view(), at));
-    const auto refuse_entry = [&](const auto&... fault) {
-      refuse("attention: `cu_seqlens_", side, '[', at, "]` is ", entry, ", but ", fault...,
-             ". Pass 0 and then the running totals of the lengths.");
-    };
-    if (entry < 0) refuse_entry("must not be negative");
-    if (entry < before) refuse_entry("must not be less than the ", before, " before it");
-    if (entry > tokens) refuse_entry('`', side, "` has only ", tokens, " tokens");
-    before = entry;
-  }
+  if (!is_first_columns(v.view, k.view)) check_apart(k, v);
 }
 
 }  // namespace
@@ -239,11 +241,15 @@ void check_entries(char side, const TensorView& given, std::int64_t tokens, Driv
 AttentionShapes attention_shapes(const TensorView& q, const TensorView& k, const TensorView& v,
                                  const AttentionOptions& options) {
   check_boundaries(options);
-  const bool is_packed = options.cu_seqlens_q.has_value();
   const Argument queries = argument("q", q);
-  for (const Argument& input : {queries, argument("k", k), argument("v", v)}) check_input(input, queries, is_packed);
-  check_heads(queries, argument("k", k), argument("v", v));
-  AttentionShapes shapes{q.shape, is_packed ? Dims{q.shape[1], q.shape[0]} : Dims{q.shape[0], q.shape[2], q.shape[1]}};
+  const Argument keys = argument("k", k);
+  const Argument values = argument("v", v);
+  for (const Argument& input : {queries, keys, values}) check_view(input);
+  check_input_types(queries, keys, values);
+  check_axes(queries, options.cu_seqlens_q.has_value());
+  for (const Argument& input : {keys, values}) check_key_axes(input, queries, keys, options);
+  check_heads(queries, keys, values);
+  AttentionShapes shapes{q.shape, lse_shape(q.shape), default_result_type(q.dtype)};
   shapes.out[dim_axis] = v.shape[dim_axis];
   return shapes;
 }
@@ -257,21 +263,25 @@ AttentionOperands validate_attention_on(const TensorView& q, const TensorView& k
                                         const TensorView& out, const AttentionOptions& options,
                                         const GpuDescription* gpu) {
   const AttentionShapes shapes = attention_shapes(q, k, v, options);
-  check_result(argument("out", out), q.dtype, shapes.out);
+  check_view(argument("out", out));
+  check_result_type(argument("out", out), argument("q", q));
+  check_result(argument("out", out), out.dtype, shapes.out);
   if (options.lse) check_result(argument("lse", *options.lse), fp32, shapes.lse);
 
   const bool is_packed = options.cu_seqlens_q.has_value();
   AttentionOperands operands{.q = batched(q, is_packed),
-                             .k = batched(k, is_packed),
-                             .v = batched(v, is_packed),
+                             .k = batched(k, has_packed_keys(options)),
+                             .v = batched(v, has_packed_keys(options)),
                              .out = batched(out, is_packed),
                              .sinks = options.sinks,
                              .cu_seqlens_q = options.cu_seqlens_q,
                              .cu_seqlens_k = options.cu_seqlens_k};
+  set_cache(operands, options);
+  set_scales(operands, options);
   const std::int64_t heads = q.shape[head_axis];
   if (options.lse) operands.lse = batched(*options.lse, is_packed);
   if (options.mask)
-    operands.mask = checked_mask(argument("mask", *options.mask), {q.shape[0], heads, q.shape[1], k.shape[1]});
+    operands.mask = checked_mask(argument("mask", *options.mask), {q.shape[0], heads, q.shape[1], operands.capacity()});
   if (options.alibi_slopes)
     operands.alibi_slopes =
         checked_slopes(argument("alibi_slopes", *options.alibi_slopes), operands.sequences(), heads);
@@ -284,13 +294,8 @@ AttentionOperands validate_attention_on(const TensorView& q, const TensorView& k
     validate_gemm_for_cpu({.stream = options.stream, .workspace = options.workspace}, {.sm_limit = options.sm_limit});
   }
   check_places(argument("q", q), argument("k", k), argument("v", v), argument("out", out), options, gpu);
+  if (options.new_k) check_written_cache(argument("q", q), argument("k", k), argument("v", v), options);
   return operands;
-}
-
-void check_cu_seqlens(const AttentionOperands& operands, Driver* driver, Stream stream) {
-  if (!operands.cu_seqlens_q) return;
-  check_entries('q', *operands.cu_seqlens_q, operands.q.shape[seq_axis], driver, stream);
-  check_entries('k', *operands.cu_seqlens_k, operands.k.shape[seq_axis], driver, stream);
 }
 
 }  // namespace tilery

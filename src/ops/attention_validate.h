@@ -9,13 +9,14 @@ namespace tilery {
 struct AttentionShapes {
   Dims out;
   Dims lse;
+  DType out_type = bf16;  // Unless the caller names another.
 };
 
 /// Checks all that the shapes of the results depend on, so that nothing is allocated for inputs that do not fit.
 AttentionShapes attention_shapes(const TensorView& q, const TensorView& k, const TensorView& v,
                                  const AttentionOptions& options);
 
-/// Checks all but the values of `cu_seqlens`, for a GPU or, if `driver` is null, for the CPU. Some refusals are in the
+/// Checks all but the contents of tensors, for a GPU or, if `driver` is null, for the CPU. Some refusals are in the
 /// name of `gemm`.
 AttentionOperands validate_attention(const TensorView& q, const TensorView& k, const TensorView& v,
                                      const TensorView& out, const AttentionOptions& options, const Driver* driver);
@@ -23,8 +24,5 @@ AttentionOperands validate_attention(const TensorView& q, const TensorView& k, c
 AttentionOperands validate_attention_on(const TensorView& q, const TensorView& k, const TensorView& v,
                                         const TensorView& out, const AttentionOptions& options,
                                         const GpuDescription* gpu);
-
-/// Refuses the first entry that is negative, decreases or passes the end.
-void check_cu_seqlens(const AttentionOperands& operands, Driver* driver, Stream stream);
 
 }  // namespace tilery

@@ -9,7 +9,7 @@ namespace tilery::reference {
 /// The definition of attention, in float64 and rounded once. All views are in host memory.
 void attention(const AttentionOperands& operands);
 
-/// The result for one query, before it is rounded.
+/// The result for one row, in the codes of v and before it is rounded.
 struct Attended {
   [[nodiscard]] double lse() const;
 
@@ -18,6 +18,6 @@ struct Attended {
   double total = 0;           // Of exp(score - top).
 };
 
-std::vector<Attended> attend(const QueryRows& rows, double sink, std::int64_t v_dim);
+std::vector<Attended> attend(const QueryRows& rows, std::int64_t v_dim);
 
 }  // namespace tilery::reference

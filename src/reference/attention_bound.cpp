@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
 #include <span>
 
 #include "base.h"
 #include "reference/attention.h"
+#include "reference/fp8_loss.h"
 
 namespace tilery::reference {
 namespace {
@@ -14,6 +16,9 @@ namespace {
 constexpr std::int64_t products_per_step = 16;
 // Scaling, capping, ALiBi, the mask, the change to base 2 and its constant, the reference, and one to spare.
 constexpr double score_roundings = 8;
+// Two products of scales, for the scores. For the result, a product, a reciprocal and another product.
+constexpr double scale_roundings = 4;
+constexpr std::int64_t least_part_keys = 128;  // Where keys are cut.
 // A sum, its reciprocal, which counts twice, and the product.
 constexpr double division_roundings = 4;
 constexpr double reference_lag = 8;    // Of a kernel's reference. The error of `exp` covers the roundings of more.
@@ -28,7 +33,9 @@ struct Model {
   double weight;        // As it is rounded for the second product.
   double weight_floor;  // Relative to the greatest weight.
   double value_step;    // With a rescaling.
-  double value_floor;
+  double value_floor;   // In the codes of v.
+  double merge = 0;     // Of a part's weight.
+  bool has_fp16_sums = false;
 };
 
 Model model_of(const AttentionOperands& operands, Arithmetic arithmetic) {
@@ -38,17 +45,70 @@ Model model_of(const AttentionOperands& operands, Arithmetic arithmetic) {
     constexpr double floor = std::numeric_limits<double>::min();
     return {0x1p-52, step, 0x1p-49, 0x1p-49, 0, floor, step, floor};
   }
-  const bool is_fp16 = operands.q.dtype == fp16;
   constexpr double flushed = std::numeric_limits<float>::min();
   constexpr double half_fp16_subnormal = 0x1p-25;
+  const DType values = operands.v.dtype;
+  const bool has_fp16_sums = operands.fast_accumulate;
+  // 8-bit values meet weights of 2^7 times the size, unless the sums are fp16. Then the values are made smaller.
+  const double weight_unit = size_bytes(values) == 1 && !has_fp16_sums ? 0x1p-7 : 1;
+  const double sum_unit = values == DType::e4m3 ? 0x1p9 : values == DType::int8 ? 0x1p7 : 1;
   return {.rounding = 0x1p-24,
-          .score_step = tensor_core_step_error,
+          .score_step = size_bytes(operands.q.dtype) == 1 ? 0 : tensor_core_step_error,
           .tanh = 0x1p-11,
           .exp = 0x1p-13,
-          .weight = is_fp16 ? 0x1p-11 : 0x1p-8,
-          .weight_floor = is_fp16 ? half_fp16_subnormal : flushed,
-          .value_step = tensor_core_step_error + (operands.fast_accumulate ? 2 * 0x1p-11 : 0x1p-24),
-          .value_floor = operands.fast_accumulate ? 2 * half_fp16_subnormal : flushed};
+          .weight = operands.q.dtype == bf16 ? 0x1p-8 : 0x1p-11,
+          .weight_floor = values == bf16 ? flushed : half_fp16_subnormal * weight_unit,
+          .value_step = tensor_core_step_error + (has_fp16_sums ? 2 * 0x1p-11 : 0x1p-24),
+          .value_floor = has_fp16_sums ? 2 * half_fp16_subnormal * sum_unit : flushed,
+          .merge = 0x1p-20,
+          .has_fp16_sums = has_fp16_sums};
+}
+
+/// The most that FP8 tensor cores cut from the product of each row's codes with each key's.
+std::vector<double> fp8_score_losses(const AttentionOperands& operands, const QueryRows& rows) {
+  const std::int64_t dim = operands.q.shape[3];
+  const std::int64_t keys = rows.end_key() - rows.first_key();
+  std::vector<std::byte> q(rows.size() * dim);
+  std::vector<std::byte> k(keys * dim);
+  std::vector<double> codes(dim);
+  for (std::int64_t at = 0; at < std::ssize(q); ++at)
+    store(operands.q.dtype, &q[at], rows.query_at(at / dim, at % dim));
+  for (std::int64_t key = 0; key < keys; ++key) {
+    rows.read_key(rows.first_key() + key, codes);
+    for (std::int64_t at = 0; at < dim; ++at) store(operands.k.dtype, &k[key * dim + at], codes[at]);
+  }
+  const auto matrix = [&](const std::vector<std::byte>& bytes, DType type) {
+    return ScaledMatrix({static_cast<const void*>(bytes.data()), type, {std::ssize(bytes) / dim, dim}}, std::nullopt,
+                        0);
+  };
+  std::vector<std::int64_t> indices(std::max(rows.size(), keys));
+  std::iota(indices.begin(), indices.end(), 0);
+  return fp8_losses(matrix(q, operands.q.dtype), matrix(k, operands.k.dtype).transposed(), {0, dim},
+                    Indices(indices).first(rows.size()), Indices(indices).first(keys), /*promoted=*/false);
+}
+
+/// For each row, the score of each key from the first that any of them sees.
+std::vector<std::vector<Estimate>> estimate_scores(const AttentionOperands& operands, const QueryRows& rows,
+                                                   const Model& model, Arithmetic arithmetic) {
+  const double per_reach =
+      model.score_step * static_cast<double>(ceil_div<std::int64_t>(operands.q.shape[3], products_per_step));
+  const double roundings = score_roundings + (size_bytes(operands.k.dtype) == 1 ? scale_roundings : 0);
+  const double per_product = roundings * model.rounding + (operands.softcap != 0 ? model.tanh : 0);
+  const std::int64_t keys = rows.end_key() - rows.first_key();
+  const std::vector<double> losses = is_fp8(operands.q.dtype) && arithmetic != Arithmetic::float64
+                                         ? fp8_score_losses(operands, rows)
+                                         : std::vector<double>();
+  std::vector<std::vector<Estimate>> scores(rows.size());
+  for (std::int64_t key = 0; key < keys; ++key) {
+    const auto of_key = rows.scores(rows.first_key() + key);
+    for (std::int64_t row = 0; row < rows.size(); ++row) {
+      const auto [value, product, reach, offsets] = of_key[row];
+      const double loss = losses.empty() || value == hidden_score ? 0 : losses[row * keys + key];
+      scores[row].push_back({value, loss * std::abs(rows.factor(row)) + per_reach * reach +
+                                        per_product * std::abs(product) + score_roundings * model.rounding * offsets});
+    }
+  }
+  return scores;
 }
 
 /// Gathers what each key of one query may add to the error. Softmax ignores a shift, so the greatest score is taken to
@@ -68,9 +128,10 @@ class RowBound {
         std::ranges::find_if(scores.rbegin(), scores.rend(), is_shown).base() - std::ranges::find_if(scores, is_shown);
     // The keys may begin anywhere in a step, and the sink may cost one more.
     steps_ = keys_ == 0 ? 0 : static_cast<double>(ceil_div<std::int64_t>(span, products_per_step) + 2);
+    parts_ = static_cast<double>(ceil_div<std::int64_t>(std::max<std::int64_t>(span, 0), least_part_keys) + 1);
     is_flat_ = sink == hidden_score && keys_ * model.rounding <= 1 &&
                std::ranges::all_of(scores, [](const Estimate& score) { return score.error == 0; });
-    if (!is_flat_) exp_error_ = model.exp + steps_ * 4 * model.rounding;
+    if (!is_flat_) exp_error_ = model.exp + model.merge + steps_ * 4 * model.rounding;
 
     const Estimate of_sink{sink, score_roundings * model.rounding * std::abs(sink)};
     top_key_ = std::ranges::find(scores, right.top, &Estimate::value) - scores.begin();
@@ -88,6 +149,8 @@ class RowBound {
       Column& column = columns_[dim];
       column.error += doubt * std::abs(value[dim] - right_.out[dim]) + lost * std::abs(value[dim]);
       column.sum += weight * value[dim];
+      column.magnitudes += most * std::abs(value[dim]);
+      column.has_quarters = column.has_quarters && is_flat_ && 4 * value[dim] == std::trunc(4 * value[dim]);
       column.lowest = std::min(column.lowest, column.sum);
       column.highest = std::max(column.highest, column.sum);
     }
@@ -96,15 +159,19 @@ class RowBound {
   [[nodiscard]] RowEstimate estimate() const {
     RowEstimate result{.out = std::vector<Estimate>(columns_.size()), .lse = {right_.lse(), 0}};
     if (is_exact_) return result;
-    const double total_error = (is_flat_ ? 0 : keys_ + steps_) * model_.rounding;
+    const double total_error = (is_flat_ ? 0 : keys_ + steps_ + parts_) * model_.rounding;
     const double per_peak = std::expm1(std::min(steps_ * model_.value_step, largest_doubt));
     for (std::size_t dim = 0; dim < columns_.size(); ++dim) {
       const Column& column = columns_[dim];
       const double size = std::abs(right_.out[dim]);
       // Tiles may be taken from the last to the first, and then a partial sum is that of two runs of keys.
       const double peak = 2 * (column.highest - column.lowest) + column.error + doubts_ * size;
-      const double error =
-          (column.error + sink_doubt_ * size + per_peak * peak + steps_ * model_.value_floor) / least_total_;
+      // While fp32 holds every sum of quarters, none loses a bit.
+      const bool sums_exactly = column.has_quarters && !model_.has_fp16_sums && column.magnitudes < 0x1p22;
+      const double of_sum = sums_exactly ? 0 : per_peak * peak + steps_ * model_.value_floor;
+      // Each part is divided by its total, multiplied by its weight and added.
+      const double of_merge = (parts_ + 2 * division_roundings) * model_.rounding * column.magnitudes;
+      const double error = (column.error + sink_doubt_ * size + of_sum + of_merge) / least_total_;
       result.out[dim] = {right_.out[dim],
                          error + (size + error) * (total_error + division_roundings * model_.rounding)};
     }
@@ -120,6 +187,8 @@ class RowBound {
     double sum = 0;
     double lowest = 0;
     double highest = 0;
+    double magnitudes = 0;
+    bool has_quarters = true;  // Each weight is 1, and each value a multiple of 1/4.
   };
 
   /// Also counts the weight into the total.
@@ -140,6 +209,7 @@ class RowBound {
   bool is_exact_;  // No key has any weight, as none is seen or the sink is +inf. The result is 0.
   double keys_ = 0;
   double steps_ = 0;
+  double parts_ = 0;      // The most into which its keys may be cut.
   bool is_flat_ = false;  // All scores are exactly 0, so each weight is exactly 1, and their total is exact.
   std::int64_t top_key_ = 0;
   double top_error_ = 0;
@@ -151,33 +221,29 @@ class RowBound {
 
 }  // namespace
 
-std::vector<RowEstimate> estimate_rows(const AttentionOperands& operands, const QueryRows& rows, double sink,
+std::vector<RowEstimate> estimate_rows(const AttentionOperands& operands, const QueryRows& rows,
                                        Arithmetic arithmetic) {
   const Model model = model_of(operands, arithmetic);
-  const double per_reach =
-      model.score_step * static_cast<double>(ceil_div<std::int64_t>(operands.q.shape[3], products_per_step));
-  const double per_product = score_roundings * model.rounding + (operands.softcap != 0 ? model.tanh : 0);
-  std::vector<std::vector<Estimate>> scores(rows.size());
-  for (std::int64_t key = rows.first_key(); key < rows.end_key(); ++key) {
-    const auto of_key = rows.scores(key);
-    for (std::int64_t row = 0; row < rows.size(); ++row) {
-      const auto [value, product, reach, offsets] = of_key[row];
-      scores[row].push_back(
-          {value, per_reach * reach + per_product * std::abs(product) + score_roundings * model.rounding * offsets});
-    }
-  }
-
+  const std::vector<std::vector<Estimate>> scores = estimate_scores(operands, rows, model, arithmetic);
   std::vector<double> value(operands.v.shape[3]);
-  const std::vector<Attended> right = attend(rows, sink, std::ssize(value));
+  const std::vector<Attended> right = attend(rows, std::ssize(value));
   std::vector<RowBound> bounds;
   bounds.reserve(rows.size());
-  for (std::int64_t row = 0; row < rows.size(); ++row) bounds.emplace_back(model, right[row], scores[row], sink);
+  for (std::int64_t row = 0; row < rows.size(); ++row)
+    bounds.emplace_back(model, right[row], scores[row], rows.sink(row));
   for (std::int64_t key = rows.first_key(); key < rows.end_key(); ++key) {
     rows.read_value(key, value);
     for (RowBound& bound : bounds) bound.add(key - rows.first_key(), value);
   }
   std::vector<RowEstimate> estimates(bounds.size());
   std::ranges::transform(bounds, estimates.begin(), &RowBound::estimate);
+  if (size_bytes(operands.v.dtype) > 1 && size_bytes(operands.out.dtype) > 1) return estimates;
+  for (std::int64_t row = 0; row < rows.size(); ++row) {
+    for (auto& [value, error] : estimates[row].out) {
+      error = rows.result_of(row, error + scale_roundings * model.rounding * (std::abs(value) + error));
+      value = rows.result_of(row, value);
+    }
+  }
   return estimates;
 }
 

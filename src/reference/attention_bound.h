@@ -15,7 +15,6 @@ struct RowEstimate {
 };
 
 /// The operands say whether a tensor core may sum in fp16.
-std::vector<RowEstimate> estimate_rows(const AttentionOperands& operands, const QueryRows& rows, double sink,
-                                       Arithmetic arithmetic);
+std::vector<RowEstimate> estimate_rows(const AttentionOperands& operands, const QueryRows& rows, Arithmetic arithmetic);
 
 }  // namespace tilery::reference

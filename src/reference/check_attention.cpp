@@ -15,35 +15,34 @@ namespace {
 // The bound takes several passes, and few rows of a sample share a key's decoding.
 constexpr double effort = 8;
 
-/// Some queries of one head of one sequence.
+/// Some rows of one KV head of one sequence, in rising order.
 struct HeadSample {
   const Sequence* sequence;
-  std::int64_t head;
-  std::vector<std::int64_t> queries;
+  std::int64_t first_head;
+  std::vector<QueryRow> rows;
 };
 
-/// The results of one head of one sequence.
+/// The results of one sequence.
 class Results {
  public:
-  Results(const AttentionOperands& operands, const HeadSample& of)
-      : operands_(operands), of_(of), out_(head_of(operands.out, of.sequence->batch, of.head)) {}
+  Results(const AttentionOperands& operands, const Sequence& sequence) : operands_(operands), sequence_(sequence) {}
 
-  void compare(std::int64_t query, const RowEstimate& right) {
-    for_each_element(query, [&](double got, std::int64_t dim) {
+  void compare(QueryRow row, const RowEstimate& right) {
+    for_each_element(row, [&](double got, std::int64_t dim) {
       const auto [value, error] = dim == lse ? right.lse : right.out[dim];
-      const DType type = dim == lse ? fp32 : out_.dtype;
+      const DType type = dim == lse ? fp32 : operands_.out.dtype;
       const Expectation range{rounded(type, value), rounded(type, value - error), rounded(type, value + error)};
       ++report_.checked;
       if (dim != lse && !std::isnan(got)) report_.max_error = std::max(report_.max_error, std::abs(got - range.value));
       // A range may be void, where fp32 cannot tell the scores apart. The result must still be finite.
       if (!range.accepts(got) || std::isfinite(got) != std::isfinite(range.value))
-        record(query, dim, {{}, got, range.value, range.tolerance()});
+        record(row, dim, {{}, got, range.value, range.tolerance()});
     });
   }
 
-  void scan(std::int64_t query) {
-    for_each_element(query, [&](double got, std::int64_t dim) {
-      if (std::isnan(got)) record(query, dim, {.got = got});
+  void scan(QueryRow row) {
+    for_each_element(row, [&](double got, std::int64_t dim) {
+      if (std::isnan(got)) record(row, dim, {.got = got});
     });
   }
 
@@ -52,21 +51,21 @@ class Results {
  private:
   static constexpr std::int64_t lse = -1;  // In place of a dimension.
 
-  void for_each_element(std::int64_t query, const auto& body) const {
-    const std::int64_t token = of_.sequence->first_query + query;
-    for (std::int64_t dim = 0; dim < operands_.out.shape[3]; ++dim) body(out_.at(token, dim), dim);
-    if (operands_.lse) body(matrix_at(*operands_.lse, of_.sequence->batch).at(of_.head, token), lse);
+  void for_each_element(QueryRow row, const auto& body) const {
+    const std::int64_t token = sequence_.first_query + row.query;
+    const Matrix out = head_of(operands_.out, sequence_.batch, row.head);
+    for (std::int64_t dim = 0; dim < operands_.out.shape[3]; ++dim) body(out.at(token, dim), dim);
+    if (operands_.lse) body(matrix_at(*operands_.lse, sequence_.batch).at(row.head, token), lse);
   }
 
-  void record(std::int64_t query, std::int64_t dim, Mismatch mismatch) {
-    const std::int64_t token = of_.sequence->first_query + query;
-    mismatch.index = dim == lse ? Dims{of_.sequence->batch} : Dims{of_.sequence->batch, token};
-    Findings::record(report_, of_.head, dim == lse ? token : dim, mismatch);
+  void record(QueryRow row, std::int64_t dim, Mismatch mismatch) {
+    const std::int64_t token = sequence_.first_query + row.query;
+    mismatch.index = dim == lse ? Dims{sequence_.batch} : Dims{sequence_.batch, token};
+    Findings::record(report_, row.head, dim == lse ? token : dim, mismatch);
   }
 
   const AttentionOperands& operands_;
-  const HeadSample& of_;
-  Matrix out_;
+  const Sequence& sequence_;
   CheckReport report_;
 };
 
@@ -78,9 +77,10 @@ double work_of(const AttentionOperands& operands, const std::vector<Sequence>& s
   return effort * scores * static_cast<double>(operands.q.shape[2] * (operands.q.shape[3] + operands.v.shape[3]));
 }
 
-/// One for each head of each sequence.
+/// One for each KV head of each sequence.
 std::vector<HeadSample> sample_queries(const AttentionOperands& operands, const std::vector<Sequence>& sequences) {
   const std::int64_t heads = operands.q.shape[2];
+  const std::int64_t group = heads / operands.k.shape[2];
   const std::int64_t rows = operands.q.shape[0] * operands.q.shape[1] * heads;
   const std::vector<std::int64_t> sample =
       sample_tokens(rows, work_of(operands, sequences) / static_cast<double>(rows));
@@ -89,12 +89,16 @@ std::vector<HeadSample> sample_queries(const AttentionOperands& operands, const 
   std::int64_t first_row = 0;
   for (const Sequence& sequence : sequences) {
     for (std::int64_t head = 0; head < heads; ++head, first_row += sequence.queries) {
-      std::vector<std::int64_t> queries{0};
-      for (; next != sample.end() && *next < first_row + sequence.queries; ++next) queries.push_back(*next - first_row);
-      queries.push_back(sequence.queries - 1);
-      queries.erase(std::ranges::unique(queries).begin(), queries.end());
-      samples.push_back({&sequence, head, std::move(queries)});
+      if (head % group == 0) samples.push_back({&sequence, head, {}});
+      std::vector<QueryRow>& own = samples.back().rows;
+      own.insert(own.end(), {{0, head}, {sequence.queries - 1, head}});
+      for (; next != sample.end() && *next < first_row + sequence.queries; ++next)
+        own.push_back({*next - first_row, head});
     }
+  }
+  for (HeadSample& own : samples) {
+    std::ranges::sort(own.rows);
+    own.rows.erase(std::ranges::unique(own.rows).begin(), own.rows.end());
   }
   return samples;
 }
@@ -105,29 +109,30 @@ CheckReport check_attention(const AttentionOperands& operands, Arithmetic arithm
   if (operands.out.empty()) return {};
   const std::vector<Sequence> sequences = sequences_of(operands);
   const std::vector<HeadSample> samples = sample_queries(operands, sequences);
-  std::vector<std::pair<const HeadSample*, std::span<const std::int64_t>>> tasks;
+  std::vector<std::pair<const Sequence*, std::span<const QueryRow>>> tasks;
   for (const HeadSample& own : samples) {
-    for (std::int64_t first = 0; first < std::ssize(own.queries); first += QueryRows::most) {
-      const std::int64_t count = std::min(QueryRows::most, std::ssize(own.queries) - first);
-      tasks.emplace_back(&own, std::span(own.queries).subspan(first, count));
+    for (std::int64_t first = 0; first < std::ssize(own.rows); first += QueryRows::most) {
+      const std::int64_t count = std::min(QueryRows::most, std::ssize(own.rows) - first);
+      tasks.emplace_back(own.sequence, std::span(own.rows).subspan(first, count));
     }
   }
 
   Findings findings;
   const double work = work_of(operands, sequences);
   parallel_for(std::ssize(tasks), work, [&](std::int64_t task) {
-    const auto [own, queries] = tasks[task];
-    const QueryRows rows(operands, *own->sequence, own->head, queries);
-    const std::vector<RowEstimate> right = estimate_rows(operands, rows, sink_of(operands, own->head), arithmetic);
-    Results results(operands, *own);
-    for (std::size_t row = 0; row < queries.size(); ++row) results.compare(queries[row], right[row]);
+    const auto [sequence, rows] = tasks[task];
+    const std::vector<RowEstimate> right = estimate_rows(operands, QueryRows(operands, *sequence, rows), arithmetic);
+    Results results(operands, *sequence);
+    for (std::size_t row = 0; row < rows.size(); ++row) results.compare(rows[row], right[row]);
     findings.add(results.report());
   });
+  const std::int64_t group = operands.q.shape[2] / operands.k.shape[2];
   parallel_for(std::ssize(samples), work, [&](std::int64_t task) {
     const HeadSample& own = samples[task];
-    Results results(operands, own);
-    for (std::int64_t query = 0; query < own.sequence->queries; ++query) {
-      if (!std::ranges::binary_search(own.queries, query)) results.scan(query);
+    Results results(operands, *own.sequence);
+    for (std::int64_t at = 0; at < own.sequence->queries * group; ++at) {
+      const QueryRow row{at / group, own.first_head + at % group};
+      if (!std::ranges::binary_search(own.rows, row)) results.scan(row);
     }
     findings.add(results.report());
   });

@@ -40,6 +40,25 @@ enum class Slopes : unsigned char { none, per_head, per_sequence };
 /// The matrices of a Storage are (heads, dim), so this is (batch, heads, seq, dim) in memory.
 inline constexpr Storage heads_first{.inner_batch_axes = 1};
 
+/// How many scales each 8-bit tensor has.
+enum class HeadScales : unsigned char {
+  none,
+  number,    // One, which the host passes.
+  tensor,    // One, in the device's memory.
+  per_head,  // Of that tensor.
+  per_sequence_and_kv_head,
+};
+
+enum class TrialRotary : unsigned char { none, halves, interleaved };
+
+/// `seq_kv` is its capacity, which is rounded up to whole pages.
+struct TrialCache {
+  std::vector<std::int32_t> lengths;  // Before new tokens are added. As they are passed, so they may be bad ones.
+  std::int64_t page_size = 0;         // Or no pages. They lie in a random order.
+  std::int64_t new_tokens = 0;  // Of each sequence. If q is packed, any but 0 stands for as many as it has queries.
+  TrialRotary rotary = TrialRotary::none;
+};
+
 struct AttentionCase {
   std::string name;
   std::int64_t batch = 1;
@@ -69,6 +88,11 @@ struct AttentionCase {
   bool shares_kv = false;  // The batch stride of k and v is 0.
   bool gives_workspace = false;
   std::uint64_t seed = 0;
+  std::optional<DType> kv_type;   // If unset, `type`.
+  std::optional<DType> out_type;  // If unset, `type`, or bf16 if that has 8 bits.
+  HeadScales scales = HeadScales::per_head;
+  std::optional<TrialCache> cache;
+  bool latent = false;  // v is the first columns of k.
 };
 
 /// Safe from many threads. What is no part of the problem is NaN: the queries of a sequence without keys, the keys and
