@@ -1,14 +1,17 @@
 #include "attention.h"
 
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string_view.h>
+
 #include <cmath>
 #include <cstdlib>
 #include <functional>
+#include <memory>
 #include <utility>
 
 #include "bindings.h"
 #include "ops/attention.h"
 #include "ops/attention_validate.h"
-#include "queue.h"
 #include "workspace.h"
 
 namespace tilery::python {
@@ -18,18 +21,7 @@ using namespace nb::literals;
 
 constexpr Subject subject_of(std::string_view name) { return {"attention", name}; }
 
-Array read_array(nb::handle object, std::string_view name, Array::Use use = Array::Use::read) {
-  Array array(object, subject_of(name), use);
-  if (array.wants_gradient()) {
-    refuse("attention: `", name, "` requires a gradient, but there is no backward pass. Make the call under ",
-           "torch.no_grad(), or detach it.");
-  }
-  return array;
-}
-
-std::optional<Array> read_optional(nb::handle object, std::string_view name) {
-  return object.is_none() ? std::nullopt : std::optional(read_array(object, name));
-}
+constexpr DType result_types[] = {bf16, fp16, fp32, fp64, DType::e4m3, DType::e5m2, DType::int8};
 
 /// The axes as they lie in the memory of `q`, outermost first. The last stays innermost, where kernels store it
 /// fastest. An axis of one element, or a broadcast one, lies nowhere and keeps its place.
@@ -48,51 +40,57 @@ Dims order_of(const TensorView& q) {
   return order;
 }
 
-nb::object run_attention(nb::handle q_object, nb::handle k_object, nb::handle v_object, nb::handle causal,
-                         nb::handle scale, nb::handle mask_object, nb::handle return_lse, nb::handle window,
-                         nb::handle softcap, nb::handle alibi_slopes, nb::handle sinks_object, nb::handle cu_seqlens_q,
-                         nb::handle cu_seqlens_k, nb::handle dropout, nb::handle out, nb::handle fast_accumulate,
-                         nb::handle check, nb::handle sm_limit) {
+Array result_for(const Array& q, const AttentionShapes& shapes, nb::handle out, nb::handle out_dtype) {
+  std::optional<DType> wanted;
+  if (!out_dtype.is_none()) wanted = q.parse_dtype(out_dtype, subject_of("out_dtype"), result_types);
+  if (out.is_none()) return empty_in_order_of(q, shapes.out, wanted.value_or(shapes.out_type), subject_of("result"));
+  Array given = array_without_gradient(out, subject_of("out"), Array::Use::write);
+  if (wanted && *wanted != given.view().dtype)
+    refuse("attention: `out_dtype` is ", *wanted, ", but `out` is ", given.view(), ". Leave `out_dtype` unset.");
+  return given;
+}
+
+nb::object run_attention(nb::handle q, nb::handle k, nb::handle v, nb::handle out, nb::handle out_dtype,
+                         nb::handle return_lse, nb::handle dropout, const nb::tuple& values) {
   if (to_number(dropout, subject_of("dropout")) != 0)
     refuse_form(dropout, subject_of("dropout"), "0, since there is no dropout. Put the model in evaluation mode");
-  const Array q = read_array(q_object, "q");
-  const Array k = read_array(k_object, "k");
-  const Array v = read_array(v_object, "v");
-  const std::optional<Array> mask = read_optional(mask_object, "mask");
-  const std::optional<Array> slopes = read_optional(alibi_slopes, "alibi_slopes");
-  const std::optional<Array> sinks = read_optional(sinks_object, "sinks");
-  const std::optional<Array> starts_q = read_optional(cu_seqlens_q, "cu_seqlens_q");
-  const std::optional<Array> starts_k = read_optional(cu_seqlens_k, "cu_seqlens_k");
-
-  AttentionOptions options{.causal = to_causal(causal),
-                           .scale = to_optional_float(scale, subject_of("scale")),
-                           .window = to_window(window),
-                           .softcap = to_optional_float(softcap, subject_of("softcap")),
-                           .alibi_slopes = optional_view(slopes),
-                           .sinks = optional_view(sinks),
-                           .mask = optional_view(mask),
-                           .cu_seqlens_q = optional_view(starts_q),
-                           .cu_seqlens_k = optional_view(starts_k),
-                           .fast_accumulate = to_flag(fast_accumulate, subject_of("fast_accumulate")),
-                           .check = to_flag(check, subject_of("check"))};
-  if (!sm_limit.is_none()) options.sm_limit = to_integer<int>(sm_limit, subject_of("sm_limit"));
+  AttentionCall call(q, k, v, values);
+  AttentionOptions& options = call.options;
   const bool wants_lse = to_flag(return_lse, subject_of("return_lse"));
-  const AttentionShapes shapes = attention_shapes(q.view(), k.view(), v.view(), options);
-  const Array result = out.is_none() ? q.empty(shapes.out, q.view().dtype, subject_of("result"), order_of(q.view()))
-                                     : read_array(out, "out", Array::Use::write);
-  const auto lse = wants_lse ? std::optional(q.empty(shapes.lse, fp32, subject_of("log-sum-exp"))) : std::nullopt;
+  const AttentionShapes shapes = attention_shapes(call.q.view(), call.k.view(), call.v.view(), options);
+  const Array result = result_for(call.q, shapes, out, out_dtype);
+  const auto lse = wants_lse ? std::optional(call.q.empty(shapes.lse, fp32, subject_of("log-sum-exp"))) : std::nullopt;
   options.lse = optional_view(lse);
 
-  Queue queue(q);
+  Queue queue(call.q);
   options.stream = queue.stream();
-  for (const Array* array : {&k, &v, &result}) queue.admit(*array);
-  for (const std::optional<Array>* array : {&mask, &slopes, &sinks, &starts_q, &starts_k}) queue.admit(*array);
-  WorkspaceArray workspace(q, "attention");
-  queue.run(result.view(),
-            [&] { attention(q.view(), k.view(), v.view(), result.view(), options, std::ref(workspace)); });
+  call.admit_to(queue);
+  queue.admit(result);
+  WorkspaceArray workspace(call.q, "attention");
+  const Array& written = options.new_k && result.view().empty() ? call.k : result;
+  queue.run(written.view(), [&] {
+    attention(call.q.view(), call.k.view(), call.v.view(), result.view(), options, std::ref(workspace));
+  });
+  if (options.new_k) {
+    call.k.mark_written();
+    call.v.mark_written();
+  }
   if (!out.is_none()) result.mark_written();
   if (lse) return nb::make_tuple(result.object(), lse->object());
   return result.object();
+}
+
+/// The `sm_limit` that leaves `margin` SMs free. The CPU reference leaves them all.
+std::optional<int> sm_limit_for_margin(std::string_view function, nb::handle q, nb::handle margin) {
+  const Subject subject{function, "sm_margin"};
+  const int spared = to_integer<int>(margin, subject);
+  if (spared == 0) return std::nullopt;
+  if (spared < 0) refuse_form(margin, subject, "at least 0");
+  const std::shared_ptr<Driver> driver = driver_for(Array(q, {function, "q"}).view().device);
+  if (!driver) return std::nullopt;
+  const int sms = driver->gpu().sm_count;
+  if (spared >= sms) refuse_form(margin, subject, concat("less than the GPU's ", sms, " SMs"));
+  return sms - spared;
 }
 
 }  // namespace
@@ -129,11 +127,23 @@ std::optional<float> to_optional_float(nb::handle value, Subject subject) {
   return narrowed;
 }
 
+Array array_without_gradient(nb::handle object, Subject subject, Array::Use use) {
+  Array array(object, subject, use);
+  if (array.wants_gradient()) {
+    refuse(subject.text(), " requires a gradient, but there is no backward pass. Make the call under ",
+           "torch.no_grad(), or detach it.");
+  }
+  return array;
+}
+
+Array empty_in_order_of(const Array& like, const Dims& shape, DType dtype, Subject subject) {
+  return like.empty(shape, dtype, subject, order_of(like.view()));
+}
+
 void bind_attention(nb::module_& module) {
-  module.def("attention", run_attention, "q"_a.none(), "k"_a.none(), "v"_a.none(), "causal"_a.none(), "scale"_a.none(),
-             "mask"_a.none(), "return_lse"_a.none(), "window"_a.none(), "softcap"_a.none(), "alibi_slopes"_a.none(),
-             "sinks"_a.none(), "cu_seqlens_q"_a.none(), "cu_seqlens_k"_a.none(), "dropout"_a.none(), "out"_a.none(),
-             "fast_accumulate"_a.none(), "check"_a.none(), "sm_limit"_a.none());
+  module.def("attention", run_attention, "q"_a.none(), "k"_a.none(), "v"_a.none(), "out"_a.none(), "out_dtype"_a.none(),
+             "return_lse"_a.none(), "dropout"_a.none(), "options"_a);
+  module.def("sm_limit_for_margin", sm_limit_for_margin, "function"_a, "q"_a.none(), "margin"_a.none());
 }
 
 }  // namespace tilery::python

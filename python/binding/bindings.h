@@ -14,6 +14,7 @@ void bind_gemm(nanobind::module_& module);
 void bind_grouped(nanobind::module_& module);
 void bind_moe(nanobind::module_& module);
 void bind_attention(nanobind::module_& module);
+void bind_merge_attention(nanobind::module_& module);
 void bind_emulator(nanobind::module_& module);
 void bind_trials(nanobind::module_& module);
 void bind_grouped_trials(nanobind::module_& module);

@@ -79,6 +79,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
   bind_grouped(module);
   bind_moe(module);
   bind_attention(module);
+  bind_merge_attention(module);
   bind_emulator(module);
   bind_trials(module);
   bind_grouped_trials(module);

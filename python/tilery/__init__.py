@@ -1,7 +1,7 @@
 """Tensor-core kernels for NVIDIA GPUs, on PyTorch, NumPy, CuPy and JAX arrays."""
 
 from tilery import _core
-from tilery._attention import attention
+from tilery._attention import attention, merge_attention
 from tilery._core import Format, Prepared, Quantized
 from tilery._emulate import TensorMap, emulate
 from tilery._errors import Error, InvalidArgument, KernelFault, OutOfMemory, Unavailable
@@ -31,6 +31,7 @@ __all__ = [
     "grouped_gemm",
     "load_tuning",
     "load_weight",
+    "merge_attention",
     "moe",
     "prepare",
     "quantize",

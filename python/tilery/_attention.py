@@ -1,6 +1,7 @@
 from typing import Any
 
 from tilery._core import attention as _attention
+from tilery._core import merge_attention as _merge_attention
 
 
 def attention(
@@ -23,6 +24,20 @@ def attention(
     fast_accumulate: bool = False,
     check: bool = False,
     sm_limit: int | None = None,
+    cache_seqlens: Any = None,
+    page_table: Any = None,
+    new_k: Any = None,
+    new_v: Any = None,
+    cu_seqlens_new: Any = None,
+    rotary_cos: Any = None,
+    rotary_sin: Any = None,
+    rotary_interleaved: bool = False,
+    q_scale: Any = None,
+    k_scale: Any = None,
+    v_scale: Any = None,
+    out_scale: Any = None,
+    out_dtype: Any = None,
+    batch_invariant: bool = False,
 ) -> Any:
     """`softmax(scale * q @ k.T) @ v` for each head, with no memory that grows with seq_q x seq_kv.
 
@@ -33,9 +48,12 @@ def attention(
     backward pass, so a tensor that autograd would follow is refused.
 
     Args:
-        q: (batch, seq_q, heads, dim). bf16 or fp16; on the CPU also fp32 or fp64. On a GPU, dim is at most 576.
-        k: (batch, seq_kv, kv_heads, dim). kv_heads divides heads, and neighbouring heads of `q` share one.
-        v: (batch, seq_kv, kv_heads, v_dim). On a GPU, v_dim is at most 512.
+        q: (batch, seq_q, heads, dim). bf16, fp16, e4m3, e5m2 or int8; on the CPU also fp32 or fp64. On a GPU, dim is at
+            most 576.
+        k: (batch, seq_kv, kv_heads, dim). kv_heads divides heads, and neighbouring heads of `q` share one. It has the
+            type of `q`, or any of 8 bits if that has 16, or the other FP8 type.
+        v: (batch, seq_kv, kv_heads, v_dim), of the type of `k`. On a GPU, v_dim is at most 512. If it is the first
+            columns of `k`, as in latent attention, a cache is read only once.
         causal: True or "bottom_right" lets the last query see all keys, as in FlashAttention. "top_left" lets the
             first see one, as in PyTorch.
         scale: Any finite number, and by default 1 / sqrt(dim). It is rounded to fp32, as is `softcap`.
@@ -51,37 +69,85 @@ def attention(
         cu_seqlens_q: int32 (batch + 1,): where each sequence begins and the last ends. The tensors and the results
             then have no batch axis, and there is no `mask`. A query in no sequence sees no key. A GPU reads the
             entries when the work runs, and clamps bad ones.
-        cu_seqlens_k: The same for the keys. Pass both or neither.
+        cu_seqlens_k: The same for the keys. A cache needs none, and then keeps its four axes.
         dropout: Must be 0.
         out: Receives the result and is returned. It is (batch, seq_q, heads, v_dim), and may not overlap an input.
-        fast_accumulate: True lets a GPU sum fp16 values in fp16, if min(seq_kv, left + right + 1) is at most 2048,
-            where seq_kv counts all keys of packed sequences. So a sequence's bits may differ alone and packed. At 2048
-            keys such a sum may be off by several percent. It cannot overflow if 16 * keys * |v| is below 65504.
-            Scores stay fp32, and other types are not affected.
-        check: True waits for the stream, and refuses the first entry of `cu_seqlens` that is negative, decreases or
-            passes the end. The CPU always does.
+        fast_accumulate: True lets a GPU sum fp16, e4m3 or int8 values in fp16, if min(seq_kv, left + right + 1) is at
+            most 2048, where seq_kv counts all keys of packed sequences, or a cache's capacity. So a sequence's bits may
+            differ alone and packed. At 2048 keys such a sum may be off by several percent. One of fp16 values cannot
+            overflow if 16 * keys * |v| is below 65504, and the others never do. Scores stay fp32.
+        check: True waits for the stream, and refuses the first bad boundary, length, page index, rotary position or
+            scale before anything is written. The CPU always does.
         sm_limit: The most SMs that the kernel occupies.
+        cache_seqlens: An integer, or int32 (batch,): how many keys each sequence has, before `new_k` is added. Later
+            slots may hold anything. A GPU reads the lengths when the work runs, and clamps bad ones.
+        page_table: int32 (batch, pages of a sequence). `k` and `v` are then (pages, page size, kv_heads, dim), and key
+            j of sequence s is slot `j % size` of page `page_table[s, j // size]`.
+        new_k: (batch, tokens, kv_heads, dim), packed if `q` is. It is first written into `k`, from `cache_seqlens` on,
+            which is not changed. For an 8-bit cache it may be bf16 or fp16, and is then divided by `k_scale`.
+        new_v: The same for `v`. It may be left out if `v` is the first columns of `k`.
+        cu_seqlens_new: The boundaries of packed new tokens, and by default `cu_seqlens_q`.
+        rotary_cos: (positions, pairs). Turns the first 2 * pairs columns of `q` and `new_k`, whose token i has the
+            position `cache_seqlens` + i. Without `causal` or a window, all queries have that of the first.
+        rotary_sin: Of the same shape and type.
+        rotary_interleaved: If True, pair i is columns 2 i and 2 i + 1. Otherwise it is i and i + pairs.
+        q_scale: What the codes of an 8-bit `q` are multiplied by: a number, or an fp32 array that broadcasts to
+            (batch, kv_heads) or (batch, heads).
+        k_scale: The same for `k`. An array broadcasts to (batch, kv_heads).
+        v_scale: The same for `v`.
+        out_scale: As `q_scale`, for an 8-bit result, which is divided by it and saturates.
+        out_dtype: "e4m3", "e5m2" or "int8"; for an 8-bit `q` also "fp16"; or a framework's name for one of these. The
+            default is the type of `out`, else that of `q`, or bf16 if that has 8 bits.
+        batch_invariant: True makes a sequence's bits independent of the other sequences, the capacity, the pages and
+            `sm_limit`.
 
     Raises:
         InvalidArgument, Unavailable, OutOfMemory, KernelFault: As for `gemm`.
     """
-    return _attention(
-        q,
-        k,
-        v,
+    options = (  # In the order in which binding/attention_call.cpp reads them.
         causal,
         scale,
         mask,
-        return_lse,
         window,
         softcap,
         alibi_slopes,
         sinks,
         cu_seqlens_q,
         cu_seqlens_k,
-        dropout,
-        out,
         fast_accumulate,
         check,
         sm_limit,
+        cache_seqlens,
+        page_table,
+        new_k,
+        new_v,
+        cu_seqlens_new,
+        rotary_cos,
+        rotary_sin,
+        rotary_interleaved,
+        q_scale,
+        k_scale,
+        v_scale,
+        out_scale,
+        batch_invariant,
     )
+    return _attention(q, k, v, out, out_dtype, return_lse, dropout, options)
+
+
+def merge_attention(out_a: Any, lse_a: Any, out_b: Any, lse_b: Any, *, out: Any = None) -> tuple[Any, Any]:
+    """Attention over two sets of keys, and its log-sum-exp, from those of the same queries over each set.
+
+    A part whose log-sum-exp is -inf plays no part, whatever its result holds. The new arrays are of the kind of
+    `out_a`, on its device and current stream.
+
+    Args:
+        out_a: (batch, seq, heads, dim) or (tokens, heads, dim), of bf16, fp16 or fp32; on the CPU also fp64.
+        lse_a: fp32 (batch, heads, seq) or (heads, tokens), as `return_lse` gives it.
+        out_b: Of the shape and type of `out_a`.
+        lse_b: Of the shape and type of `lse_a`.
+        out: Receives the result. A pair receives both it and the log-sum-exp. Those of either part will do.
+
+    Raises:
+        InvalidArgument, Unavailable, OutOfMemory, KernelFault: As for `gemm`.
+    """
+    return _merge_attention(out_a, lse_a, out_b, lse_b, out)

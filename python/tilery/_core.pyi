@@ -165,25 +165,10 @@ def moe(
     sm_limit: int | None,
 ) -> Any: ...
 def attention(
-    q: Any,
-    k: Any,
-    v: Any,
-    causal: bool | str,
-    scale: float | None,
-    mask: Any,
-    return_lse: bool,
-    window: tuple[int | None, int | None] | None,
-    softcap: float | None,
-    alibi_slopes: Any,
-    sinks: Any,
-    cu_seqlens_q: Any,
-    cu_seqlens_k: Any,
-    dropout: float,
-    out: Any,
-    fast_accumulate: bool,
-    check: bool,
-    sm_limit: int | None,
+    q: Any, k: Any, v: Any, out: Any, out_dtype: Any, return_lse: bool, dropout: float, options: tuple[Any, ...]
 ) -> Any: ...
+def sm_limit_for_margin(function: str, q: Any, margin: int) -> int | None: ...
+def merge_attention(out_a: Any, lse_a: Any, out_b: Any, lse_b: Any, out: Any) -> tuple[Any, Any]: ...
 def describe_gemm(a: Any, b: Any, out: Any, choices: GemmChoices, /) -> str: ...
 
 class EmulatorOptions:
@@ -290,6 +275,21 @@ def grouped_cases(gpu: int | None) -> list[GroupedCase]: ...
 def moe_cases(gpu: int | None) -> list[MoeCase]: ...
 def count_wrong_grouped(a: Any, b: Any, offsets: Any, d: Any, choices: GemmChoices | None = None) -> int: ...
 
+class HeadScales(Enum):
+    none = 0
+    number = 1
+    tensor = 2
+    head = 3
+    sequence = 4
+
+class TrialRotary(Enum):
+    none = 0
+    halves = 1
+    interleaved = 2
+
+class TrialCache:
+    def __init__(self, lengths: list[int], page_size: int, new_tokens: int, rotary: TrialRotary) -> None: ...
+
 class AttentionCase:
     def __init__(
         self,
@@ -317,13 +317,20 @@ class AttentionCase:
         fast_accumulate: bool = False,
         sm_limit: int | None = None,
         seed: int = 0,
+        kv_dtype: str | None = None,
+        out_dtype: str | None = None,
+        scales: HeadScales | None = None,
+        cache: TrialCache | None = None,
+        latent: bool = False,
+        batch_invariant: bool = False,
     ) -> None: ...
     name: str
+    key_bytes: int
 
 def run_attention_trial(case: AttentionCase, gpu: int | None, timed: bool) -> TrialReport: ...
 def attention_cases(gpu: int | None) -> list[AttentionCase]: ...
-def describe_attention(q: Any, k: Any, v: Any, out: Any, causal: bool | str, /) -> str: ...
-def count_wrong_attention(q: Any, k: Any, v: Any, out: Any, causal: bool | str, /) -> int: ...
+def describe_attention(q: Any, k: Any, v: Any, out: Any, /, **keywords: Any) -> str: ...
+def count_wrong_attention(q: Any, k: Any, v: Any, out: Any, /, **keywords: Any) -> int: ...
 def default_result_type(a: str, b: str, /) -> str: ...
 def count_wrong(a: Any, b: Any, d: Any, choices: GemmChoices, /) -> int: ...
 
