@@ -12,6 +12,8 @@ ALSO_PRINTED = {"find_a_race.py": "a fault of kind 'race'"}
 LOADED = """
 import sys
 import tilery
+import tilery.flash_attn
+import tilery.flash_attn_3
 assert not {"cuda.pathfinder", "cupy", "jax", "numpy", "rich", "safetensors", "torch", "typer"} & set(sys.modules)
 maps = open("/proc/self/maps").read()
 assert "libcuda.so" not in maps and "libnvrtc" not in maps
@@ -32,10 +34,10 @@ def test_the_library_and_the_package_have_one_version():
 
 
 def test_the_public_surface():
-    public = {name for name in vars(ty) if not name.startswith("_")}
+    public = {name for name in vars(ty) if not name.startswith("_")} - {"flash_attn", "flash_attn_3"}  # On demand.
     errors = {"Error", "InvalidArgument", "KernelFault", "OutOfMemory", "Unavailable"}
     functions = {"convert_scales", "dequantize", "emulate", "gemm", "load_tuning", "load_weight", "prepare", "quantize"}
-    functions |= {"attention", "grouped_gemm", "moe"}
+    functions |= {"attention", "grouped_gemm", "merge_attention", "moe"}
     assert public == set(ty.__all__) == {*errors, *functions, "Format", "Prepared", "Quantized", "TensorMap"}
 
 
