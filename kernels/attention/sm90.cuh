@@ -1,10 +1,11 @@
-// Attention on Hopper. Each persistent CTA has a warpgroup that loads, and two to four that take turns at the tensor
+// Attention on Hopper. Each persistent CTA has warps that load, and up to four warpgroups that take turns at the tensor
 // cores. In its turn a warpgroup starts the scores of one block of keys, and the values of the block before. It then
 // takes the softmax while those values and the others' products run. That goes on across tiles.
 #pragma once
 
 #include "attention/sm90_loading.cuh"
 #include "attention/sm90_store.cuh"
+#include "parts/score_rules.cuh"
 #include "parts/turns.cuh"
 
 namespace tilery {
@@ -15,11 +16,11 @@ class AttendingWarp {
   TILERY_DEVICE AttendingWarp(const AttentionParams& p, AttentionShared<C>& shared, u32 warp)
       : p_(p),
         shared_(shared),
-        warp_row_(static_cast<int>(warp) * 16),
+        warp_(warp),
         queue_(shared.queue),
         turns_(warp / warpgroup_warps),
-        scores_(shared, warp / warpgroup_warps),
-        values_(shared),
+        scores_(shared, warp_row() / C.group_rows),
+        values_(shared, v_group()),
         softmax_(C.rules.scales ? 1 : p.scale) {}
 
   TILERY_DEVICE void run() {
@@ -39,7 +40,8 @@ class AttendingWarp {
         release_tile(slot);
         continue;
       }
-      Rules rules{p_, tile, static_cast<int>(ptx::uniform(tile.row)) + warp_row_};
+      const Rows rows{p_.order, tile, static_cast<int>(ptx::uniform(tile.row)) + warp_row()};
+      Rules rules{p_, tile, rows, code_scales(tile, rows)};
       int left = blocks - hidden;
       int key = static_cast<int>(ptx::uniform(tile.key_end)) - (hidden + 1) * C.tile_keys;
       first_block(rules, key, left == 1);
@@ -51,14 +53,30 @@ class AttendingWarp {
   }
 
  private:
-  using Rules = AllRules<C.tile_keys, C.rules>;
+  using Rows = WarpRows<C.serves>;
+  using Rules = AllRules<C.tile_keys, C.rules, C.serves>;
   static constexpr u32 no_tile = ~0U;
+
+  [[nodiscard]] TILERY_DEVICE u32 v_group() const { return C.v_groups > 1 ? warp_ / warpgroup_warps : 0; }
+  [[nodiscard]] TILERY_DEVICE int warp_row() const {
+    return static_cast<int>(warp_ - v_group() * warpgroup_warps) * 16;
+  }
+
+  [[nodiscard]] TILERY_DEVICE RowFactors code_scales(const AttentionTile& tile, const Rows& rows) const {
+    const float of_k = C.has_codes() ? scale_of(p_.k_scale, tile.sequence, 0, tile.kv_head) : 1;
+    if constexpr (size_bytes(C.input) > 1) return {of_k, of_k};
+    const auto of_row = [&](int row) {
+      return of_k * scale_of(p_.q_scale, tile.sequence, rows.head(row), tile.kv_head);
+    };
+    const float first = of_row(lane_row());
+    return {first, C.serves ? of_row(lane_row() + 8) : first};
+  }
 
   /// Of those that come first, and hold the last keys.
   [[nodiscard]] TILERY_DEVICE int hidden_blocks(const AttentionTile& tile) const {
-    const int end_row = tile.row + (warp_row_ | (C.group_rows - 1)) + 1;
-    if (end_row <= 0) return tile.blocks;
-    const u32 unseen = larger(tile.key_end - (end_row + tile.shift + p_.order.right), 0);
+    const Rows last{p_.order, tile, tile.row + (warp_row() | (C.group_rows - 1))};
+    if (!last.has(0)) return tile.blocks;
+    const u32 unseen = larger(tile.key_end - (last.query(0) + 1 + tile.shift + p_.order.right), 0);
     return smaller(static_cast<int>(unseen / C.tile_keys), larger(tile.blocks - 1, 0));
   }
 
@@ -113,6 +131,7 @@ class AttendingWarp {
     values_.begin_tile();
     scores_.release_queries(last);
     rules(scores_.values, key);
+    if constexpr (C.has_codes()) softmax_.set_scales(rules.softmax_scales());
     softmax_.reset();
     softmax_.move_references(scores_.values);
     softmax_.exponentiate(scores_.values);
@@ -156,13 +175,8 @@ class AttendingWarp {
     const AttentionTile tile = shared_.tiles[unfinished_];
     release_tile(unfinished_);
     unfinished_ = no_tile;
-    const int row = tile.row + warp_row_;
-    const RowFactors factors = close_rows(p_, tile, row, softmax_);
-    if constexpr (C.whole_vectors) {
-      store_vectors(p_, tile, row, values_, factors, shared_.staging[warp_row_ / StagingPanel::rows]);
-    } else {
-      store_elements(p_, tile, row, values_, factors);
-    }
+    ResultStore<C>{p_, tile, warp_row(), static_cast<int>(v_group()) * C.tile_v, values_}.store(softmax_, shared_,
+                                                                                                warp_);
   }
 
   TILERY_DEVICE void release_tile(u32 slot) {
@@ -172,41 +186,50 @@ class AttendingWarp {
 
   const AttentionParams& p_;
   AttentionShared<C>& shared_;
-  int warp_row_;
+  u32 warp_;
   Ring<AttentionShared<C>::queue_slots> queue_;
   Rotation<C.k_pieces == 1 ? C.groups : 1> turns_;
   ScoreProduct<C> scores_;
   ValueProduct<C> values_;
-  OnlineSoftmax<C.tile_keys / 2, C.weight_bits()> softmax_;
+  OnlineSoftmax<C.tile_keys / 2, C.weight_bits() - C.bias_bits(), C.bias_bits()> softmax_;
   u32 unfinished_ = no_tile;  // Its slot in the queue. The weights of its last block are yet to meet their values.
 };
 
 template <AttentionConfig C>
-TILERY_DEVICE void sm90_attention(const AttentionParams& p) {
+TILERY_DEVICE void set_up(const AttentionParams& p, AttentionShared<C>& shared, u32 warp) {
   using Shared = AttentionShared<C>;
-  static_assert(sizeof(Shared) == C.shared_bytes());
   constexpr int warps = C.groups * warpgroup_warps;
-  constexpr int loading_threads = 3;
-  auto& shared = ptx::dynamic_shared<Shared>();
+  constexpr int q_threads = C.serves ? warp_threads : 1;
+  constexpr int kv_threads = C.pages ? warp_threads : 1;
+  if (warp == 0) Ring<Shared::q_slots>::template init<1>(shared.q_ring, {}, 0, q_threads, C.v_groups * warpgroup_warps);
+  if (warp == 1) shared.k_barriers.init(kv_threads, C.widening_warps(), warps);
+  if (warp == 2) shared.v_barriers.init(kv_threads, C.widening_warps(), warps);
+  if (warp == 3) Ring<Shared::queue_slots>::template init<1>(shared.queue, {}, 0, 1, warps + Helpers<C>::queue_readers);
+  if (warp == 4) shared.tile_wanted.init(1);
+  if (warp == 0 ? !C.serves : warp < 3 && !C.pages)
+    ptx::prefetch_tensor_map((warp == 0 ? p.q : warp == 1 ? p.k : p.v).map);
+  ptx::publish_mbarriers();
+}
+
+template <AttentionConfig C>
+TILERY_DEVICE void sm90_attention(const AttentionParams& p) {
+  static_assert(sizeof(AttentionShared<C>) == C.shared_bytes());
+  constexpr int helper_warps = C.helper_groups() * warpgroup_warps;
+  auto& shared = ptx::dynamic_shared<AttentionShared<C>>();
   const u32 warp = ptx::warp_index();
-  if (ptx::elect_one()) {
-    if (warp == 0) Ring<Shared::q_slots>::template init<1>(shared.q_ring, {}, 0, 1, warpgroup_warps);
-    if (warp == 1) Ring<C.k_stages>::template init<1>(shared.k_ring, {}, 0, 1, warps);
-    if (warp == 2) Ring<C.v_stages>::template init<1>(shared.v_ring, {}, 0, 1, warps);
-    if (warp == 3) Ring<Shared::queue_slots>::template init<1>(shared.queue, {}, 0, 1, warps + loading_threads);
-    if (warp == 4) shared.tile_wanted.init(1);
-    if (warp < loading_threads) ptx::prefetch_tensor_map(warp == 0 ? p.q : warp == 1 ? p.k : p.v);
-    ptx::publish_mbarriers();
-  }
+  if (ptx::elect_one()) set_up(p, shared, warp);
   ptx::sync_cta();
 
   if (warp < warpgroup_warps) {
-    ptx::shrink_registers<C.loader_registers()>();
-    load<C>(p, shared, warp);
-  } else {
-    ptx::grow_registers<C.consumer_registers()>();
+    if constexpr (C.moves_registers()) ptx::shrink_registers<C.loader_registers()>();
+    Helpers<C>{p, shared}.load(warp);
+  } else if (warp >= helper_warps) {
+    if constexpr (C.moves_registers()) ptx::grow_registers<C.consumer_registers()>();
     ptx::wait_for_earlier_grids();
-    AttendingWarp<C>{p, shared, warp - warpgroup_warps}.run();
+    AttendingWarp<C>{p, shared, warp - helper_warps}.run();
+  } else if constexpr (C.has_widening_group()) {
+    ptx::shrink_registers<C.widener_registers()>();
+    Helpers<C>{p, shared}.widen(warp - warpgroup_warps);
   }
 }
 

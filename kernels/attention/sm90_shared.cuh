@@ -1,55 +1,54 @@
 #pragma once
 
-#include "attention/sm90_config.h"
+#include "attention/sm90_head_tile.cuh"
 #include "parts/ring.cuh"
 #include "parts/staging.cuh"
-#include "ptx/wgmma.cuh"
 
 namespace tilery {
 
-/// Some tokens of one head, as a panel for each 64 columns.
-template <int Panels, int Rows>
-struct alignas(swizzle_atom_bytes) HeadTile {
-  static constexpr int panel_bytes = Rows * panel_row_bytes;
-
-  /// For one thread. What lies outside the map is zeros.
-  TILERY_DEVICE void load(const TensorMap& map, ptx::BoxOrigin at, int origin, ptx::Mbarrier& landed,
-                          ptx::CachePolicy policy) {
-    landed.arrive_and_expect(sizeof panels);
+/// Of the stages of K or of V. Codes that are to be widened have `landed` before their stage is full.
+template <HeadForm F, int Stages>
+struct BlockBarriers {
+  TILERY_DEVICE void init(u32 loading_threads, u32 widening_warps, u32 reading_warps) {
+    Ring<Stages>::template init<1>(ring, {}, 0, F.is_widened() ? widening_warps : loading_threads, reading_warps);
 #pragma unroll
-    for (int panel = 0; panel < Panels; ++panel, at.x += AttentionConfig::panel_columns)
-      ptx::tma_load(panels[panel], map, at, origin, landed, policy);
+    for (int stage = 0; F.is_widened() && stage < Stages; ++stage) codes.full[stage].init(loading_threads);
   }
 
-  /// As an operand whose K runs along the head, or along the tokens.
-  [[nodiscard]] TILERY_DEVICE u64 descriptor(bool k_major) const {
-    return ptx::matrix_descriptor(this, k_major ? 16 : panel_bytes, swizzle_atom_bytes);
-  }
+  TILERY_DEVICE ptx::Mbarrier& landed(u32 stage) { return (F.is_widened() ? codes : ring).full[stage]; }
 
-  /// The bytes by which so many MMAs move on.
-  TILERY_DEVICE static constexpr u32 along_head(int steps) { return steps / 4 * panel_bytes + steps % 4 * 32; }
-  TILERY_DEVICE static constexpr u32 along_tokens(int steps) { return steps * 16 * panel_row_bytes; }
-
-  char panels[Panels][panel_bytes];
+  RingBarriers<Stages> ring;
+  RingBarriers<Stages> codes;
 };
+
+template <class T, int Count>
+struct Several {
+  TILERY_DEVICE T& operator[](u32 index) { return items[index]; }
+
+  T items[Count];
+};
+
+template <class T>
+struct Several<T, 0> {};
 
 template <AttentionConfig C>
 struct AttentionShared {
-  using Q = HeadTile<C.q_panels(), C.group_rows>;
-  using K = HeadTile<C.k_panels(), C.tile_keys>;
-  using V = HeadTile<C.v_panels(), C.tile_keys>;
-  static constexpr int q_slots = C.q_stages * C.groups;  // The warpgroups have them in turn.
+  using Q = HeadTile<C.q_form(), C.group_rows>;
+  using K = HeadTile<C.k_form(), C.tile_keys>;
+  using V = HeadTile<C.v_form(), C.tile_keys>;
+  static constexpr int q_slots = C.q_stages * C.row_groups();  // The warpgroups have them in turn.
+  static constexpr int v_slots = C.latent ? C.k_stages : C.v_stages;
   static constexpr int queue_slots = 4;
 
   Q q[q_slots];
   K k[C.k_stages];
-  V v[C.v_stages];
-  StagingPanel staging[C.groups * warpgroup_warps];
+  [[no_unique_address]] Several<V, C.v_stages> v;
+  [[no_unique_address]] Several<StagingPanel, C.stages_result() ? C.groups * warpgroup_warps : 0> staging;
   AttentionTile tiles[queue_slots];
   RingBarriers<queue_slots> queue;
   RingBarriers<q_slots> q_ring;
-  RingBarriers<C.k_stages> k_ring;
-  RingBarriers<C.v_stages> v_ring;
+  BlockBarriers<C.k_form(), C.k_stages> k_barriers;
+  BlockBarriers<C.v_form(), C.latent ? 1 : C.v_stages> v_barriers;
   ptx::Mbarrier tile_wanted;
 };
 

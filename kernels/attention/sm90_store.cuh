@@ -2,79 +2,170 @@
 #pragma once
 
 #include "attention/sm90_products.cuh"
-#include "parts/score_rules.cuh"
+#include "numbers/load.cuh"
+#include "numbers/packed.cuh"
+#include "parts/cache.cuh"
+#include "parts/warp_rows.cuh"
 
 namespace tilery {
 
-/// Lets the sink join in, writes the log-sum-exp, and returns what the sums must be multiplied by.
-template <class Softmax>
-TILERY_DEVICE RowFactors close_rows(const AttentionParams& p, const AttentionTile& tile, int first_row,
-                                    const Softmax& softmax) {
-  RowFactors factors;
-#pragma unroll
-  for (int i = 0; i < 2; ++i) {
-    auto [factor, lse] = softmax.total(i);
-    if (p.sinks.data != nullptr) {
-      const char* const of_head = p.sinks.data + tile.head * p.sinks.stride_bytes;
-      const float sink = to_float(ptx::load_if(true, p.sink_type == fp32, of_head), p.sink_type);
-      const float lesser = sink == lse ? 1 : ptx::approximate_exp2(-ptx::abs(sink - lse) * log2_e);
-      factor *= (sink > lse ? lesser : 1) * ptx::approximate_reciprocal(1 + lesser);
-      lse = ptx::fma(ptx::approximate_log2(1 + lesser), 1 / log2_e, ptx::max(sink, lse));
-    }
-    factors.of[i] = factor;
-    if (p.lse.data == nullptr) continue;
-    const int row = first_row + lane_row() + 8 * i;
-    ptx::store_if<4>(row >= 0 && tile.column + lane_column() == 0, p.lse.at(tile.q_origin, tile.head, row),
-                     ptx::bits_of(lse));
-  }
-  return factors;
-}
-
-/// A panel at a time passes through shared memory, so that a warp writes whole lines.
 template <AttentionConfig C>
-TILERY_DEVICE void store_vectors(const AttentionParams& p, const AttentionTile& tile, int first_row,
-                                 const ValueProduct<C>& sums, const RowFactors& factors, StagingPanel& panel) {
-  const u32 line = ptx::lane_index() / 8;
-  const u32 byte = ptx::lane_index() % 8 * 16;
-  const int row = first_row + static_cast<int>(line);
-  const int columns = smaller(p.v_dim - tile.column, C.tile_v) - static_cast<int>(byte / 2);
-  char* const first = p.out.at(tile.q_origin, tile.head, row) + 2 * tile.column + byte;
+class ResultStore {
+ public:
+  /// The warp's rows and columns start so far into the tile.
+  TILERY_DEVICE ResultStore(const AttentionParams& p, const AttentionTile& tile, int row, int column,
+                            const ValueProduct<C>& sums)
+      : p_(p), tile_(tile), rows_(p.order, tile, tile.row + row), column_(tile.column + column), sums_(sums) {}
+
+  template <class Softmax>
+  TILERY_DEVICE void store(const Softmax& softmax, AttentionShared<C>& shared, u32 warp) {
+    if constexpr (C.serves) {
+      note_cuts();
+      if (ptx::uniform(tile_.cut.parts) > 1) return store_part(softmax);
+    }
+    const RowFactors factors = close_rows(softmax);
+    if constexpr (C.whole_vectors && C.stages_result()) {
+      store_vectors(factors, shared.staging[warp]);
+    } else {
+      store_pairs(factors);
+    }
+  }
+
+ private:
+  static constexpr int bytes = size_bytes(C.output);
+
+  /// What the codes of V and of the result ask a row to be multiplied by.
+  [[nodiscard]] TILERY_DEVICE float code_factor(int row) const {
+    float factor = 1 << C.value_shift();
+    if constexpr (C.has_codes()) factor *= scale_of(p_.v_scale, tile_.sequence, 0, tile_.kv_head);
+    if constexpr (bytes == 1) {
+      const float scale = scale_of(p_.out_scale, tile_.sequence, rows_.head(row), tile_.kv_head);
+      factor *= scale == 0 ? 0 : ptx::approximate_reciprocal(scale);
+    }
+    return factor;
+  }
+
+  /// Lets the sink join in, writes the log-sum-exp, and returns what the sums must be multiplied by.
+  template <class Softmax>
+  [[nodiscard]] TILERY_DEVICE RowFactors close_rows(const Softmax& softmax) const {
+    const ResultParams& result = p_.result;
+    const float for_codes = code_factor(lane_row());
+    RowFactors factors{for_codes, C.serves ? code_factor(lane_row() + 8) : for_codes};
 #pragma unroll
-  for (int column = 0; column < C.tile_v; column += C.panel_columns) {
-#pragma unroll
-    for (int piece = 0; piece < smaller(4, (C.tile_v - column) / 16); ++piece) {
-      u32 words[4];
-#pragma unroll
-      for (int i = 0; i < 4; ++i) words[i] = sums.scaled_pair(column / 4 + 4 * piece + i, factors);
-      ptx::store_matrices(ptx::shared_address(&panel) + StagingPanel::matrix_line(piece, false), false, words);
+    for (int i = 0; i < 2; ++i) {
+      const int row = lane_row() + 8 * i;
+      auto [factor, lse, top, sum] = softmax.total(i);
+      if (result.sinks.data != nullptr) {
+        const float sink =
+            load_float(result.sinks.data + rows_.head(row) * result.sinks.stride_bytes, result.sink_type);
+        const float lesser = sink == lse ? 1 : ptx::approximate_exp2(-ptx::abs(sink - lse) * log2_e);
+        factor *= (sink > lse ? lesser : 1) * ptx::approximate_reciprocal(1 + lesser);
+        lse = ptx::fma(ptx::approximate_log2(1 + lesser), 1 / log2_e, ptx::max(sink, lse));
+      }
+      factors.of[i] *= factor;
+      if (result.lse.data == nullptr) continue;
+      ptx::store_if<4>(rows_.has(row) && column_ + lane_column() == 0, rows_.in(result.lse, tile_.q_origin, row),
+                       ptx::bits_of(lse));
+    }
+    return factors;
+  }
+
+  /// Tells the merge of each row, whether it is cut or not.
+  TILERY_DEVICE void note_cuts() const {
+    const auto row = static_cast<int>(ptx::lane_index());
+    const PartRows& cut = tile_.cut;
+    if (p_.parts.cuts.data != nullptr && tile_.part == 0 && column_ == tile_.column && row < 16 && rows_.has(row)) {
+      reinterpret_cast<PartRows*>(rows_.in(p_.parts.cuts, tile_.q_origin, row))[column_ > 0 ? 1 : 0] = {
+          cut.parts, cut.first + rows_.in_sequence(row), cut.second + rows_.in_sequence(row), cut.step};
     }
     ptx::sync_warp();
-#pragma unroll
-    for (int down = 0; down < StagingPanel::rows; down += 4) {
-      ptx::copy_vector_if(column < columns && row + down >= 0, first + down * p.out.row_stride_bytes + 2 * column,
-                          panel.at(line + down, byte));
-    }
-    ptx::sync_warp();
   }
-}
 
-template <AttentionConfig C>
-TILERY_DEVICE void store_elements(const AttentionParams& p, const AttentionTile& tile, int first_row,
-                                  const ValueProduct<C>& sums, const RowFactors& factors) {
-  const int first_column = tile.column + lane_column();
-  const i64 stride_bytes = p.out.column_stride_bytes;
+  template <class Softmax>
+  TILERY_DEVICE void store_part(const Softmax& softmax) const {
 #pragma unroll
-  for (int i = 0; i < 2; ++i) {
-    const int row = first_row + lane_row() + 8 * i;
-    const int columns = row < 0 ? 0 : p.v_dim - first_column;
-    char* to = p.out.at(tile.q_origin, tile.head, row) + first_column * stride_bytes;
+    for (int i = 0; i < 2; ++i) {
+      const int row = lane_row() + 8 * i;
+      const auto total = softmax.total(i);
+      const float factor = total.factor * code_factor(row);
+      float* const start =
+          p_.parts.rows + i64{tile_.cut.of_part(tile_.part) + rows_.in_sequence(row)} * p_.parts.row_floats;
+      float* const mine = start + (column_ - tile_.column) + lane_column();
+      ptx::store_floats_if(rows_.has(row) && mine == start, start + C.v_groups * C.tile_v, total.top, total.sum);
 #pragma unroll
-    for (int column = 0; column < C.tile_v; column += 8, to += 8 * stride_bytes) {
-      const u32 pair = sums.scaled_pair(column / 4 + i, factors);
-      ptx::store_if<2>(column < columns, to, pair);
-      ptx::store_if<2>(column + 1 < columns, to + stride_bytes, pair >> 16);
+      for (int column = 0; column < C.tile_v; column += 8) {
+        const auto [first, second] = sums_.pair(column / 4 + i);
+        ptx::store_floats_if(rows_.has(row), mine + column, first * factor, second * factor);
+      }
     }
   }
-}
+
+  [[nodiscard]] TILERY_DEVICE u32 rounded_pair(int index, const RowFactors& factors) const {
+    const Pair<float> sums = sums_.pair(index);
+    const auto value = [&](int i) { return (i == 0 ? sums.first : sums.second) * factors.of[index % 2]; };
+    return Packed<C.output, 2>::round(value).words[0];
+  }
+
+  /// A panel at a time passes through shared memory, so that a warp writes whole lines.
+  TILERY_DEVICE void store_vectors(const RowFactors& factors, StagingPanel& panel) const {
+    constexpr int panel_columns = panel_row_bytes / bytes;
+    const HeadTensor& out = p_.result.out;
+    const auto line = static_cast<int>(ptx::lane_index() / 8);
+    const u32 byte = ptx::lane_index() % 8 * 16;
+    const int columns = smaller(p_.result.columns - column_, C.tile_v) - static_cast<int>(byte / bytes);
+    char* const first = rows_.in(out, tile_.q_origin, line);
+#pragma unroll
+    for (int column = 0; column < C.tile_v; column += panel_columns) {
+#pragma unroll
+      for (int piece = 0; piece < smaller(panel_columns / 16, (C.tile_v - column) / 16); ++piece) {
+        u32 words[4];
+#pragma unroll
+        for (int i = 0; i < 4; ++i) words[i] = rounded_pair(column / 4 + 4 * piece + i, factors);
+        if constexpr (bytes == 2) {
+          ptx::store_matrices(ptx::shared_address(&panel) + StagingPanel::matrix_line(piece, false), false, words);
+        } else {
+#pragma unroll
+          for (int i = 0; i < 4; ++i) {
+            char* const to = panel.at(lane_row() + i % 2 * 8, 16 * piece + i / 2 * 8 + lane_column());
+            *reinterpret_cast<u16*>(to) = static_cast<u16>(words[i]);
+          }
+        }
+      }
+      ptx::sync_warp();
+#pragma unroll
+      for (int down = 0; down < StagingPanel::rows; down += 4) {
+        char* const row = C.serves ? rows_.in(out, tile_.q_origin, line + down) : first + down * out.row_stride_bytes;
+        ptx::copy_vector_if(column < columns && rows_.has(line + down), row + bytes * column_ + byte + bytes * column,
+                            panel.at(line + down, byte));
+      }
+      ptx::sync_warp();
+    }
+  }
+
+  /// Straight from the registers, and one element at a time unless rows are dense.
+  TILERY_DEVICE void store_pairs(const RowFactors& factors) const {
+    const int first_column = column_ + lane_column();
+    const i64 stride_bytes = C.whole_vectors ? bytes : p_.result.out.column_stride_bytes;
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const int row = lane_row() + 8 * i;
+      const int columns = rows_.has(row) ? p_.result.columns - first_column : 0;
+      char* to = rows_.in(p_.result.out, tile_.q_origin, row) + first_column * stride_bytes;
+#pragma unroll
+      for (int column = 0; column < C.tile_v; column += 8, to += 8 * stride_bytes) {
+        const u32 pair = rounded_pair(column / 4 + i, factors);
+        ptx::store_if<C.whole_vectors ? 2 * bytes : bytes>(column < columns, to, pair);
+        if constexpr (!C.whole_vectors)
+          ptx::store_if<bytes>(column + 1 < columns, to + stride_bytes, pair >> 8 * bytes);
+      }
+    }
+  }
+
+  const AttentionParams& p_;
+  const AttentionTile& tile_;
+  WarpRows<C.serves> rows_;
+  int column_;
+  const ValueProduct<C>& sums_;
+};
 
 }  // namespace tilery

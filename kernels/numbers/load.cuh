@@ -19,7 +19,11 @@ TILERY_DEVICE float to_float(u32 bits, DType type) {
   return type == fp16 ? widened : shifted;
 }
 
-/// The same, and for ue8m0. Its first code is a subnormal number in fp32, and its last is NaN.
+TILERY_DEVICE float load_float(const char* global, DType type, bool valid = true) {
+  return to_float(ptx::load_if(valid, type == fp32, global), type);
+}
+
+/// As `to_float`, and for ue8m0. Its first code is a subnormal number in fp32, and its last is NaN.
 TILERY_DEVICE float scale_to_float(u32 bits, DType type) {
   const float power = ptx::float_from_bits(bits << 23 | (bits - 1 >= 0xfe ? 1 << 22 : 0));
   return type == DType::ue8m0 ? power : to_float(bits, type);

@@ -2,25 +2,25 @@
 #pragma once
 
 #include "numbers/load.cuh"
-#include "parts/attention_params.h"
 #include "parts/softmax.cuh"
+#include "parts/warp_rows.cuh"
 
 namespace tilery {
 
 /// Hides the keys that are outside the window, or before the sequence.
-template <int Keys>
+template <int Keys, bool Packs>
 class Band {
  public:
-  /// For a warp's 16 rows.
-  TILERY_DEVICE Band(const AttentionOrder& order, int first_position) : order_(order), position_(first_position) {}
+  TILERY_DEVICE Band(const AttentionParams& p, const AttentionTile& tile, const WarpRows<Packs>& rows)
+      : order_(p.order), rows_(rows), shift_(tile.shift), first_(position(0)), last_(position(15)) {}
 
   TILERY_DEVICE void operator()(float (&scores)[Keys / 2], int key) const {
-    if (key >= larger(position_ + 15 - order_.left, 0) && key + Keys - 1 <= position_ + order_.right) return;
+    if (key >= larger(last_ - order_.left, 0) && key + Keys - 1 <= first_ + order_.right) return;
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
-      const int position = position_ + lane_row() + 8 * row;
-      const int first = scores_before(larger(position - order_.left, 0) - key);
-      const int end = scores_before(position + order_.right + 1 - key);
+      const int mine = Packs ? position(lane_row() + 8 * row) : first_ + lane_row() + 8 * row;
+      const int first = scores_before(larger(mine - order_.left, 0) - key);
+      const int end = scores_before(mine + order_.right + 1 - key);
 #pragma unroll
       for (int word = 0; word < Keys / 4; word += 32) {
         const u32 shown = ptx::low_bits(larger(end - word, 0)) & ~ptx::low_bits(larger(first - word, 0));
@@ -40,36 +40,54 @@ class Band {
     return mine / 8 * 2 + smaller(mine % 8, 2);
   }
 
+  [[nodiscard]] TILERY_DEVICE int position(int row) const { return rows_.query(row) + shift_; }
+
   const AttentionOrder& order_;
-  int position_;
+  WarpRows<Packs> rows_;
+  int shift_;
+  int first_;
+  int last_;
 };
 
-template <int Keys>
+template <int Keys, bool Packs>
 class Alibi {
  public:
-  TILERY_DEVICE Alibi(const AttentionParams& p, const AttentionTile& tile, int first_position)
-      : slope_(ptx::float_from_bits(ptx::load_if<4>(tile.sequence >= 0, p.slopes.at(tile.sequence, tile.head, 0)))),
-        position_(first_position + lane_row() - lane_column()) {}
+  TILERY_DEVICE Alibi(const AttentionParams& p, const AttentionTile& tile, const WarpRows<Packs>& rows) {
+#pragma unroll
+    for (int i = 0; i < heads; ++i) {
+      const char* const slope = p.slopes.at(tile.sequence, rows.head(lane_row() + 8 * i), 0);
+      slopes_[i] = ptx::float_from_bits(ptx::load_if<4>(tile.sequence >= 0, slope));
+      positions_[i] = rows.query(lane_row() + 8 * i) + tile.shift - lane_column();
+    }
+  }
 
   TILERY_DEVICE void operator()(float (&scores)[Keys / 2], int key) const {
-    const auto distance = static_cast<float>(position_ - key);
 #pragma unroll
-    for (int i = 0; i < Keys / 2; ++i)
-      scores[i] = ptx::fma(-slope_, ptx::abs(distance + static_cast<float>(8 * row_of(i) - column_of(i))), scores[i]);
+    for (int i = 0; i < Keys / 2; ++i) {
+      const int head = row_of(i) % heads;
+      const auto distance = static_cast<float>(positions_[head] - key);
+      const auto further = static_cast<float>(8 * (row_of(i) - head) - column_of(i));
+      scores[i] = ptx::fma(-slopes_[head], ptx::abs(distance + further), scores[i]);
+    }
   }
 
  private:
-  float slope_;
-  int position_;
+  static constexpr int heads = Packs ? 2 : 1;  // Of a thread's rows.
+
+  float slopes_[heads];
+  int positions_[heads];
 };
 
 template <int Keys, ScoreRules R>
 class TensorMask {
  public:
-  TILERY_DEVICE TensorMask(const AttentionParams& p, const AttentionTile& tile, int first_row)
-      : stride_bytes_(R.dense_mask ? bytes : p.mask.column_stride_bytes),
-        rows_{p.mask.at(tile.q_origin, tile.head, larger(first_row + lane_row(), 0)),
-              p.mask.at(tile.q_origin, tile.head, larger(first_row + lane_row() + 8, 0))} {}
+  template <bool Packs>
+  TILERY_DEVICE TensorMask(const AttentionParams& p, const AttentionTile& tile, const WarpRows<Packs>& rows)
+      : stride_bytes_(R.dense_mask ? bytes : p.mask.column_stride_bytes) {
+#pragma unroll
+    for (int i = 0; i < 2; ++i)
+      rows_[i] = p.mask.at(tile.q_origin, rows.head(lane_row() + 8 * i), larger(rows.query(lane_row() + 8 * i), 0));
+  }
 
   TILERY_DEVICE void fetch(int key) {
     key += lane_column();
@@ -101,28 +119,39 @@ class TensorMask {
 };
 
 struct NoRule {
-  TILERY_DEVICE NoRule(const AttentionParams& /*p*/, const AttentionTile& /*tile*/, int /*first*/) {}
+  template <class Rows>
+  TILERY_DEVICE NoRule(const AttentionParams& /*p*/, const AttentionTile& /*tile*/, const Rows& /*rows*/) {}
   TILERY_DEVICE void fetch(int /*key*/) {}
   TILERY_DEVICE void operator()(const float* /*scores*/, int /*key*/) const {}
 };
 
 /// All that a kernel has, in their order.
-template <int Keys, ScoreRules R>
+template <int Keys, ScoreRules R, bool Packs>
 class AllRules {
  public:
-  TILERY_DEVICE AllRules(const AttentionParams& p, const AttentionTile& tile, int first_row)
-      : p_(p),
-        alibi_(p, tile, first_row + tile.shift),
-        mask_(p, tile, first_row),
-        band_(p.order, first_row + tile.shift) {}
+  /// The products are yet to be multiplied by `code_scales`.
+  TILERY_DEVICE AllRules(const AttentionParams& p, const AttentionTile& tile, const WarpRows<Packs>& rows,
+                         const RowFactors& code_scales)
+      : p_(p), alibi_(p, tile, rows), mask_(p, tile, rows), band_(p, tile, rows) {
+#pragma unroll
+    for (int i = 0; i < 2; ++i) scales_.of[i] = (R.caps ? p.scale_over_softcap : p.scale) * code_scales.of[i];
+  }
+
+  /// What is left for the softmax to multiply by. It must be positive, or a hidden score would become NaN.
+  [[nodiscard]] TILERY_DEVICE RowFactors softmax_scales() const {
+    constexpr float tiny = 0x1p-100F;
+    return R.scales ? RowFactors{1, 1} : RowFactors{ptx::max(scales_.of[0], tiny), ptx::max(scales_.of[1], tiny)};
+  }
 
   /// While the scores are being computed.
   TILERY_DEVICE void fetch(int key) { mask_.fetch(key); }
 
   TILERY_DEVICE void operator()(float (&scores)[Keys / 2], int key) const {
 #pragma unroll
-    for (int i = 0; R.scales && i < Keys / 2; ++i)
-      scores[i] = R.caps ? p_.softcap * ptx::approximate_tanh(scores[i] * p_.scale_over_softcap) : scores[i] * p_.scale;
+    for (int i = 0; R.scales && i < Keys / 2; ++i) {
+      const float scaled = scores[i] * scales_.of[row_of(i)];
+      scores[i] = R.caps ? p_.softcap * ptx::approximate_tanh(scaled) : scaled;
+    }
     alibi_(scores, key);
     mask_(scores, key);
     band_(scores, key);
@@ -130,9 +159,10 @@ class AllRules {
 
  private:
   const AttentionParams& p_;
-  Either<R.alibi, Alibi<Keys>, NoRule> alibi_;
+  RowFactors scales_;
+  Either<R.alibi, Alibi<Keys, Packs>, NoRule> alibi_;
   Either<R.mask != MaskKind::none, TensorMask<Keys, R>, NoRule> mask_;
-  Band<Keys> band_;
+  Band<Keys, Packs> band_;
 };
 
 }  // namespace tilery

@@ -1,85 +1,113 @@
-// Finds the tile that a ticket stands for, where only the GPU knows the lengths of the sequences.
+// Finds the sequence that a piece of work belongs to, where only the GPU knows their lengths.
 #pragma once
 
-#include "parts/attention_params.h"
+#include "parts/cache.cuh"
 #include "parts/lane_scan.cuh"
 
 namespace tilery {
 
-/// For a whole warp, which holds a sequence in each lane and moves on as the tickets grow. What lies before the first
-/// sequence and after the last counts as two more, which have no keys.
-class SequenceCursor {
- public:
-  TILERY_DEVICE explicit SequenceCursor(const AttentionParams& p) : order_(p.order), p_(p.sequences) {}
-
-  TILERY_DEVICE AttentionTile find(u32 ticket) {
-    Sequence first{.queries = p_.queries, .keys = p_.keys};
-    u32 count = p_.count;
-    if (p_.q_bounds.data == nullptr) {
-      tiles_end_ = count * tiles_of(first.queries);
-    } else {
-      TILERY_ROLLED
-      while (ticket >= tiles() && next_ < p_.count + 2) advance();
-    }
-    if (ticket >= tiles()) return {};
-    if (p_.q_bounds.data != nullptr) {
-      const u32 lane = ptx::count_ones(ptx::lanes_where(tiles_end_ <= ticket));
-      first = sequence_in(lane);
-      ticket -= ptx::from_lane(tiles_end_, lane) - tiles_of(first.queries);
-      count = 1;
-    }
-    return order_.tile(ticket, first, count);
-  }
-
-  /// Of all sequences, once a ticket was past them.
-  [[nodiscard]] TILERY_DEVICE u32 tiles() const { return ptx::from_lane(tiles_end_, last_lane); }
-
- private:
+/// For a whole warp: the ranges that a vector of bounds gives, one in each lane. Range i ends at bound i, or after the
+/// last of them at the end of the tokens. Each bound is first brought between the one before it and that end.
+struct LaneRanges {
   static constexpr u32 last_lane = warp_threads - 1;
 
-  struct Range {
-    u32 begin = 0;
-    u32 end = 0;
+  /// To those from `first` on, which follow these.
+  TILERY_DEVICE void advance(const StridedVector& bounds, u32 first, u32 sequences, int tokens) {
+    const u32 index = first + ptx::lane_index();
+    const int bound =
+        index <= sequences ? *reinterpret_cast<const int*>(bounds.data + index * bounds.stride_bytes) : tokens;
+    const u32 start = ptx::from_lane(end, last_lane);
+    const auto clamped = static_cast<u32>(larger(smaller(bound, tokens), static_cast<int>(start)));
+    const Tally<1> ends = up_to_lane<Join::max>(Tally<1>{clamped});
+    begin = larger(start, before(ends, ptx::lane_index(), 1).of[0]);
+    end = ends.of[0];
+  }
+
+  [[nodiscard]] TILERY_DEVICE int size() const { return static_cast<int>(end - begin); }
+
+  u32 begin = 0;
+  u32 end = 0;
+};
+
+/// For a whole warp, which holds a sequence in each lane and moves on as the work does. What lies before the first
+/// sequence and after the last counts as two more, which have no keys. `size(sequence)` is how much work each has.
+template <bool Serves>
+class SequenceCursor {
+ public:
+  struct Found {
+    Sequence first;
+    u32 count;   // Of sequences like it. None, past the last.
+    u32 offset;  // In their work.
   };
 
-  [[nodiscard]] TILERY_DEVICE u32 tiles_of(int queries) const {
-    return order_.kv_heads * order_.tiles_per_kv_head(queries);
+  TILERY_DEVICE explicit SequenceCursor(const SequenceParams& p) : p_(p) {}
+
+  /// Unless it has been rewound, `position` is not less than the one before.
+  template <class Size>
+  TILERY_DEVICE Found find(u32 position, Size size) {
+    if (p_.are_alike()) {
+      const Sequence first{.queries = p_.queries, .keys = p_.keys};
+      work_end_ = p_.count * size(first);
+      return {.first = first, .count = position < work_end_ ? p_.count : 0, .offset = position};
+    }
+    TILERY_ROLLED
+    while (position >= work() && next_ < p_.count + 2) advance(size);
+    if (position >= work()) return {};
+    const u32 lane = ptx::count_ones(ptx::lanes_where(work_end_ <= position));
+    const auto of_lane = [&](int value) { return static_cast<int>(ptx::from_lane(static_cast<u32>(value), lane)); };
+    const Sequence own = mine();
+    const Sequence found{of_lane(own.index), of_lane(own.queries), of_lane(own.keys), of_lane(own.q_origin),
+                         of_lane(own.kv_origin)};
+    return {.first = found, .count = 1, .offset = position + size(found) - ptx::from_lane(work_end_, lane)};
   }
 
-  TILERY_DEVICE void advance() {
-    q_ = next_range(q_, p_.q_bounds, p_.queries);
-    kv_ = next_range(kv_, p_.kv_bounds, p_.keys);
-    tiles_end_ = tiles() + up_to_lane<Join::sum>(Tally<1>{tiles_of(static_cast<int>(q_.end - q_.begin))}).of[0];
+  /// Of all sequences, once a position was past them.
+  [[nodiscard]] TILERY_DEVICE u32 work() const { return ptx::from_lane(work_end_, LaneRanges::last_lane); }
+
+  TILERY_DEVICE void rewind() {
+    if (next_ <= warp_threads) return;
+    next_ = work_end_ = 0;
+    q_ = kv_ = {};
+  }
+
+ private:
+  [[nodiscard]] TILERY_DEVICE bool has_q_bounds() const { return !Serves || p_.q_bounds.data != nullptr; }
+  [[nodiscard]] TILERY_DEVICE bool has_kv_bounds() const { return !Serves || p_.kv_bounds.data != nullptr; }
+  [[nodiscard]] TILERY_DEVICE u32 index() const { return next_ - warp_threads + ptx::lane_index() - 1; }
+
+  template <class Size>
+  TILERY_DEVICE void advance(Size size) {
+    const u32 first = next_;
     next_ += warp_threads;
+    if constexpr (Serves) cached_ = cached_tokens(p_.cache, index(), index() < p_.count);
+    if (has_q_bounds()) q_.advance(p_.q_bounds, first, p_.count, p_.queries);
+    if (has_kv_bounds()) kv_.advance(p_.kv_bounds, first, p_.count, p_.keys);
+    work_end_ = work() + up_to_lane<Join::sum>(Tally<1>{size(mine())}).of[0];
   }
 
-  [[nodiscard]] TILERY_DEVICE Range next_range(Range last, const StridedVector& bounds, int tokens) const {
-    const u32 index = next_ + ptx::lane_index();
-    const int bound =
-        index <= p_.count ? *reinterpret_cast<const int*>(bounds.data + index * bounds.stride_bytes) : tokens;
-    const u32 start = ptx::from_lane(last.end, last_lane);
-    const auto clamped = static_cast<u32>(larger(smaller(bound, tokens), static_cast<int>(start)));
-    const Tally<1> end = up_to_lane<Join::max>(Tally<1>{clamped});
-    return {.begin = larger(start, before(end, ptx::lane_index(), 1).of[0]), .end = end.of[0]};
+  [[nodiscard]] TILERY_DEVICE Sequence mine() const {
+    const bool exists = index() < p_.count;
+    const int number = exists ? static_cast<int>(index()) : -1;
+    const bool bounds_are_new = Serves && p_.bounds_are_new;
+    const bool has_range = has_kv_bounds() && !bounds_are_new;
+    int keys = has_range ? kv_.size() : p_.cache.capacity;
+    if constexpr (Serves)
+      keys = smaller(smaller(keys, p_.cache.capacity), cached_ + (bounds_are_new ? kv_.size() : p_.new_keys));
+    return {.index = number,
+            .queries = has_q_bounds() ? q_.size()
+                       : exists       ? p_.queries
+                                      : 0,
+            .keys = exists ? keys : 0,
+            .q_origin = has_q_bounds() ? static_cast<int>(q_.begin) : number,
+            .kv_origin = has_range ? static_cast<int>(kv_.begin) : number};
   }
 
-  [[nodiscard]] TILERY_DEVICE Sequence sequence_in(u32 lane) const {
-    const auto of_lane = [&](u32 value) { return static_cast<int>(ptx::from_lane(value, lane)); };
-    const u32 index = next_ - warp_threads + lane - 1;
-    const int keys = of_lane(kv_.end - kv_.begin);
-    return {.index = index < p_.count ? static_cast<int>(index) : -1,
-            .queries = of_lane(q_.end - q_.begin),
-            .keys = index < p_.count ? keys : 0,
-            .q_origin = of_lane(q_.begin),
-            .kv_origin = of_lane(kv_.begin)};
-  }
-
-  const AttentionOrder& order_;
   const SequenceParams& p_;
   u32 next_ = 0;
-  Range q_;
-  Range kv_;
-  u32 tiles_end_ = 0;
+  LaneRanges q_;
+  LaneRanges kv_;
+  int cached_ = 0;
+  u32 work_end_ = 0;
 };
 
 }  // namespace tilery

@@ -15,13 +15,25 @@ struct RowFactors {
   float of[2];
 };
 
-template <int Count, int MarginBits>
+/// A score at the reference has the weight 2^`BiasBits`, and one at the margin 2^`MarginBits` times that.
+template <int Count, int MarginBits, int BiasBits>
 class OnlineSoftmax {
  public:
   /// The scores are yet to be multiplied by `scale`, which is positive.
-  TILERY_DEVICE explicit OnlineSoftmax(float scale) : scale_(scale), log2_scale_(scale * log2_e) {}
+  TILERY_DEVICE explicit OnlineSoftmax(float scale) { set_scales({scale, scale}); }
 
-  TILERY_DEVICE void reset() { rows_[0] = rows_[1] = {.reference = minus_infinity()}; }
+  TILERY_DEVICE void set_scales(const RowFactors& scales) {
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      rows_[i].scale = scales.of[i];
+      rows_[i].log2_scale = scales.of[i] * log2_e;
+    }
+  }
+
+  TILERY_DEVICE void reset() {
+#pragma unroll
+    for (Row& row : rows_) row = {.scale = row.scale, .log2_scale = row.log2_scale, .reference = minus_infinity()};
+  }
 
   /// The same in all lanes.
   [[nodiscard]] TILERY_DEVICE bool may_overflow(const float (&scores)[Count]) const {
@@ -55,7 +67,7 @@ class OnlineSoftmax {
 #pragma unroll
     for (int i = 0; i < Count; ++i) {
       Row& row = rows_[row_of(i)];
-      const float exponent = ptx::fma(scores[i], log2_scale_, -row.offset);
+      const float exponent = ptx::fma(scores[i], row.log2_scale, -row.offset);
       scores[i] = ptx::approximate_exp2(exponent);
       row.sum += scores[i];
     }
@@ -64,6 +76,8 @@ class OnlineSoftmax {
   struct Total {
     float factor;  // For the sum of the values.
     float lse;
+    float top;  // The log-sum-exp is this plus the log of `sum`.
+    float sum;
   };
 
   [[nodiscard]] TILERY_DEVICE Total total(int index) const {
@@ -71,13 +85,17 @@ class OnlineSoftmax {
     float sum = row.sum + ptx::exchange(row.sum, 1);
     sum += ptx::exchange(sum, 2);
     return {.factor = sum == 0 ? 0 : ptx::approximate_reciprocal(sum),
-            .lse = ptx::fma(base_of(row), scale_, (row.offset + ptx::approximate_log2(sum)) * (1 / log2_e))};
+            .lse = ptx::fma(base_of(row), row.scale, (row.offset + ptx::approximate_log2(sum)) * (1 / log2_e)),
+            .top = ptx::fma(base_of(row), row.scale, row.offset * (1 / log2_e)),
+            .sum = sum};
   }
 
  private:
   struct Row {
+    float scale;
+    float log2_scale;
     float reference;
-    float offset = 0;  // The reference, as an exponent of 2. It is 0 if the reference has a base.
+    float offset = 0;  // The reference as an exponent of 2, or 0 if it has a base, less the bias.
     float sum = 0;     // Of this lane's keys.
     float limit = 0;   // Greater scores move the reference. If it has a base, all do.
   };
@@ -100,31 +118,29 @@ class OnlineSoftmax {
   }
 
   /// The rounding of so great an offset would show in the exponents.
-  [[nodiscard]] TILERY_DEVICE bool is_huge(float reference) const {
-    return !(ptx::abs(reference * log2_scale_) <= 0x1p18F);
+  [[nodiscard]] TILERY_DEVICE static bool is_huge(const Row& row) {
+    return !(ptx::abs(row.reference * row.log2_scale) <= 0x1p18F);
   }
 
   /// What is subtracted from the scores themselves.
-  [[nodiscard]] TILERY_DEVICE float base_of(const Row& row) const {
-    return is_huge(row.reference) && row.reference != minus_infinity() ? row.reference : 0;
+  [[nodiscard]] TILERY_DEVICE static float base_of(const Row& row) {
+    return is_huge(row) && row.reference != minus_infinity() ? row.reference : 0;
   }
 
-  TILERY_DEVICE float move(Row& row, float top) const {
+  TILERY_DEVICE static float move(Row& row, float top) {
     top = ptx::max(top, ptx::exchange(top, 1));
     top = ptx::max(top, ptx::exchange(top, 2));
-    const float margin = MarginBits * ptx::approximate_reciprocal(log2_scale_);
+    const float margin = MarginBits * ptx::approximate_reciprocal(row.log2_scale);
     const Row old = row;
     row.reference = top <= old.reference + margin ? old.reference : top;
-    row.offset = is_huge(row.reference) ? 0 : row.reference * log2_scale_;
+    row.offset = (is_huge(row) ? 0 : row.reference * row.log2_scale) - BiasBits;
     row.limit = base_of(row) == 0 ? row.reference + margin : ptx::float_from_bits(~0U);
-    const float exponent = ptx::fma(base_of(old) - base_of(row), log2_scale_, old.offset - row.offset);
+    const float exponent = ptx::fma(base_of(old) - base_of(row), row.log2_scale, old.offset - row.offset);
     const float factor = ptx::approximate_exp2(ptx::min(exponent, 0));  // It is above 0 only while the sums are 0.
     row.sum *= factor;
     return factor;
   }
 
-  float scale_;
-  float log2_scale_;
   Row rows_[2]{};
   bool positive_limits_ = false;  // In the whole warp.
 };

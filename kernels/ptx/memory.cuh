@@ -85,6 +85,13 @@ TILERY_DEVICE void copy_async(void* shared, const void* global, u32 bytes) {
   copy_async<Width>(shared_address(shared), global, bytes);
 }
 
+/// 16 bytes, or zeros unless `valid`. That takes fewer instructions than a count of bytes.
+TILERY_DEVICE void copy_async_or_clear(bool valid, u32 to, const void* global) {
+  asm volatile("{ .reg .pred p; setp.eq.b32 p, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, p; }" ::"r"(to),
+               "l"(global), "r"(u32{valid})
+               : "memory");
+}
+
 /// Of the 16 bytes at `Offset` in a row, unless it is not `valid`. Left to C++, each row's offset would keep two
 /// registers.
 template <int Offset>
@@ -134,6 +141,11 @@ template <int Bytes>
 TILERY_DEVICE void store_if(bool valid, void* global, u32 bits) {
   asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p st.global.u%3 [%0], %1; }" ::"l"(global), "r"(bits),
                "r"(u32{valid}), "n"(8 * Bytes));
+}
+
+TILERY_DEVICE void store_floats_if(bool valid, float* global, float first, float second) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p st.global.v2.f32 [%0], {%1, %2}; }" ::"l"(global), "f"(first),
+               "f"(second), "r"(u32{valid}));
 }
 
 /// 16 bytes, from shared to global memory.

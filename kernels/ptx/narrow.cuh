@@ -87,4 +87,10 @@ TILERY_DEVICE u32 from_lane(u32 value, u32 lane) {
 
 TILERY_DEVICE float from_lane(float value, u32 lane) { return float_from_bits(from_lane(bits_of(value), lane)); }
 
+TILERY_DEVICE const char* from_lane(const char* pointer, u32 lane) {
+  const auto bits = reinterpret_cast<u64>(pointer);
+  return reinterpret_cast<const char*>(u64{from_lane(static_cast<u32>(bits >> 32), lane)} << 32 |
+                                       from_lane(static_cast<u32>(bits), lane));
+}
+
 }  // namespace tilery::ptx

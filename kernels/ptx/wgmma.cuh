@@ -78,20 +78,26 @@ TILERY_DEVICE void wgmma(Sum* d, u64 a, u64 b, bool accumulate) {
   // NOLINTEND(bugprone-branch-clone)
 }
 
-#define TILERY_STEP_OF(types, count, a_at, b_at, flag, n)                                                             \
+#define TILERY_STEP_OF(kind, types, tail, count, b_at, flag, n)                                                       \
   asm volatile("{ .reg .pred add; .reg .b64 b; mov.b64 b, %" #b_at "; setp.ne.b32 add, %" #flag ", 0; "               \
-               TILERY_MMA("k16.f32." types, "%" #n, TILERY_REGISTERS(count), "%" #a_at, ", 1, 1, 0, 0") "}"           \
-               : TILERY_OPERANDS("+f", count)                                                                         \
-               : "l"(a), "l"(b), "r"(u32{accumulate}), "n"(N))
-#define TILERY_WGMMA_STEP(count, b_at, flag, n, ...)                                                                  \
+               TILERY_MMA(types, "%" #n, TILERY_REGISTERS(count), "%" #count, tail) "}"                               \
+               : TILERY_OPERANDS(kind, count)                                                                         \
+               : "l"(a), "l"(b), "r"(u32{accumulate}), "n"(N), "n"(a_form.first), "n"(a_form.second),                 \
+                 "n"(b_form.first), "n"(b_form.second))
+#define TILERY_WGMMA_STEP(count, b_at, flag, n, a1, a2, b1, b2)                                                       \
   if constexpr (N == 2 * (count)) {                                                                                   \
-    if constexpr (Type == bf16) TILERY_STEP_OF("bf16.bf16", count, count, b_at, flag, n);                             \
-    if constexpr (Type == fp16) TILERY_STEP_OF("f16.f16", count, count, b_at, flag, n);                               \
+    if constexpr (A == bf16) TILERY_STEP_OF("+f", "k16.f32.bf16.bf16", ", 1, 1, 0, 0", count, b_at, flag, n);         \
+    if constexpr (A == fp16) TILERY_STEP_OF("+f", "k16.f32.f16.f16", ", 1, 1, 0, 0", count, b_at, flag, n);           \
+    if constexpr (is_fp8(A))                                                                                          \
+      TILERY_STEP_OF("+f", "k32.f32.e%" #a1 "m%" #a2 ".e%" #b1 "m%" #b2, ", 1, 1", count, b_at, flag, n);             \
+    if constexpr (A == DType::int8) TILERY_STEP_OF("+r", "k32.s32.s8.s8", "", count, b_at, flag, n);                  \
   } else
 
-/// The same for one strip and a K of 32 bytes, with 16-bit operands that are both K-major.
-template <int N, DType Type>
-TILERY_DEVICE void wgmma_step(float* d, u64 a, u64 b, bool accumulate) {
+/// The same for one strip and a K of 32 bytes, with operands that are both K-major.
+template <int N, DType A, DType B, class Sum>
+TILERY_DEVICE void wgmma_step(Sum* d, u64 a, u64 b, bool accumulate) {
+  constexpr OperandForm a_form = operand_form(A, false);
+  constexpr OperandForm b_form = operand_form(B, false);
   // NOLINTNEXTLINE(bugprone-branch-clone): it does not compare the assembly.
   TILERY_FOR_EACH_COUNT(TILERY_WGMMA_STEP) static_assert(N < 0, "N must be a multiple of 16.");
 }
@@ -119,8 +125,8 @@ TILERY_DEVICE void wgmma_step(float* d, u64 a, u64 b, bool accumulate) {
 
 /// The same with `a` in registers, which the MMA reads until a later wait. If d has only N / 4 words, they are pairs of
 /// fp16.
-template <int N, DType A, DType B, bool TransposeB = false, class Sum, int Count>
-TILERY_DEVICE void wgmma_from_registers(Sum (&d)[Count], const u32 (&a)[4], u64 b, bool accumulate) {
+template <int N, DType A, DType B, bool TransposeB = false, int Count = N / 2, class Sum>
+TILERY_DEVICE void wgmma_from_registers(Sum* d, const u32 (&a)[4], u64 b, bool accumulate) {
   static_assert(A == (is_fp8(B) ? DType::e4m3 : B) && !(is_fp8(B) && TransposeB));
   static_assert(N == 2 * Count || (N == 4 * Count && B == fp16));
   // NOLINTNEXTLINE(bugprone-branch-clone): it does not compare the assembly.

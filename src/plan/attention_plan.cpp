@@ -3,12 +3,22 @@
 #include <algorithm>
 
 #include "core/text.h"
+#include "plan/attention_kernels.h"
 #include "plan/attention_tiles.h"
 #include "plan/gemm_layout.h"
+#include "plan/sm90_kernels.h"
 #include "plan/targets.h"
+#include "schedule/key_cuts.h"
 
 namespace tilery {
 namespace {
+
+// The merge counts pieces of rows in 31 bits.
+constexpr std::int64_t max_serving_rows = 1 << 28;
+
+std::int64_t result_rows(const AttentionOperands& operands) {
+  return operands.q.shape[0] * operands.q.shape[1] * operands.q.shape[2];
+}
 
 ScoreRules rules_of(const AttentionOperands& operands) {
   ScoreRules rules{.caps = operands.softcap > 0, .alibi = operands.alibi_slopes.has_value()};
@@ -32,51 +42,119 @@ bool suits_tma(const TensorView& view) {
          (row_alignment_bytes(matrix_batch(view)) == tma_alignment_bytes && suits(0) && suits(1) && suits(2));
 }
 
+/// Few queries need that form if their heads can be packed, or their keys cut.
+bool serves(const AttentionOperands& operands) {
+  if (operands.has_cache() || operands.batch_invariant) return true;
+  const bool gains = operands.q.shape[2] > operands.k.shape[2] ||
+                     operands.capacity() > KeyShares::unit_blocks * AttentionConfig::group_rows;
+  return gains && mean_queries(operands) <= AttentionConfig::group_rows && result_rows(operands) <= max_serving_rows;
+}
+
+/// Each of two warpgroups reads whole panels of K's stages.
+void make_latent_if_possible(AttentionConfig& c, int v_tiles) {
+  constexpr int panel_columns = panel_row_bytes / sizeof(u16);
+  const int tile_v = v_tiles == 1 ? c.tile_v : round_up(c.tile_v, panel_columns);
+  if (size_bytes(c.input) == 1 || v_tiles * tile_v > round_up(c.dim, panel_columns)) return;
+  c.latent = true;
+  c.v_groups = v_tiles;
+  c.tile_v = tile_v;
+  c.half_sums = c.half_sums && !c.has_codes();
+}
+
+AttentionConfig untiled_config(const AttentionOperands& operands) {
+  const TensorView& out = operands.out;
+  const auto v_dim = static_cast<int>(out.shape[3]);
+  const int v_tiles = ceil_div(v_dim, AttentionConfig::most_tile_v);
+  const int step_columns = AttentionConfig::mma_k * 2 / size_bytes(operands.q.dtype);
+  AttentionConfig c{.input = operands.q.dtype,
+                    .dim = round_up(static_cast<int>(operands.q.shape[3]), step_columns),
+                    .tile_v = round_up<int>(ceil_div(v_dim, v_tiles), AttentionConfig::mma_k),
+                    .half_sums = operands.fast_accumulate,
+                    .whole_vectors = v_dim * size_bytes(out.dtype) % tma_alignment_bytes == 0 &&
+                                     row_alignment_bytes(matrix_batch(out)) == tma_alignment_bytes,
+                    .rules = rules_of(operands),
+                    .cache = operands.k.dtype,
+                    .output = out.dtype,
+                    .serves = serves(operands),
+                    .pages = operands.page_table.has_value()};
+  if (c.serves && operands.is_latent()) make_latent_if_possible(c, v_tiles);
+  return c;
+}
+
+/// The number that makes the fewest tiles. Of those it is the least, since the tiles of different heads run side by
+/// side and so share their keys in L2.
+u32 heads_to_pack(std::int64_t heads_per_kv, std::int64_t queries, std::int64_t tile_q) {
+  const auto tiles = [&](std::int64_t heads) { return heads_per_kv / heads * ceil_div(heads * queries, tile_q); };
+  std::int64_t best = 1;
+  for (std::int64_t heads = 2; heads <= std::min(heads_per_kv, tile_q); ++heads) {
+    if (heads_per_kv % heads == 0 && tiles(heads) < tiles(best)) best = heads;
+  }
+  return static_cast<u32>(best);
+}
+
 }  // namespace
 
 AttentionPlan plan_attention(const AttentionOperands& operands, const GpuDescription& gpu) {
   require_kernels_for(gpu, "attention");
-  const TensorView& q = operands.q;
-  const TensorView& out = operands.out;
-  const auto v_dim = static_cast<int>(out.shape[3]);
-  const int v_tiles = ceil_div(v_dim, AttentionConfig::most_tile_v);
-  const AttentionConfig c =
-      with_tile({.input = q.dtype,
-                 .dim = round_up<int>(static_cast<int>(q.shape[3]), AttentionConfig::mma_k),
-                 .tile_v = round_up<int>(ceil_div(v_dim, v_tiles), AttentionConfig::mma_k),
-                 .half_sums = operands.fast_accumulate,
-                 .whole_vectors = v_dim % 8 == 0 && row_alignment_bytes(matrix_batch(out)) == tma_alignment_bytes,
-                 .rules = rules_of(operands)},
-                gpu.shared_bytes_per_cta);
-  const auto sms = static_cast<u32>(std::min(operands.sm_limit.value_or(gpu.sm_count), gpu.sm_count));
   const auto kv_heads = static_cast<u32>(operands.k.shape[2]);
+  const std::int64_t heads_per_kv = operands.q.shape[2] / std::max(kv_heads, 1U);
+  const AttentionConfig c =
+      with_tile(untiled_config(operands), gpu.shared_bytes_per_cta, heads_per_kv * mean_queries(operands));
+  if (c.serves && result_rows(operands) > max_serving_rows) {
+    refuse("attention: `q` has ", result_rows(operands), " rows of heads, but with a cache or `batch_invariant` a GPU ",
+           "takes at most ", max_serving_rows, ". Split the batch.");
+  }
+  // Any of the packed sequences may have a single query.
+  const std::int64_t queries = operands.cu_seqlens_q ? 1 : operands.q.shape[1];
+  const u32 packed_heads = c.serves ? heads_to_pack(heads_per_kv, queries, c.tile_q()) : 1;
+  const auto sms = static_cast<u32>(std::min(operands.sm_limit.value_or(gpu.sm_count), gpu.sm_count));
+  const auto v_dim = static_cast<int>(operands.out.shape[3]);
   const bool uneven = operands.right < max_attention_tokens;
-  const AttentionOrder order{.tile_q = c.tile_q(),
-                             .tile_keys = c.tile_keys,
-                             .tile_v = c.tile_v,
-                             .v_tiles = static_cast<u32>(v_tiles),
-                             .kv_heads = kv_heads,
-                             .heads_per_kv = static_cast<u32>(q.shape[2]) / std::max(kv_heads, 1U),
-                             .left = operands.left,
-                             .right = operands.right,
-                             .top_left = operands.top_left,
-                             .tail_tiles = uneven ? 3 * sms : 1,
-                             .cached_keys = static_cast<u32>(gpu.l2_bytes * 2 / 3 / ((c.dim + v_dim) * sizeof(u16)))};
-  const auto queries = static_cast<int>(q.shape[1]);
-  u64 tiles = u64{order.tiles_per_kv_head(queries)} * q.shape[0];
-  if (operands.cu_seqlens_q && queries > 0) tiles += u64{order.tiles_per_kv_head(1)} * (operands.sequences() + 1);
+  const AttentionOrder order{
+      .tile_q = c.tile_q(),
+      .tile_keys = c.tile_keys,
+      .tile_v = c.v_groups * c.tile_v,
+      .v_tiles = static_cast<u32>(ceil_div(v_dim, c.v_groups * c.tile_v)),
+      .kv_heads = kv_heads,
+      .heads_per_kv = static_cast<u32>(heads_per_kv) / packed_heads,
+      .left = operands.left,
+      .right = operands.right,
+      .top_left = operands.top_left,
+      .tail_tiles = uneven ? 3 * sms : 1,
+      .cached_keys = static_cast<u32>(gpu.l2_bytes * 2 / 3 / ((c.dim + v_dim) * size_bytes(c.cache))),
+      .packed_heads = Divider(packed_heads)};
+  const CutPlan cuts = plan_cuts(operands, order, c.serves, sms);
   return {.config = c,
           .order = order,
-          .ctas = static_cast<u32>(std::min<u64>(tiles * kv_heads, sms)),
-          .repacks = {!suits_tma(q), !suits_tma(operands.k), !suits_tma(operands.v)}};
+          .ctas = cuts.ctas,
+          .repacks = {!operands.rotary && !suits_tma(operands.q), !suits_tma(operands.k),
+                      !c.latent && !suits_tma(operands.v)},
+          .cuts = cuts,
+          .appends = operands.appends() || operands.rotary.has_value()};
 }
 
 std::string AttentionPlan::describe() const {
   const AttentionConfig& c = config;
-  return concat("sm90_attention ", c.tile_q(), 'x', c.tile_keys, ", head ", c.dim, '/', c.tile_v,
+  const u32 heads = order.packed_heads.divisor();
+  const char* const cut = cuts.kind == KeyCuts::fixed ? ", keys cut at fixed places" : ", keys cut by stream-K";
+  return concat("sm90_attention ", c.tile_q(), 'x', c.tile_keys, ", head ", c.dim, '/', order.tile_v,
                 order.v_tiles > 1 ? concat(" in ", order.v_tiles, " passes") : "", ", stages ", c.q_stages, '/',
-                c.k_stages, '/', c.v_stages, c.k_pieces > 1 ? concat(", K in ", c.k_pieces, " pieces") : "",
-                c.half_sums ? ", fp16 sums" : "", repacks != std::array<bool, 3>{} ? ", inputs repacked" : "");
+                c.k_stages, c.latent ? ", latent" : concat('/', c.v_stages),
+                c.k_pieces > 1 ? concat(", K in ", c.k_pieces, " pieces") : "",
+                c.has_codes() ? concat(", ", c.input, " by ", c.cache) : "", c.half_sums ? ", fp16 sums" : "",
+                c.pages ? ", paged" : "", heads > 1 ? concat(", ", heads, " heads packed") : "",
+                cuts.part_rows > 0 ? cut : "", repacks != std::array<bool, 3>{} ? ", inputs repacked" : "");
+}
+
+std::vector<KernelSource> AttentionPlan::kernels() const {
+  std::vector<KernelSource> sources;
+  if (appends) sources.push_back(append_source());
+  if (ctas == 0) return sources;
+  if (repacks[0]) sources.push_back(repack_source(size_bytes(config.input)));
+  if (repacks[1] || repacks[2]) sources.push_back(repack_source(size_bytes(config.cache)));
+  sources.push_back(attention_source(config));
+  if (cuts.part_rows > 0) sources.push_back(merge_parts_source(config.output));
+  return sources;
 }
 
 }  // namespace tilery

@@ -2,10 +2,12 @@
 
 #include <array>
 #include <string>
+#include <vector>
 
 #include "attention/sm90_config.h"
 #include "core/attention_operands.h"
 #include "core/gpu.h"
+#include "plan/attention_cuts.h"
 
 namespace tilery {
 
@@ -13,9 +15,13 @@ struct AttentionPlan {
   AttentionConfig config;
   AttentionOrder order;
   u32 ctas = 0;                   // None, if there is no query.
-  std::array<bool, 3> repacks{};  // Whether q, k and v are copied first, as TMA cannot address them.
+  std::array<bool, 3> repacks{};  // Whether q, k and v are copied first, as their rows are not dense and aligned.
+  CutPlan cuts;
+  bool appends = false;
 
   [[nodiscard]] std::string describe() const;
+  /// All that it launches.
+  [[nodiscard]] std::vector<KernelSource> kernels() const;
 };
 
 /// It looks at no memory, so the views may have none.

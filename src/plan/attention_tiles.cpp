@@ -1,8 +1,11 @@
 #include "plan/attention_tiles.h"
 
+#include <algorithm>
 #include <array>
+#include <span>
 
 #include "core/text.h"
+#include "plan/sm90_kernels.h"
 
 namespace tilery {
 namespace {
@@ -31,34 +34,41 @@ constexpr auto shapes = std::to_array<Shape>({
     {2, 32, 6, 1, true},
 });
 
+// Two stages of a latent cache are in use at once.
+constexpr auto latent_shapes = std::to_array<Shape>({{1, 64, 4, 0}, {1, 32, 4, 0}, {1, 16, 4, 0}});
+
 int registers_needed(const AttentionConfig& c) {
   constexpr int own = 28;  // ptxas keeps 26 from the operands of MMAs.
   const int scores = c.tile_keys / 2;
   const int sums = c.tile_v / 2;  // Those in fp16 take as many while they are rescaled.
   const int for_mask = c.rules.mask == MaskKind::none ? 0 : scores + (c.rules.dense_mask ? 8 : 24);
-  return own + sums + scores + scores / 2 + for_mask;
+  return own + sums + scores + scores / 2 + for_mask + (c.serves ? 8 : 0);
 }
 
-/// Three stages of each hide the loads. A second of Q then serves short tiles.
+/// Three stages of each hide the loads, and a second of Q then serves short tiles. With few rows a block takes no time,
+/// and more must be in flight.
 void add_stages(AttentionConfig& c, int shared_bytes) {
+  if (c.pages) shared_bytes = std::min(shared_bytes, std::max(shared_bytes_beside_l1, c.shared_bytes()));
   const auto grow = [&](int& stages, int most) {
-    for (; stages < most && c.shared_bytes() <= shared_bytes;) ++stages;
+    for (; stages > 0 && stages < most && c.shared_bytes() <= shared_bytes;) ++stages;
     if (c.shared_bytes() > shared_bytes) --stages;
   };
   grow(c.k_stages, c.k_pieces > 1 ? 8 : 3);
   grow(c.v_stages, 3);
   grow(c.q_stages, 2);
-  grow(c.k_stages, 4);
-  grow(c.v_stages, 4);
+  for (int most = 4; most <= (c.row_groups() == 1 ? 8 : 4); ++most) {
+    grow(c.k_stages, most);
+    grow(c.v_stages, most);
+  }
 }
 
 AttentionConfig shaped(AttentionConfig c, const Shape& shape) {
-  c.groups = shape.groups;
+  c.groups = shape.groups * c.v_groups;
   c.tile_keys = shape.keys;
   c.q_stages = 1;
   c.k_stages = shape.k_stages;
   c.v_stages = shape.v_stages;
-  c.k_pieces = shape.in_pieces ? c.q_panels() : 1;
+  c.k_pieces = shape.in_pieces ? c.q_form().panels() : 1;
   return c;
 }
 
@@ -66,29 +76,46 @@ bool has_registers(const AttentionConfig& c) { return registers_needed(c) <= c.c
 
 bool fits(const AttentionConfig& c, int shared_bytes) { return has_registers(c) && c.shared_bytes() <= shared_bytes; }
 
-}  // namespace
-
-AttentionConfig with_tile(const AttentionConfig& config, int shared_bytes) {
-  for (const Shape& shape : shapes) {
-    AttentionConfig c = shaped(config, shape);
-    if (!fits(c, shared_bytes)) continue;
-    add_stages(c, shared_bytes);
-    return c;
-  }
-  throw Unavailable(concat("attention: no tile for these heads fits ", shared_bytes, " bytes of shared memory."));
+/// A kernel that serves has the blocks of the one that does not.
+AttentionConfig as_shaped_first(AttentionConfig c, const Shape& shape) {
+  c.serves = c.latent;
+  return shaped(c, shape);
 }
 
-std::vector<TileCandidate> attention_tiles(const AttentionConfig& config, int shared_bytes) {
-  const AttentionConfig taken = with_tile(config, shared_bytes);
+/// They end with the first that fits.
+std::span<const Shape> shapes_tried(const AttentionConfig& c, int shared_bytes) {
+  const std::span<const Shape> all = c.latent ? std::span<const Shape>(latent_shapes) : shapes;
+  const auto found =
+      std::ranges::find_if(all, [&](const Shape& s) { return fits(as_shaped_first(c, s), shared_bytes); });
+  if (found == all.end())
+    throw Unavailable(concat("attention: no tile for these heads fits ", shared_bytes, " bytes of shared memory."));
+  return {all.begin(), found + 1};
+}
+
+}  // namespace
+
+AttentionConfig with_tile(const AttentionConfig& config, int shared_bytes, std::int64_t rows) {
+  Shape shape = shapes_tried(config, shared_bytes).back();
+  if (config.serves) {
+    shape.groups = config.v_groups > 1 ? 1 : 3;  // Four would leave the loading warps too few registers.
+    while (shape.groups > 1 && !fits(shaped(config, shape), shared_bytes)) --shape.groups;
+    const auto groups = ceil_div<std::int64_t>(std::max<std::int64_t>(rows, 1), AttentionConfig::group_rows);
+    shape.groups = static_cast<int>(ceil_div(groups, ceil_div<std::int64_t>(groups, shape.groups)));
+  }
+  AttentionConfig c = shaped(config, shape);
+  add_stages(c, shared_bytes);
+  return c;
+}
+
+std::vector<TileCandidate> attention_tiles(const AttentionConfig& taken, int shared_bytes) {
   std::vector<TileCandidate> candidates;
-  for (const Shape& shape : shapes) {
-    const AttentionConfig c = shaped(config, shape);
-    if (fits(c, shared_bytes)) break;
+  for (const Shape& shape : shapes_tried(taken, shared_bytes)) {
+    const AttentionConfig c = as_shaped_first(taken, shape);
     candidates.push_back({c, registers_needed(c),
                           has_registers(c) ? concat("shared memory has only ", shared_bytes, " bytes")
                                            : concat("a thread has only ", c.consumer_registers(), " registers")});
   }
-  candidates.push_back({taken, registers_needed(taken), ""});
+  candidates.back() = {taken, registers_needed(taken), ""};
   return candidates;
 }
 

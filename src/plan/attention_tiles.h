@@ -1,7 +1,8 @@
-// The one rule that sizes attention's tiles. It looks at the head, the types and the GPU, and never at a length, so a
-// sequence has the same bits in any batch.
+// The one rule that sizes attention's tiles. A block's keys depend on the head, the types and the GPU, and never on a
+// length, so a sequence whose keys are not cut has the same bits in any batch.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -15,11 +16,11 @@ struct TileCandidate {
   std::string refusal;  // Empty for the one that is taken.
 };
 
-/// `config` has all but its groups, keys, stages and pieces. The candidates come in order of preference, and end with
-/// the first that fits.
-std::vector<TileCandidate> attention_tiles(const AttentionConfig& config, int shared_bytes);
+/// `config` has all but its groups, keys, stages and pieces. If it serves, its tiles are no taller than those must be
+/// that share so many `rows`.
+AttentionConfig with_tile(const AttentionConfig& config, int shared_bytes, std::int64_t rows = 1 << 30);
 
-/// That last one.
-AttentionConfig with_tile(const AttentionConfig& config, int shared_bytes);
+/// Those that would have been preferred to the one that is `taken`, in order, and then that one.
+std::vector<TileCandidate> attention_tiles(const AttentionConfig& taken, int shared_bytes);
 
 }  // namespace tilery

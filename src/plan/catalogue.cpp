@@ -159,7 +159,7 @@ std::vector<KernelSource> catalogue(Coverage coverage) {
   std::ranges::copy(grouped_and_gated_sources(configs, coverage), std::back_inserter(sources));
   for (const RecordKernel kernel : all_record_kernels()) sources.push_back(record_source(kernel));
   for (const ConvertConfig& config : convert_configs(coverage)) sources.push_back(convert_source(config));
-  for (const AttentionConfig& config : attention_configs(coverage)) sources.push_back(attention_source(config));
+  std::ranges::copy(attention_sources(coverage), std::back_inserter(sources));
   return sources;
 }
 

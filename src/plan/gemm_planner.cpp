@@ -151,11 +151,9 @@ class Search {
     if (schedule_ ? schedule_ == Schedule::stream_k : cuts) try_stream_k();
   }
 
-  /// Small copies pass through L1, which gets the rest of the SM's memory.
   [[nodiscard]] int useful_shared_bytes() const {
-    constexpr int bytes_beside_l1 = 195 << 10;
     return plan_.config.loader == Loader::tma ? gpu_.shared_bytes_per_cta
-                                              : std::min(gpu_.shared_bytes_per_cta, bytes_beside_l1);
+                                              : std::min(gpu_.shared_bytes_per_cta, shared_bytes_beside_l1);
   }
 
   bool settle_stages() {

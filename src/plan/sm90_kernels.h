@@ -10,6 +10,9 @@
 
 namespace tilery {
 
+/// Small copies pass through L1, which gets the rest of the SM's memory.
+inline constexpr int shared_bytes_beside_l1 = 195 << 10;
+
 inline constexpr std::array<std::string_view, 3> sm90_kernel_names{"sm90_single", "sm90_cooperative", "sm90_pingpong"};
 
 constexpr std::string_view kernel_name(Consumers consumers) { return sm90_kernel_names[static_cast<int>(consumers)]; }

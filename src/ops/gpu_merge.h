@@ -1,0 +1,18 @@
+#pragma once
+
+#include <memory>
+
+#include "core/attention_operands.h"
+#include "ops/loaded_kernels.h"
+#include "parts/attention_params.h"
+
+namespace tilery {
+
+/// The result is not empty.
+void merge_on_gpu(const std::shared_ptr<Driver>& driver, const MergeOperands& operands, Stream stream);
+
+/// Finishes the rows whose keys attention has cut.
+void launch_merge_of_parts(const LaunchQueue& queue, Kernel kernel, const TensorView& out,
+                           const AttentionParams& attention);
+
+}  // namespace tilery
