@@ -1,6 +1,7 @@
 // What the two lists of the selftest's attention have in common.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <iterator>
 #include <numeric>
@@ -67,6 +68,16 @@ inline constexpr auto attention_fills = std::to_array<std::pair<std::string_view
     {"negative", AttentionFill::negative},
 });
 
+/// Of which a quarter are 0.
+inline std::vector<std::int32_t> random_lengths(char letter, int sequences, int limit) {
+  std::vector<std::int32_t> all(sequences);
+  for (int at = 0; at < sequences; ++at) {
+    const std::uint64_t bits = random_bits(letter, at);
+    all[at] = bits >> 62 == 0 ? 0 : static_cast<std::int32_t>(bits % limit);
+  }
+  return all;
+}
+
 /// Packs sequences with these numbers of queries and of keys.
 inline void pack(AttentionCase& test, const std::vector<std::int32_t>& queries, const std::vector<std::int32_t>& keys) {
   test.cu_seqlens_q = test.cu_seqlens_k = {0};
@@ -76,19 +87,49 @@ inline void pack(AttentionCase& test, const std::vector<std::int32_t>& queries, 
   test.seq_kv = test.cu_seqlens_k.back();
 }
 
-/// Likewise, with lengths below `limit`, of which a quarter are 0.
+/// Likewise, with lengths below `limit`.
 inline void pack_random(AttentionCase& test, int sequences, int limit) {
-  const auto lengths = [&](char letter) {
-    std::vector<std::int32_t> all(sequences);
-    for (int at = 0; at < sequences; ++at) {
-      const std::uint64_t bits = random_bits(letter, at);
-      all[at] = bits >> 62 == 0 ? 0 : static_cast<std::int32_t>(bits % limit);
-    }
-    return all;
-  };
-  pack(test, lengths('q'), lengths('k'));
+  pack(test, random_lengths('q', sequences, limit), random_lengths('k', sequences, limit));
 }
 
+/// Gives each sequence one of these lengths, and some unused room.
+inline void use_cache(AttentionCase& test, std::vector<std::int32_t> lengths, std::int64_t page_size = 0,
+                      std::int64_t new_tokens = 0) {
+  test.batch = std::ssize(lengths);
+  test.seq_kv = std::ranges::max(lengths) + (test.is_packed() && new_tokens > 0 ? test.seq_q : new_tokens) + 30;
+  test.cache = {.lengths = std::move(lengths), .page_size = page_size, .new_tokens = new_tokens};
+}
+
+/// Packs only the queries, for a cache.
+inline void pack_queries(AttentionCase& test, const std::vector<std::int32_t>& queries) {
+  const std::int64_t capacity = test.seq_kv;
+  pack(test, queries, {});
+  test.cu_seqlens_k.clear();
+  test.seq_kv = capacity;
+}
+
+/// The types of q, of the cache and of the result.
+struct ServingTypes {
+  DType q;
+  DType cache;
+  DType out;
+
+  [[nodiscard]] std::string name() const {
+    return concat(cache == DType::int8 || out == DType::int8 ? "int8/" : "fp8/", q, '_', cache, '_', out);
+  }
+  void apply(AttentionCase& test) const { test.type = q, test.kv_type = cache, test.out_type = out; }
+};
+
+inline constexpr auto head_scales = std::to_array<std::pair<std::string_view, HeadScales>>({
+    {"none", HeadScales::none},
+    {"number", HeadScales::number},
+    {"tensor", HeadScales::tensor},
+    {"per_head", HeadScales::per_head},
+    {"per_sequence", HeadScales::per_sequence_and_kv_head},
+});
+
+void add_serving_cases(std::vector<AttentionCase>& cases, bool runs_kernels);
+void add_large_serving_cases(std::vector<AttentionCase>& cases);
 void add_large_attention_cases(std::vector<AttentionCase>& cases);
 
 }  // namespace tilery

@@ -221,6 +221,8 @@ void add_by_device(Cases& cases, bool runs_kernels) {
   }
   for (const DType type : {fp32, fp64})
     add(concat(type), [&](Case& c) { c.type = type, c.mask = {.type = type}, c.sinks = type; });
+  add("serving_fp64",
+      [](Case& c) { c.type = fp64, c.seq_q = 3, use_cache(c, {0, 40}, 16, 3), c.cache->rotary = TrialRotary::halves; });
   add("head_of_600", [](Case& c) { c.dim = 600, c.seq_q = 9; });
   for (Case& test : cases) test.options.sm_limit.reset();
 }
@@ -233,8 +235,12 @@ std::vector<AttentionCase> attention_cases(Device device) {
   for (const auto add : {add_head_sizes, add_lengths, add_storage, add_scores, add_windows, add_terms, add_masks})
     add(cases);
   add_packed(cases, runs_kernels);
+  add_serving_cases(cases, runs_kernels);
   add_by_device(cases, runs_kernels);
-  if (runs_kernels && !is_emulated) add_large_attention_cases(cases);
+  if (runs_kernels && !is_emulated) {
+    add_large_attention_cases(cases);
+    add_large_serving_cases(cases);
+  }
   return cases;
 }
 

@@ -32,12 +32,41 @@ class AttentionTensors {
   }
   [[nodiscard]] AttentionOperands host_operands() const;
 
+  /// After a call that appends, brings the host's inputs up to date and counts the wrong elements of the cache.
+  std::int64_t fetch_cache();
+
   [[nodiscard]] double bytes() const { return bytes_; }
   TrialTensor& output() { return *tensors_[out]; }
   std::optional<TrialTensor>& log_sum_exp() { return tensors_[lse]; }
 
  private:
-  enum Role : unsigned char { q, k, v, out, lse, mask, slopes, sinks, cu_seqlens_q, cu_seqlens_k, roles };
+  enum Role : unsigned char {
+    q,
+    k,
+    v,
+    out,
+    lse,
+    mask,
+    slopes,
+    sinks,
+    cu_seqlens_q,
+    cu_seqlens_k,
+    lengths,
+    page_table,
+    new_k,
+    new_v,
+    cu_seqlens_new,
+    cos,
+    sin,
+    q_scale,
+    k_scale,
+    v_scale,
+    out_scale,
+    roles
+  };
+
+  using Layouts = std::array<std::optional<Layout>, roles>;
+  using Views = std::function<std::optional<TensorView>(Role)>;
 
   struct Arguments {
     TensorView q;
@@ -47,14 +76,20 @@ class AttentionTensors {
     AttentionOptions options;
   };
 
-  static std::array<std::optional<Layout>, roles> layouts(const AttentionCase& test);
-  static Arguments arguments(const AttentionCase& test, const std::function<std::optional<TensorView>(Role)>& view);
+  static Layouts layouts(const AttentionCase& test);
+  static void lay_out_cache(const AttentionCase& test, Layouts& all);
+  static void lay_out_scales(const AttentionCase& test, Layouts& all);
+  static AttentionOptions options(const AttentionCase& test, const Views& view);
+  static Arguments arguments(const AttentionCase& test, const Views& view);
   [[nodiscard]] Arguments arguments(TensorView (TrialTensor::*view_of)() const) const;
+  static AttentionOperands on_cpu(Arguments given);
   void fill_inputs();
+  void append_expected();
 
   const AttentionCase& test_;
   double bytes_ = 0;
   std::array<std::optional<TrialTensor>, roles> tensors_;
+  std::array<std::optional<TrialTensor>, roles> expected_;  // Of k and v, on the host, after a call that appends.
 };
 
 }  // namespace tilery

@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "base.h"
 #include "ops/attention.h"
 #include "reference/check_attention.h"
 #include "trial/attention_tensors.h"
@@ -9,6 +10,14 @@
 #include "trial/verdict.h"
 
 namespace tilery {
+
+std::int64_t AttentionCase::capacity() const { return is_paged() ? round_up(seq_kv, cache->page_size) : seq_kv; }
+
+std::int64_t AttentionCase::all_new_tokens() const {
+  if (!cache || cache->new_tokens == 0) return 0;
+  if (!is_packed()) return batch * cache->new_tokens;
+  return cache->cu_seqlens_new.empty() ? seq_q : cache->new_tokens;
+}
 
 TrialReport run_trial(const AttentionCase& test, Device device, bool timed) {
   const std::shared_ptr<Driver> driver = driver_for(device);
@@ -21,9 +30,11 @@ TrialReport run_trial(const AttentionCase& test, Device device, bool timed) {
   std::optional<TrialTensor>& lse = tensors.log_sum_exp();
   tensors.output().fetch();
   if (lse) lse->fetch();
+  const std::int64_t wrong_in_cache = tensors.fetch_cache();
 
   TrialReport report =
       report_on(tensors.output(), reference::check_attention(tensors.host_operands(), arithmetic_of(driver.get(), {})));
+  report.wrong += wrong_in_cache;
   if (lse) report.stray_writes += lse->take_stray_writes();
   report.kernel = tensors.call(describe_attention);
   report = concluded(std::move(report), scratch, device, driver.get());

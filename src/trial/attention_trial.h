@@ -53,13 +53,28 @@ enum class TrialRotary : unsigned char { none, halves, interleaved };
 
 /// `seq_kv` is its capacity, which is rounded up to whole pages.
 struct TrialCache {
-  std::vector<std::int32_t> lengths;  // Before new tokens are added. As they are passed, so they may be bad ones.
-  std::int64_t page_size = 0;         // Or no pages. They lie in a random order.
+  // Before new tokens are added. As they are passed, so they may be bad ones. If there are none, none are passed.
+  std::vector<std::int32_t> lengths;
+  std::int64_t page_size = 0;   // Or no pages. They lie in a random order.
   std::int64_t new_tokens = 0;  // Of each sequence. If q is packed, any but 0 stands for as many as it has queries.
   TrialRotary rotary = TrialRotary::none;
+  bool has_one_length = false;    // The first is passed as an integer.
+  bool has_bad_pages = false;     // A third of the entries that are used name no page.
+  std::optional<DType> new_type;  // If unset, that of q, or that of the cache if q has 8 bits.
+  Storage new_storage;
+  std::vector<std::int32_t> cu_seqlens_new;      // If there are any, `new_tokens` counts all.
+  std::optional<std::int64_t> rotary_pairs;      // If unset, all that a head has.
+  std::optional<std::int64_t> rotary_positions;  // If unset, enough.
+  std::optional<DType> rotary_type;              // If unset, that of q.
 };
 
 struct AttentionCase {
+  [[nodiscard]] bool is_packed() const { return !cu_seqlens_q.empty(); }
+  [[nodiscard]] bool is_paged() const { return cache && cache->page_size > 0; }
+  [[nodiscard]] std::int64_t sequences() const { return is_packed() ? std::ssize(cu_seqlens_q) - 1 : batch; }
+  [[nodiscard]] std::int64_t capacity() const;
+  [[nodiscard]] std::int64_t all_new_tokens() const;
+
   std::string name;
   std::int64_t batch = 1;
   std::int64_t seq_q = 0;
@@ -71,8 +86,8 @@ struct AttentionCase {
   DType type = bf16;
   AttentionFill fill = AttentionFill::normal;
   AttentionOptions options;  // Its tensors and its workspace play no part.
-  // As they are passed, so they may be bad ones. If there are any, `seq_q` and `seq_kv` count all tokens, and `batch`
-  // plays no part.
+  // As they are passed, so they may be bad ones. With those of q, `seq_q` counts all queries and `batch` plays no
+  // part. With those of k and no pages, `seq_kv` counts all keys.
   std::vector<std::int32_t> cu_seqlens_q;
   std::vector<std::int32_t> cu_seqlens_k;
   std::optional<TrialMask> mask;
@@ -83,7 +98,7 @@ struct AttentionCase {
   Storage k;
   Storage v;
   Storage out;
-  Storage vectors;         // Of the log-sum-exp, the slopes, the sinks and `cu_seqlens`.
+  Storage vectors;         // Of the log-sum-exp, the slopes, the sinks, the lengths, the scales and all tables.
   bool fused_qkv = false;  // The inputs are ranges of the heads of one tensor, which is stored as `q` says.
   bool shares_kv = false;  // The batch stride of k and v is 0.
   bool gives_workspace = false;
@@ -92,11 +107,14 @@ struct AttentionCase {
   std::optional<DType> out_type;  // If unset, `type`, or bf16 if that has 8 bits.
   HeadScales scales = HeadScales::per_head;
   std::optional<TrialCache> cache;
-  bool latent = false;  // v is the first columns of k.
+  bool latent = false;           // v is the first columns of k.
+  bool has_zero_scales = false;  // Entries 0, 1, 2 and 3 of those of k, v, q and the result.
 };
 
 /// Safe from many threads. What is no part of the problem is NaN: the queries of a sequence without keys, the keys and
 /// values of one without queries, those of no sequence, and the K of keys that the window or padding hides from all.
+/// So are the unused slots and pages of a cache. Each element of a cache that does not end with the reference's bits
+/// counts as wrong.
 TrialReport run_trial(const AttentionCase& test, Device device, bool timed);
 
 /// The part of `tilery selftest` for attention.

@@ -112,6 +112,15 @@ std::uint64_t TrialTensor::hash() const {
   return total;
 }
 
+std::int64_t TrialTensor::differences(const TrialTensor& other) const {
+  if (std::memcmp(host_.get(), other.host_.get(), bytes_) == 0) return 0;
+  std::int64_t count = 0;
+  for (std::size_t at = 0; at < bytes_; at += size_bytes(layout_.dtype)) {
+    if (element_bits(&host_[at], layout_.dtype) != element_bits(&other.host_[at], layout_.dtype)) ++count;
+  }
+  return count;
+}
+
 std::int64_t TrialTensor::take_stray_writes() {
   const int element_bytes = size_bytes(layout_.dtype);
   for_each_line(layout_, host_.get(), [&](const Line& line) {

@@ -36,6 +36,8 @@ class TrialTensor {
   void fetch();
 
   [[nodiscard]] std::uint64_t hash() const;
+  /// Counts the elements, those around the tensor included, whose bits differ in host memory. The layouts are the same.
+  [[nodiscard]] std::int64_t differences(const TrialTensor& other) const;
   /// Counts the elements around the tensor whose bits have changed. This wipes the host's copy of the tensor.
   std::int64_t take_stray_writes();
 

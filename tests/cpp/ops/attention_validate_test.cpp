@@ -1,30 +1,14 @@
-#include "ops/attention_validate.h"
-
-#include <gmock/gmock.h>
-#include <gtest/gtest.h>
-
-#include <functional>
-
-#include "ops/gpu_fixture.h"
+#include "ops/attention_fixture.h"
 #include "reference/host_matrix.h"
-#include "refusal.h"
 
 namespace tilery {
 namespace {
 
 using reference::HostMatrix;
 
-struct Call {
-  void operator()() const { attention(q, k, v, out, options); }
+using Call = AttentionArguments;
 
-  TensorView q;
-  TensorView k;
-  TensorView v;
-  TensorView out;
-  AttentionOptions options;
-};
-
-class AttentionValidation : public OnRecordedGpu {
+class AttentionValidation : public OnAttentionGpu {
  protected:
   Call alike(const Dims& shape, DType dtype = bf16) {
     return {tensor(shape, dtype), tensor(shape, dtype), tensor(shape, dtype), tensor(shape, dtype)};
@@ -35,15 +19,12 @@ class AttentionValidation : public OnRecordedGpu {
     call.options.cu_seqlens_q = call.options.cu_seqlens_k = tensor({sequences + 1}, DType::int32);
     return call;
   }
-  AttentionOperands operands_of(const Call& c) {
-    return validate_attention(c.q, c.k, c.v, c.out, c.options, driver.get());
-  }
 };
 
 TEST_F(AttentionValidation, BadInputIsNamedAndNothingIsLaunched) {
-  const std::pair<std::string, std::function<void(Call&)>> cases[] = {
+  const Refusal cases[] = {
       {"`q` (bf16 [5, 4, 16]) must be [batch, seq, heads, dim]", [&](Call& c) { c.q = tensor({5, 4, 16}); }},
-      {"`q` (int8 [2, 5, 4, 16]) must be bf16 or fp16", [](Call& c) { c.q.dtype = DType::int8; }},
+      {"`q` (uint8 [2, 5, 4, 16]) must be bf16 or fp16", [](Call& c) { c.q.dtype = DType::uint8; }},
       {"`k` holds bool", [](Call& c) { c.k.dtype = DType::boolean; }},
       {"and `v` (fp16 [2, 7, 2, 8]) have different types", [](Call& c) { c.v.dtype = fp16; }},
       {"where inputs must be bf16 or fp16", [&](Call& c) { c = alike({1, 1, 1, 8}, fp32); }},
@@ -92,13 +73,7 @@ TEST_F(AttentionValidation, BadInputIsNamedAndNothingIsLaunched) {
       {"differ in length", [&](Call& c) { c = packed(), c.options.cu_seqlens_q->shape[0] = 3; }},
       {"packed sequences take no mask", [&](Call& c) { c = packed(), c.options.mask = tensor({9, 9}); }},
   };
-  for (const auto& [message, spoil] : cases) {
-    Call call = valid();
-    spoil(call);
-    EXPECT_THAT(call, is_refused_with(message));
-    EXPECT_THAT(call, testing::ThrowsMessage<InvalidArgument>(testing::StartsWith("attention: ")));
-  }
-  EXPECT_TRUE(driver->launches.empty());
+  expect_refusals(valid(), cases);
 }
 
 TEST_F(AttentionValidation, BroadcastAxesGetAStrideOfZero) {
