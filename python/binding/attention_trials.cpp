@@ -26,12 +26,26 @@ namespace {
 using namespace nb::literals;
 using Boundaries = std::vector<std::int32_t>;
 
+constexpr std::array value_types{bf16, fp16, fp32, fp64, DType::e4m3, DType::e5m2, DType::int8};
+
+std::optional<DType> parse_optional_type(const std::optional<std::string>& name, std::string_view subject) {
+  return name ? std::optional(parse_dtype(*name, subject, value_types)) : std::nullopt;
+}
+
+bool has_codes(const AttentionCase& test) {
+  return size_bytes(test.type) == 1 || size_bytes(test.kv_type.value_or(test.type)) == 1 ||
+         size_bytes(test.out_type.value_or(bf16)) == 1;
+}
+
 void init_case(AttentionCase* self, std::int64_t batch, std::int64_t seq_q, std::int64_t seq_kv, std::int64_t heads,
                std::int64_t kv_heads, std::int64_t dim, std::optional<std::int64_t> v_dim, const std::string& dtype,
                nb::handle causal, nb::handle scale, nb::handle window, nb::handle softcap, bool alibi, bool sinks,
                const std::optional<std::string>& mask, const std::string& mask_axes, bool lse,
                const std::optional<Boundaries>& cu_seqlens_q, const std::optional<Boundaries>& cu_seqlens_k,
-               bool has_heads_first, bool fast_accumulate, std::optional<int> sm_limit, std::uint64_t seed) {
+               bool has_heads_first, bool fast_accumulate, std::optional<int> sm_limit, std::uint64_t seed,
+               const std::optional<std::string>& kv_dtype, const std::optional<std::string>& out_dtype,
+               std::optional<HeadScales> scales, const std::optional<TrialCache>& cache, bool latent,
+               bool batch_invariant) {
   AttentionCase test{.batch = batch,
                      .seq_q = seq_q,
                      .seq_kv = seq_kv,
@@ -39,19 +53,28 @@ void init_case(AttentionCase* self, std::int64_t batch, std::int64_t seq_q, std:
                      .kv_heads = kv_heads,
                      .dim = dim,
                      .v_dim = v_dim,
-                     .type = parse_dtype(dtype, "attention: `dtype`", std::array{bf16, fp16, fp32, fp64}),
+                     .type = parse_dtype(dtype, "attention: `dtype`", value_types),
                      .options = {.causal = to_causal(causal),
                                  .scale = to_optional_float(scale, {"attention", "scale"}),
                                  .window = to_window(window),
                                  .softcap = to_optional_float(softcap, {"attention", "softcap"}),
                                  .fast_accumulate = fast_accumulate,
-                                 .sm_limit = sm_limit},
+                                 .sm_limit = sm_limit,
+                                 .batch_invariant = batch_invariant},
                      .cu_seqlens_q = cu_seqlens_q.value_or(Boundaries()),
                      .cu_seqlens_k = cu_seqlens_k.value_or(Boundaries()),
                      .slopes = alibi ? Slopes::per_head : Slopes::none,
                      .sinks = sinks ? std::optional(fp32) : std::nullopt,
                      .has_lse = lse,
-                     .seed = seed};
+                     .seed = seed,
+                     .kv_type = parse_optional_type(kv_dtype, "attention: `kv_dtype`"),
+                     .out_type = parse_optional_type(out_dtype, "attention: `out_dtype`"),
+                     .scales = scales.value_or(HeadScales::per_head),
+                     .cache = cache,
+                     .latent = latent};
+  if (scales && !has_codes(test))
+    refuse(
+        "attention: `scales` is given, but no tensor has 8 bits. Leave it out, or name e4m3, e5m2 or int8 as a type.");
   if (mask) {
     test.mask = {.type = parse_dtype(*mask, "attention: `mask`", std::array{DType::boolean, bf16, fp16, fp32}),
                  .axes = mask_axes};
@@ -60,24 +83,54 @@ void init_case(AttentionCase* self, std::int64_t batch, std::int64_t seq_q, std:
   new (self) AttentionCase(std::move(test));
 }
 
-std::string describe(nb::handle q, nb::handle k, nb::handle v, nb::handle out, nb::handle causal) {
-  const auto array = [](nb::handle object, std::string_view name) { return Array(object, {"attention", name}); };
-  return describe_attention(array(q, "q").view(), array(k, "k").view(), array(v, "v").view(), array(out, "out").view(),
-                            {.causal = to_causal(causal)});
+/// Of one key and its value, for one head.
+std::int64_t key_bytes(const AttentionCase& test) {
+  const std::int64_t columns = test.dim + (test.latent ? 0 : test.v_dim.value_or(test.dim));
+  return columns * size_bytes(test.kv_type.value_or(test.type));
+}
+
+std::string describe(nb::handle q, nb::handle k, nb::handle v, nb::handle out, const nb::kwargs& keywords) {
+  const AttentionCall call(q, k, v, keywords);
+  return describe_attention(call.q.view(), call.k.view(), call.v.view(), Array(out, {"attention", "out"}).view(),
+                            call.options);
 }
 
 /// The number of wrong elements in a kernel's result, given host copies.
-std::int64_t count_wrong(nb::handle q_object, nb::handle k_object, nb::handle v_object, nb::handle out_object,
-                         nb::handle causal) {
-  const Array q(q_object, {"check", "q"});
-  const Array k(k_object, {"check", "k"});
-  const Array v(v_object, {"check", "v"});
+std::int64_t count_wrong(nb::handle q, nb::handle k, nb::handle v, nb::handle out_object, const nb::kwargs& keywords) {
+  const AttentionCall call(q, k, v, keywords);
   const Array out(out_object, {"check", "out"});
-  if (q.view().device != Device::cpu()) refuse("check: `q` is on ", q.view().device, ". Copy the tensors to the CPU.");
-  const AttentionOptions options{.causal = to_causal(causal)};
+  const Device device = call.q.view().device;
+  if (device != Device::cpu()) refuse("check: `q` is on ", device, ". Copy the tensors to the CPU.");
   const nb::gil_scoped_release unlocked;
-  return reference::check_attention(validate_attention(q.view(), k.view(), v.view(), out.view(), options, nullptr))
-      .wrong;
+  const AttentionOperands operands =
+      validate_attention(call.q.view(), call.k.view(), call.v.view(), out.view(), call.options, nullptr);
+  return reference::check_attention(operands).wrong;
+}
+
+const char* key_cuts(const AttentionExplanation& found) {
+  const CutPlan& cuts = found.plan.cuts;
+  return cuts.part_rows == 0 ? "none" : cuts.kind == KeyCuts::fixed ? "fixed" : "stream_k";
+}
+
+std::int64_t partial_bytes(const AttentionExplanation& found) {
+  const AttentionPlan& plan = found.plan;
+  return plan.cuts.part_rows * (plan.order.tile_v + PartParams::weight_floats) * size_bytes(fp32);
+}
+
+void bind_parts_of_a_case(nb::module_& module) {
+  nb::enum_<HeadScales>(module, "HeadScales")
+      .value("none", HeadScales::none)
+      .value("number", HeadScales::number)
+      .value("tensor", HeadScales::tensor)
+      .value("head", HeadScales::per_head)
+      .value("sequence", HeadScales::per_sequence_and_kv_head);
+  nb::enum_<TrialRotary>(module, "TrialRotary")
+      .value("none", TrialRotary::none)
+      .value("halves", TrialRotary::halves)
+      .value("interleaved", TrialRotary::interleaved);
+  nb::class_<TrialCache>(module, "TrialCache")
+      .def(nb::init<std::vector<std::int32_t>, std::int64_t, std::int64_t, TrialRotary>(), "lengths"_a, "page_size"_a,
+           "new_tokens"_a, "rotary"_a);
 }
 
 void bind_explanation(nb::module_& module) {
@@ -97,6 +150,12 @@ void bind_explanation(nb::module_& module) {
       .def_prop_ro("ctas", [](const AttentionExplanation& self) { return self.plan.ctas; })
       .def_prop_ro("columns", [](const AttentionExplanation& self) { return self.plan.order.tile_v; })
       .def_prop_ro("passes", [](const AttentionExplanation& self) { return self.plan.order.v_tiles; })
+      .def_prop_ro("serves", [](const AttentionExplanation& self) { return self.plan.config.serves; })
+      .def_prop_ro("packed_heads",
+                   [](const AttentionExplanation& self) { return self.plan.order.packed_heads.divisor(); })
+      .def_prop_ro("key_cuts", key_cuts)
+      .def_prop_ro("partial_bytes", partial_bytes)
+      .def_prop_ro("kernels", [](const AttentionExplanation& self) { return self.plan.kernels(); })
       .def_ro("candidates", &AttentionExplanation::candidates)
       .def_ro("repacked", &AttentionExplanation::repacked)
       .def_ro("tiles", &AttentionExplanation::tiles)
@@ -109,6 +168,7 @@ void bind_explanation(nb::module_& module) {
 }  // namespace
 
 void bind_attention_trials(nb::module_& module) {
+  bind_parts_of_a_case(module);
   bind_explanation(module);
   module.def("describe_attention", describe);
   module.def("count_wrong_attention", count_wrong);
@@ -118,7 +178,9 @@ void bind_attention_trials(nb::module_& module) {
            "window"_a = nb::none(), "softcap"_a = nb::none(), "alibi"_a = false, "sinks"_a = false,
            "mask"_a = nb::none(), "mask_axes"_a = "qk", "lse"_a = false, "cu_seqlens_q"_a = nb::none(),
            "cu_seqlens_k"_a = nb::none(), "heads_first"_a = false, "fast_accumulate"_a = false,
-           "sm_limit"_a = nb::none(), "seed"_a = 0)
+           "sm_limit"_a = nb::none(), "seed"_a = 0, "kv_dtype"_a = nb::none(), "out_dtype"_a = nb::none(),
+           "scales"_a = nb::none(), "cache"_a = nb::none(), "latent"_a = false, "batch_invariant"_a = false)
+      .def_prop_ro("key_bytes", key_bytes)
       .def_ro("name", &AttentionCase::name);
   module.def(
       "run_attention_trial",

@@ -463,6 +463,11 @@ class AttentionExplanation:
     ctas: int
     columns: int
     passes: int
+    serves: bool
+    packed_heads: int
+    key_cuts: str
+    partial_bytes: int
+    kernels: list[KernelSource]
     candidates: list[TileCandidate]
     repacked: list[str]
     tiles: int

@@ -121,18 +121,26 @@ std::vector<KernelSource> kernels_for_experts(const GemmCase& test, const GpuDes
 std::vector<KernelSource> kernels_for_attention(const AttentionCase& test, const GpuDescription& gpu) {
   std::vector<KernelSource> sources;
   const auto add_for = [&](const AttentionCase& sized) {
-    const AttentionExplanation found = explain_attention(sized, gpu);
-    if (found.plan.ctas > 0) add_kernel(attention_source(found.plan.config), sources);
-    if (!found.repacked.empty()) add_kernel(repack_source(sizeof(u16)), sources);
+    const AttentionPlan plan = explain_attention(sized, gpu).plan;
+    for (const KernelSource& source : plan.kernels()) add_kernel(source, sources);
+    if (plan.ctas > 0 && size_bytes(plan.config.output) > 1) add_kernel(merge_pair_source(plan.config.output), sources);
   };
   add_for(test);
-  // Sizes matter in two ways: an axis of size 1 hides a stride that needs a copy, and many keys rule out fp16 sums.
+  add_kernel(append_source(), sources);
+  // Sizes matter in four ways. An axis of size 1 hides a stride that needs a copy. Many keys rule out fp16 sums, and
+  // may be cut. Many queries need no packing of heads. And a tile that packs them is only as tall as it must be.
   AttentionCase other = test;
   other.cu_seqlens_q = other.cu_seqlens_k = {};
-  other.batch = other.heads = other.kv_heads = 2;
-  for (const std::int64_t tokens : {max_fp16_sum_keys, max_fp16_sum_keys + 1}) {
-    other.seq_q = other.seq_kv = tokens;
-    add_for(other);
+  other.batch = other.kv_heads = 2;
+  if (test.cache) other.cache = TrialCache{.page_size = test.cache->page_size};
+  constexpr int rows = AttentionConfig::group_rows;
+  for (const std::int64_t keys : {std::int64_t{1}, max_fp16_sum_keys + 1}) {
+    for (const auto& [queries, heads_per_kv] : {std::pair(rows + 1, 1), {1, rows}, {1, 2 * rows}, {1, 3 * rows}}) {
+      other.seq_q = queries;
+      other.seq_kv = keys;
+      other.heads = other.kv_heads * heads_per_kv;
+      add_for(other);
+    }
   }
   return sources;
 }

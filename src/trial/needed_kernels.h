@@ -22,7 +22,8 @@ std::vector<KernelSource> kernels_for_groups(const GemmCase& test, const GpuDesc
 /// token.
 std::vector<KernelSource> kernels_for_experts(const GemmCase& test, const GpuDescription& gpu);
 
-/// What the case launches, as it would with any other batch, lengths and counts of heads.
+/// What the case launches, as it would with any other batch, lengths and counts of heads, and what appends to
+/// its cache and merges two of its results.
 std::vector<KernelSource> kernels_for_attention(const AttentionCase& test, const GpuDescription& gpu);
 
 /// What `quantize` and `dequantize` may launch for the formats of its operands.

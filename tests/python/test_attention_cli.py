@@ -78,7 +78,7 @@ def test_flops_count_the_visible_scores(queries, keys, left, right, causal):
         ("--dim 600", "at most 576"),
         ("--dim 0", "head size of 0"),
         ("--dtype fp32", "must be bf16 or fp16"),
-        ("--dtype int8", "`dtype`"),
+        ("--dtype int32", "`dtype`"),
         ("--window 5", '`--window` is "5"'),
         ("--softcap -1", "`softcap` is -1"),
         ("--lengths 4,,4", "numbers joined by commas"),
@@ -146,9 +146,10 @@ def test_a_huge_shape_is_explained_at_once(explain):
     assert time.process_time() - start < 3
 
 
-def test_the_suite_takes_a_kernel_for_each_head_size(tilery, asked):
+def test_the_suite_takes_a_plain_kernel_for_each_head_size(tilery, asked):
     assert tilery("precompile", "attention").code == 0
-    assert len(set(asked)) == len(asked) == 7
+    assert len(set(asked)) == len(asked)
+    assert sum("attention" in name and "serving" not in name for name in asked) == 7
     assert "`--layout` is given, but attention takes only" in tilery("precompile", "attention", "--layout", "rr").err
 
 
@@ -156,7 +157,8 @@ def test_the_suite_takes_a_kernel_for_each_head_size(tilery, asked):
 def test_the_sizes_of_a_row_do_not_narrow_what_is_precompiled(tilery, asked, file_of, keys):
     shapes = file_of(f"batch,heads_q,heads_kv,seq_q,seq_kv,dim_qk,dim_v\n1,1,1,1,{keys},100,100\n")
     assert tilery("precompile", shapes, "--a", "fp16", "--fast-accumulate").code == 0
-    assert sorted("_fp16_sums" in name for name in asked if "repack" not in name) == [False, True]
+    attending = [name for name in asked if "attention" in name]
+    assert 2 * sum("_fp16_sums" in name for name in attending) == len(attending) > 2
     assert "tilery_repack" in asked
 
 
@@ -166,4 +168,5 @@ def test_a_call_launches_what_is_precompiled(tilery, asked, file_of, monkeypatch
     assert tilery("precompile", shapes).code == 0
     assert tilery("attention", "--seq", 9, "--dim", 5, "--v-dim", 48, "--causal", "--device", "emu:sm_90a").code == 0
     compiled = {path.name.split("-")[0] for path in (tmp_path / "cache").iterdir()}
-    assert compiled | {"tilery_repack"} == set(asked)  # An earlier test may have left that one in memory.
+    assert any("attention" in name for name in compiled)  # An earlier test may have left the others in memory.
+    assert compiled <= set(asked)

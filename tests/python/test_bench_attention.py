@@ -1,6 +1,7 @@
 """`tilery bench attention` and bench/attention_forms.py: files, peers and checks, and on a GPU a race."""
 
 import importlib
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -69,8 +70,26 @@ def test_the_table_the_csv_and_the_plot(tilery, tmp_path):
     assert run.code == 0
     assert "cuDNN us" in run.out
     assert {(row["cudnn_us"], row["ratio"]) for row in read_csv(tmp_path / "out.csv")} == {("12.00", "1.200")}
-    assert read_shapes(tmp_path / "out.csv") == read_shapes(shapes_path("attention"))
+    suite = read_shapes(shapes_path("attention"))
+    assert read_shapes(tmp_path / "out.csv") == suite + 2 * [shape for shape in suite if shape.group == "prefill"]
+    assert "variant fp8: e4m3 q, k and v -> bf16" in run.out
     assert "vae_d512" in (tmp_path / "out.svg").read_text()
+
+
+@pytest.mark.usefixtures("made_up_times")
+def test_rows_that_wait_for_memory_have_its_rate(tilery, file_of, tmp_path):
+    shapes = file_of(f"{HEADER}10,32,8,1,1000,128,64,0\n1,8,8,1024,1024,64,64,1")
+    run = tilery("bench", shapes, "--variant", "bf16", "--variant", "int8", "--csv", tmp_path / "out.csv")
+    assert [row["tb_per_s"] for row in read_csv(tmp_path / "out.csv")] == ["3.07", "", "1.54", ""]
+    assert re.search(r"TB/s.* 3\.07 ", run.out, re.DOTALL)
+    assert "TB/s" not in tilery("bench", "attention", "--class", "prefill").out
+
+
+@pytest.mark.usefixtures("made_up_times")
+@pytest.mark.parametrize(("options", "variants"), [("", {"bf16"}), ("--variant fp8", {"fp8"})])
+def test_other_classes_run_in_8_bits_only_if_asked(tilery, tmp_path, options, variants):
+    assert tilery("bench", "attention", "--class", "decode", *options.split(), "--csv", tmp_path / "out.csv").code == 0
+    assert {row["variant"] for row in read_csv(tmp_path / "out.csv")} == variants
 
 
 @pytest.mark.usefixtures("made_up_times")
@@ -80,6 +99,7 @@ def test_the_table_the_csv_and_the_plot(tilery, tmp_path):
         ("1,4,3,8,8,8,8,0", "", "must be a multiple of the 3"),
         ("1,1,1,8,8,8,520,0", "", "1x1x1x8x8x8x520: attention: `v`"),
         ("1,1,1,8,8,8,8,0", "--stages 3", "`--stages` is given, but attention takes only `--sm-limit`"),
+        ("1,1,1,8,8,8,8,0", "--variant row", "the variants are: bf16, fp8, int8"),
         ("1,1,1,8,8,8,8,0", "--plot out.gif", "must end in"),
     ],
 )
@@ -89,29 +109,45 @@ def test_refusals_come_before_the_first_race(tilery, file_of, row, options, mess
     assert message in run.err
 
 
-def test_our_result_is_judged_by_what_its_replay_writes():
-    tensors = attention.make_set(SMALL, "cpu")
-    ours = attention.our_contender([tensors], SMALL.alignment, {})
-    with emulate("sm_90a"):
-        assert ours.is_right(ours.calls[0])
+@pytest.mark.parametrize("code_type", ["bf16", "e4m3", "int8"])
+def test_our_result_is_judged_by_what_its_replay_writes(code_type):
+    tensors, scales = attention.quantized(attention.make_set(SMALL, "cpu"), code_type)
+    ours = attention.our_contender([(tensors, scales)], SMALL.alignment, {})
+    assert ours.is_right(ours.calls[0])
     right = tensors.out.clone()
     assert not ours.is_right(lambda: None)
     assert not ours.is_right(lambda: tensors.out.copy_(right)[1, -1, 3, 7].add_(0.1))
+
+
+@pytest.mark.parametrize(("code_type", "largest", "step"), [("e4m3", 448, 32), ("e5m2", 57344, 8192), ("int8", 127, 1)])
+def test_each_head_is_quantized_to_the_whole_range(code_type, largest, step):
+    values = attention.make_set(SMALL, "cpu")
+    codes, scales = attention.quantized(values, code_type, "k")
+    assert (list(scales), codes.q.dtype) == (["k_scale"], torch.bfloat16)
+    assert codes.k.float().abs().amax((0, 1, 3)).tolist() == [largest] * SMALL.kv_heads
+    assert (codes.k.float() - values.k / scales["k_scale"][:, None]).abs().max() <= step / 2
+
+
+def test_8_bit_sets_exceed_the_working_set_too(monkeypatch):
+    monkeypatch.setattr(attention, "require_room", lambda size: None)
+    monkeypatch.setattr(attention, "make_set", lambda shape, dtype: None)
+    shape = replace(SMALL, n=100_000)
+    assert len(attention.make_sets(shape, element_bytes=1)) * shape.batch * shape.n * 2 * (16 + 8) > 200e6
 
 
 def test_the_peer_computes_the_same_with_more_keys_than_queries(monkeypatch):
     monkeypatch.setattr(attention, "PEER_BACKEND", SDPBackend.MATH)
     q, k, v, _ = tensors = attention.make_set(SMALL, "cpu")
     out = attention.peer_contender([tensors], is_causal=True).calls[0]().transpose(1, 2)
-    assert _core.count_wrong_attention(q, k, v, out, SMALL.alignment) == 0
-    assert _core.count_wrong_attention(q, k, v, out, "bottom_right") > 0
+    assert _core.count_wrong_attention(q, k, v, out, causal=SMALL.alignment) == 0
+    assert _core.count_wrong_attention(q, k, v, out, causal="bottom_right") > 0
 
 
 @pytest.mark.usefixtures("on_the_cpu")
 def test_a_row_that_the_peer_refuses_keeps_our_rate():
     with emulate("sm_90a"):
-        result = attention.measure(SMALL, {})
-    assert result.kernel.startswith("sm90_attention")
+        result = attention.measure(SMALL, {}, "fp8")
+    assert re.match("sm90_attention.*e4m3", result.kernel)
     assert result.peer_refusal
     assert (result.ratio, result.tflops) == (None, SMALL.flops / 10 / 1e6)
 
@@ -144,6 +180,8 @@ def test_every_form_can_be_called(forms, on_the_cpu, monkeypatch, capsys):
 
 
 @pytest.mark.gpu
-def test_a_real_race(tilery, file_of, tmp_path):
-    assert tilery("bench", file_of(f"{HEADER}2,8,2,1000,1000,128,128,1"), "--csv", tmp_path / "out.csv").code == 0
+@pytest.mark.parametrize("variant", ["bf16", "fp8", "int8"])
+def test_a_real_race(tilery, file_of, tmp_path, variant):
+    shapes = file_of(f"{HEADER}2,8,2,1000,1000,128,128,1")
+    assert tilery("bench", shapes, "--variant", variant, "--csv", tmp_path / "out.csv").code == 0
     assert float(read_csv(tmp_path / "out.csv")[0]["ratio"]) > 0

@@ -1,4 +1,4 @@
-"""The attention suite: bf16 tensors of (batch, seq, heads, dim), against PyTorch's SDPA with its cuDNN backend."""
+"""The attention suite: tensors of (batch, seq, heads, dim), against PyTorch's SDPA in bf16 with its cuDNN backend."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -16,9 +16,10 @@ from tilery._bench.operands import require_room
 from tilery._bench.race import Contender, Replay, set_count
 from tilery._bench.results import Result
 from tilery._bench.shapes import AttentionShape
-from tilery._bench.variants import PLAIN
+from tilery._bench.variants import ATTENTION_TYPES, PLAIN
 
 PEER_BACKEND = SDPBackend.CUDNN_ATTENTION
+CODE_TYPES = {"e4m3": torch.float8_e4m3fn, "e5m2": torch.float8_e5m2, "int8": torch.int8}
 
 
 class Tensors(NamedTuple):
@@ -26,6 +27,27 @@ class Tensors(NamedTuple):
     k: Any
     v: Any
     out: Any
+
+
+Scales = Mapping[str, Any]  # By the keywords of `attention`.
+
+
+def head_scales(values: Any, code_type: str) -> Any:
+    """For (batch, seq, heads, dim). The largest value of each head gets the largest code."""
+    dtype = CODE_TYPES[code_type]
+    largest_code = (torch.finfo if dtype.is_floating_point else torch.iinfo)(dtype).max
+    return values.abs().amax((0, 1, 3)).float() / largest_code
+
+
+def quantized(tensors: Tensors, code_type: str, names: str = "qkv") -> tuple[Tensors, Scales]:
+    """The named inputs become codes with a scale for each head. A type of more than 8 bits leaves them as they are."""
+    codes, scales = {}, {}
+    for name in names if code_type in CODE_TYPES else "":
+        values, dtype = getattr(tensors, name), CODE_TYPES[code_type]
+        scale = scales[f"{name}_scale"] = head_scales(values, code_type)
+        quotients = values / scale[:, None]
+        codes[name] = (quotients if dtype.is_floating_point else quotients.round_()).to(dtype)
+    return tensors._replace(**codes), scales
 
 
 def make_set(shape: AttentionShape, device: str = "cuda", dtype: Any = torch.bfloat16) -> Tensors:
@@ -38,23 +60,26 @@ def make_set(shape: AttentionShape, device: str = "cuda", dtype: Any = torch.bfl
     )
 
 
-def make_sets(shape: AttentionShape, dtype: Any = torch.bfloat16) -> list[Tensors]:
-    size = 2 * shape.batch * (shape.m * shape.heads + shape.n * shape.kv_heads) * (shape.k + shape.v_dim)
-    require_room(size)
-    return [make_set(shape, dtype=dtype) for _ in range(set_count(size))]
+def make_sets(shape: AttentionShape, dtype: Any = torch.bfloat16, element_bytes: int = 2) -> list[Tensors]:
+    """Enough to stay out of L2 even when they are quantized to `element_bytes`."""
+    elements = shape.batch * (shape.m * shape.heads + shape.n * shape.kv_heads) * (shape.k + shape.v_dim)
+    require_room(2 * elements)
+    return [make_set(shape, dtype=dtype) for _ in range(set_count(element_bytes * elements))]
 
 
-def our_contender(sets: Sequence[Tensors], causal: bool | str, choices: Mapping[str, Any]) -> Contender:
+def our_contender(sets: Sequence[tuple[Tensors, Scales]], causal: bool | str, choices: Mapping[str, Any]) -> Contender:
     def is_right(replay: Replay) -> bool:
-        checked = sets[-1]
+        checked, scales = sets[-1]
         checked.out.fill_(float("nan"))
         replay()
         q, k, v, out = (tensor.cpu() for tensor in checked)
-        return _core.count_wrong_attention(q, k, v, out, causal) == 0
+        host_scales = {name: scale.cpu() for name, scale in scales.items()}
+        return _core.count_wrong_attention(q, k, v, out, causal=causal, **host_scales) == 0
 
-    return Contender(
-        [partial(attention, q, k, v, causal=causal, out=out, **choices) for q, k, v, out in sets], is_right
-    )
+    calls = [
+        partial(attention, q, k, v, causal=causal, out=out, **scales, **choices) for (q, k, v, out), scales in sets
+    ]
+    return Contender(calls, is_right)
 
 
 def _sdpa(q: Any, k: Any, v: Any, **options: Any) -> Any:
@@ -70,10 +95,11 @@ def peer_contender(sets: Sequence[Tensors], **options: Any) -> Contender:
 
 def measure(shape: AttentionShape, choices: Mapping[str, Any], variant: str = PLAIN) -> Result:
     def make_field() -> Field:
-        sets = make_sets(shape)
-        kernel = _core.describe_attention(*sets[0], shape.alignment)
+        sets = make_sets(shape, element_bytes=2 if variant == PLAIN else 1)
+        own_sets = [quantized(tensors, ATTENTION_TYPES[variant]) for tensors in sets]
+        kernel = _core.describe_attention(*own_sets[0][0], causal=shape.alignment, **choices)
         peers = dict.fromkeys(shape.peers(variant), peer_contender(sets, is_causal=shape.causal))
-        return Field(our_contender(sets, shape.alignment, choices), peers, kernel)
+        return Field(our_contender(own_sets, shape.alignment, choices), peers, kernel)
 
     return contest(shape, variant, make_field)
 

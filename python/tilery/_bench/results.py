@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TextIO
 
-from tilery._bench.shapes import Shape
+from tilery._bench.shapes import AttentionShape, Shape, bound_by_memory
 from tilery._bench.variants import PLAIN
 
 OURS = "tilery"
@@ -37,6 +37,14 @@ class Result:
     @property
     def tflops(self) -> float | None:
         return self.shape.flops / self.our_us / 1e6 if self.our_us else None
+
+    @property
+    def tb_per_s(self) -> float | None:
+        """Of keys and values, for attention whose pace they set."""
+        if not (self.our_us and isinstance(self.shape, AttentionShape)):
+            return None
+        read_bytes = self.shape.kv_bytes(self.variant)
+        return read_bytes / self.our_us / 1e6 if bound_by_memory(self.shape.flops, read_bytes) else None
 
 
 @dataclass(frozen=True)
@@ -115,6 +123,7 @@ def write_csv(file: TextIO, results: Sequence[Result], setup: Mapping[str, str])
         *(f"{name}_us" for name in contenders),
         "ratio",
         "tflops",
+        *(["tb_per_s"] if isinstance(results[0].shape, AttentionShape) else []),
         "kernel",
         "fault",
     ]
@@ -133,6 +142,7 @@ def write_csv(file: TextIO, results: Sequence[Result], setup: Mapping[str, str])
                 **{f"{name}_us": fixed(result.times_us.get(name), 2) for name in contenders},
                 "ratio": fixed(result.ratio, 3),
                 "tflops": fixed(result.tflops, 1),
+                "tb_per_s": fixed(result.tb_per_s, 2),
                 "kernel": result.kernel,
                 "fault": result.fault,
                 "peer_refusal": _as_text(result.peer_refusal),

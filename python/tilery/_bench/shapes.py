@@ -7,16 +7,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate, product
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from tilery import _core
-from tilery._bench.variants import SUITE_VARIANTS, VARIANTS
+from tilery._bench.variants import ATTENTION_TYPES, SUITE_VARIANTS, VARIANTS
 from tilery._errors import InvalidArgument
 
 SUITES = Path(_core.__file__).with_name("suites")
 
 MAX_LENGTH = 2**31 - 1  # Of an axis that groups share out.
 MAX_GROUPS = 2**20
+MEMORY_BOUND_FLOPS_PER_BYTE = 256  # With fewer, the memory of an H100 takes longer than its tensor cores.
 
 _DELIMITERS = ",;\t"
 _SPACES_AND_CONTROLS = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")  # A terminal would obey the controls.
@@ -29,6 +30,10 @@ def skewed_sizes(groups: int, total: int, skew: float) -> list[int]:
     shares = list(accumulate(i**-skew for i in range(1, groups + 1)))
     ends = [round(total * (share / shares[-1])) for share in shares]
     return [end - begin for begin, end in zip([0, *ends], ends, strict=False)]
+
+
+def bound_by_memory(flops: int, read_bytes: int) -> bool:
+    return flops < MEMORY_BOUND_FLOPS_PER_BYTE * read_bytes
 
 
 @dataclass(frozen=True)
@@ -165,14 +170,17 @@ class AttentionShape(Shape):
         twice_the_scores = (2 * self.m - side) * side if self.causal else 2 * self.m * self.n
         return self.batch * self.heads * twice_the_scores * (self.k + self.v_dim)
 
+    def kv_bytes(self, variant: str) -> int:
+        """Of the keys and values that some query sees."""
+        keys = min(self.m, self.n) if self.causal else self.n
+        return self.batch * keys * self.kv_heads * self.case(dtype=ATTENTION_TYPES[variant]).key_bytes
+
     def peers(self, variant: str) -> tuple[str, ...]:
         return ("cudnn",)
 
-    def case(self, dtype: str = "bf16", fast_accumulate: bool = False) -> _core.AttentionCase:
+    def case(self, **options: Any) -> _core.AttentionCase:
         sizes = self.batch, self.m, self.n, self.heads, self.kv_heads, self.k
-        return _core.AttentionCase(
-            *sizes, v_dim=self.v_dim, dtype=dtype, causal=self.alignment, fast_accumulate=fast_accumulate
-        )
+        return _core.AttentionCase(*sizes, v_dim=self.v_dim, causal=self.alignment, **options)
 
 
 _KINDS: tuple[type[Shape], ...] = (Shape, GroupedShape, MoeShape, AttentionShape)

@@ -25,6 +25,9 @@ VARIANTS = {
     "w4a4": Variant(("nvfp4", "nvfp4", "bf16"), CUBLAS, decodes=True),
 }
 
+# The type of q, k and v in each variant of attention. The result is bf16, and so is all that the peer gets.
+ATTENTION_TYPES = {PLAIN: "bf16", "fp8": "e4m3", "int8": "int8"}
+
 # Each suite is a file of shapes, and runs in these variants unless others are named.
 SUITE_VARIANTS = {
     "gemm": [PLAIN],
@@ -33,5 +36,5 @@ SUITE_VARIANTS = {
     "weight4": ["int4", "nvfp4", "mxfp4", "int4_fp8", "w4a4"],
     "grouped": [PLAIN, "block128", "mxfp4"],
     "moe": [PLAIN],
-    "attention": [PLAIN],
+    "attention": list(ATTENTION_TYPES),
 }

@@ -16,4 +16,4 @@ def attention(
 ) -> None:
     """Run attention on random inputs, check it and time it."""
     place = choose_device(device, input_seed=seed, sms=sms, resident_clusters=resident_clusters, budget=budget)
-    trial.run_and_print(call.case(seed), place, call.heading(), call.flops, as_json)
+    trial.run_and_print(call.case(seed), place, call.heading(), call.flops, as_json, call.kv_bytes)

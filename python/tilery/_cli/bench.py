@@ -8,7 +8,7 @@ import typer
 from tilery import _core
 from tilery._bench.results import Result, by_variant, fixed, size_cells, summarise, write_csv
 from tilery._bench.shapes import AttentionShape, Shape, read_shapes, shapes_path
-from tilery._bench.variants import PLAIN, SUITE_VARIANTS, VARIANTS
+from tilery._bench.variants import ATTENTION_TYPES, PLAIN, SUITE_VARIANTS, VARIANTS
 from tilery._cli import bench_quantize, cases, options, output
 from tilery._cli.plot import require_plottable, save_bench_plot
 from tilery._cli.target import DEFAULT_ARCH
@@ -19,7 +19,7 @@ _PEER_NAMES = {
     "int_mm": "torch._int_mm",
     "grouped_mm": "torch._grouped_mm in bf16",
     "torch": "the same layer made of PyTorch's operations",
-    "cudnn": "PyTorch's scaled_dot_product_attention with cuDNN",
+    "cudnn": "PyTorch's scaled_dot_product_attention with cuDNN in bf16",
 }
 _PEER_COLUMNS = {"gemm": "cuBLAS us", "attention": "cuDNN us"}
 _FEW_CHOICES = {
@@ -36,13 +36,20 @@ def _variants(suite: str, operation: str, named: list[str] | None) -> list[str]:
     return list(dict.fromkeys(named or SUITE_VARIANTS.get(suite, [PLAIN])))
 
 
-def _check_attention(shapes: list[Shape]) -> None:
+def _work(suite: str, shapes: list[Shape], named: list[str] | None) -> list[tuple[Shape, str]]:
+    work = [(shape, name) for name in _variants(suite, shapes[0].operation, named) for shape in shapes]
+    if suite == "attention" and not named:
+        return [(shape, name) for shape, name in work if name == PLAIN or shape.group == "prefill"]
+    return work
+
+
+def _check_attention(work: list[tuple[Shape, str]]) -> None:
     """A shape that the library refuses must not end the run half way."""
     gpu = _core.describe_target(DEFAULT_ARCH)
-    for shape in shapes:
+    for shape, variant in work:
         if isinstance(shape, AttentionShape):
             with cases.naming(shape):
-                _core.explain_attention(shape.case(), gpu)
+                _core.explain_attention(shape.case(dtype=ATTENTION_TYPES[variant]), gpu)
 
 
 def _select(shapes: list[Shape], group: str | None) -> list[Shape]:
@@ -79,14 +86,24 @@ def _load_suite(module: str = "gemm") -> ModuleType:
     return import_module(f"tilery._bench.{module}")
 
 
+def _types(shape: Shape, variant: str) -> str:
+    if isinstance(shape, AttentionShape):
+        return f"{ATTENTION_TYPES[variant]} q, k and v -> bf16"
+    return "{} x {} -> {}".format(*VARIANTS[variant].types)
+
+
 def _print_tables(variant: str, results: list[Result]) -> None:
     first = results[0].shape
     is_gemm = first.operation == "gemm"
-    headers = ["name", *first.columns, "us", _PEER_COLUMNS.get(first.operation, "PyTorch us"), "TFLOP/s", "ratio"]
+    has_bandwidth = any(result.tb_per_s for result in results)
+    rates = ["TFLOP/s", "TB/s"] if has_bandwidth else ["TFLOP/s"]
+    headers = ["name", *first.columns, "us", _PEER_COLUMNS.get(first.operation, "PyTorch us"), *rates, "ratio"]
     rows = output.table(*headers, numbers=range(1, len(headers)))
     for result in results:
         shape = result.shape
-        times = fixed(result.our_us, 1), fixed(result.peer_us, 1), fixed(result.tflops, 1)
+        times = [fixed(result.our_us, 1), fixed(result.peer_us, 1), fixed(result.tflops, 1)]
+        if has_bandwidth:
+            times.append(fixed(result.tb_per_s, 2))
         ratio = result.fault or ("peer refused" if result.peer_refusal else fixed(result.ratio, 3))
         rows.add_row(shape.name, *size_cells(shape).values(), *times, ratio)
 
@@ -97,12 +114,11 @@ def _print_tables(variant: str, results: list[Result]) -> None:
         classes.add_row(group, str(summary.rows), *ratios, worst.shape.name)
 
     console = output.console()
-    (a, b, d), _, decodes = VARIANTS[variant]
     peer = _PEER_NAMES.get(first.peers(variant)[0], "both cuBLAS and cuBLASLt") + (
-        " in bf16" if decodes and is_gemm else ""
+        " in bf16" if is_gemm and VARIANTS[variant].decodes else ""
     )
     if variant != PLAIN:
-        console.print(f"\nvariant {variant}: {a} x {b} -> {d}")
+        console.print(f"\nvariant {variant}: {_types(first, variant)}")
     console.print(rows, classes, f"A ratio above 1 is faster than {peer}.")
     for result in results:
         if result.peer_refusal:
@@ -136,7 +152,11 @@ def bench(
     group: Annotated[str | None, typer.Option("--class", metavar="NAME", help="Run only this class.")] = None,
     variant: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help=f"{', '.join(VARIANTS)}; for quantize, a format. Repeatable."),
+        typer.Option(
+            metavar="NAME",
+            help=f"{', '.join(VARIANTS)}; for attention, {', '.join(ATTENTION_TYPES)}; for quantize, a format. "
+            "Repeatable.",
+        ),
     ] = None,
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the results here.")] = None,
     plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Also draw each row's TFLOP/s and ratio.")] = None,
@@ -154,10 +174,10 @@ def bench(
     source = shapes_path(suite)
     shapes = _select(read_shapes(source), group)
     operation = shapes[0].operation
-    work = [(shape, name) for name in _variants(suite, operation, variant) for shape in shapes]
+    work = _work(suite, shapes, variant)
     if operation in _FEW_CHOICES:
         options.allow_only(choices.to_dict(), *_FEW_CHOICES[operation])
-    _check_attention(shapes)
+    _check_attention(work)
     if csv:
         _require_writable(csv, source)
     if plot:

@@ -11,6 +11,19 @@ _RULE = (
     "The tile is the first candidate that fits, and takes more stages where there is room. "
     "Head sizes, types and options pick it, and never a length."
 )
+_SERVING_RULE = (
+    "The first candidate that fits gives the keys of a block, and takes more stages where there is room. "
+    "In the serving form, the tile is only as tall as the queries and their packed heads need."
+)
+_FORMS = {
+    False: "plain: there is no cache or batch_invariant, and little to gain from packing heads or cutting keys",
+    True: "serving: for a cache, for batch_invariant, or for few queries",
+}
+_CUTS = {
+    "none": "not cut, as there are few of them or whole tiles keep the SMs busy",
+    "stream_k": "cut by stream-K where a CTA's equal share of all blocks ends, as the sequences have few tiles",
+    "fixed": "cut for sequences of few queries, at places that depend only on their own lengths",
+}
 
 
 def _json(found: _core.AttentionExplanation) -> dict[str, Any]:
@@ -29,6 +42,11 @@ def _json(found: _core.AttentionExplanation) -> dict[str, Any]:
         "kernel": found.kernel,
         "tile": candidates[-1]["tile"] if candidates else None,
         "passes": found.passes if candidates else 0,
+        "form": ("serving" if found.serves else "plain") if candidates else None,
+        "packed_heads": found.packed_heads if candidates else 0,
+        "key_cuts": found.key_cuts,
+        "partial_bytes": found.partial_bytes,
+        "launches": [source.name for source in found.kernels],
         "tiles": found.tiles,
         "ctas": found.ctas,
         "computed_blocks": found.computed_blocks,
@@ -42,9 +60,13 @@ def _fields(found: _core.AttentionExplanation) -> dict[str, str]:
     taken = found.candidates[-1]
     passes = f", in each of {found.passes} passes" if found.passes > 1 else ""
     repacked = f"{', '.join(found.repacked)} repacked first, as rows are not a multiple of 16 bytes apart"
+    rows = f"rows of {found.packed_heads} packed heads" if found.packed_heads > 1 else "queries"
+    merge = f"; a second kernel merges the parts from {found.partial_bytes:,} bytes" if found.partial_bytes else ""
     return {
-        "tile": f"{taken.queries} queries by blocks of {taken.keys} keys, and {found.columns} columns of V{passes}",
+        "form": _FORMS[found.serves],
+        "tile": f"{taken.queries} {rows} by blocks of {taken.keys} keys, and {found.columns} columns of V{passes}",
         "work": f"{found.tiles:,} tiles for {found.ctas:,} CTAs",
+        "keys": _CUTS[found.key_cuts] + merge,
         "blocks": f"{found.computed_blocks:,} computed, {found.skipped_blocks:,} skipped as wholly hidden",
         "inputs": repacked if found.repacked else "read in place",
     }
@@ -56,7 +78,7 @@ def _print_candidates(found: _core.AttentionExplanation) -> None:
         name = f"{each.queries}x{each.keys}" + (f", K in {each.k_pieces} pieces" if each.k_pieces > 1 else "")
         stages = "/".join(map(str, each.stages))
         rows.add_row(name, stages, str(each.registers), f"{each.shared_bytes:,}", each.refusal or "taken")
-    output.console().print(rows, _RULE)
+    output.console().print(rows, _SERVING_RULE if found.serves else _RULE)
 
 
 @with_call

@@ -61,7 +61,8 @@ def allow_only(given: Iterable[str], subject: str, allowed: Sequence[str]) -> No
     flags = {name: f"`--{name.replace('_', '-')}`" for name in (*given, *allowed)}
     for name, flag in flags.items():
         if name not in allowed:
-            taken = " and ".join(flags[each] for each in allowed)
+            *others, last = (flags[each] for each in allowed)
+            taken = f"{', '.join(others)} and {last}" if others else last
             raise InvalidArgument(f"{flag} is given, but {subject} takes only {taken}. Leave it out.")
 
 

@@ -158,9 +158,10 @@ def save_grouped_plot(path: Path, found: _core.GroupedExplanation, title: str) -
 
 def save_bench_plot(path: Path, results: Sequence[Result], title: str) -> None:
     variants = by_variant(results)
+    same_rows = len({tuple(row.shape for row in rows) for rows in variants.values()}) == 1
     with _saved_figure(path) as figure:
         for (axes,), (variant, rows) in zip(
-            figure.subplots(len(variants), squeeze=False, sharex=True), variants.items(), strict=True
+            figure.subplots(len(variants), squeeze=False, sharex=same_rows), variants.items(), strict=True
         ):
             _draw_race(axes, rows)
             axes.legend(title=variant, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)

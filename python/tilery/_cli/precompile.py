@@ -1,6 +1,6 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import typer
 
@@ -11,27 +11,45 @@ from tilery._cli.target import Arch, choose_target
 from tilery._errors import InvalidArgument
 
 _MAX_DEFAULT_JOBS = 32
+_ATTENTION_FLAGS = ["a", "b", "out", "paged", "latent", "batch_invariant", "fast_accumulate"]
+_PAGE_SIZE = 16  # Any other has the same kernels.
 _KERNELS = {"gemm": _core.kernels_for_case, "grouped": _core.kernels_for_groups, "moe": _core.kernels_for_experts}
 
 
+class _Cache(NamedTuple):
+    paged: bool
+    latent: bool
+
+    def require_absent(self) -> None:
+        if any(self):
+            flag = "--paged" if self.paged else "--latent"
+            raise InvalidArgument(f"`{flag}` is given without shapes of attention. Name such a file, or leave it out.")
+
+
 def _kernels_for_shape(
-    shape: Shape, form: cases.Form, choices: _core.GemmChoices, gpu: _core.Gpu
+    shape: Shape, form: cases.Form, cache: _Cache, choices: _core.GemmChoices, gpu: _core.Gpu
 ) -> list[_core.KernelSource]:
     if not isinstance(shape, AttentionShape):
+        cache.require_absent()
         with cases.naming(shape):
             return _KERNELS[shape.operation](form.case(shape.m, shape.n, shape.k, choices), gpu)
     changed = [name for name, value in vars(form).items() if value != getattr(cases.Form, name)]
-    options.allow_only([*changed, *choices.to_dict()], "attention", ["a", "fast_accumulate"])
+    options.allow_only([*changed, *choices.to_dict()], "attention", _ATTENTION_FLAGS)
+    pages = _core.TrialCache([], _PAGE_SIZE, 0, _core.TrialRotary.none) if cache.paged else None
     with cases.naming(shape):
-        return _core.kernels_for_attention(shape.case(form.a, "fast_accumulate" in choices.to_dict()), gpu)
+        types = {"dtype": form.a, "kv_dtype": form.b, "out_dtype": form.out}
+        case = shape.case(**types, cache=pages, latent=cache.latent, **choices.to_dict())
+        return _core.kernels_for_attention(case, gpu)
 
 
 def _kernels_for(
-    words: list[str], form: cases.Form, choices: _core.GemmChoices, gpu: _core.Gpu
+    words: list[str], form: cases.Form, cache: _Cache, choices: _core.GemmChoices, gpu: _core.Gpu
 ) -> list[_core.KernelSource]:
     shapes = cases.shapes_from(words, only_plain=False)
-    by_name = {source.name: source for shape in shapes for source in _kernels_for_shape(shape, form, choices, gpu)}
-    return list(by_name.values())
+    sources = [source for shape in shapes for source in _kernels_for_shape(shape, form, cache, choices, gpu)]
+    if not isinstance(shapes[0], AttentionShape):
+        sources += _core.kernels_for_formats(form.case(0, 0, 0, choices))
+    return list({source.name: source for source in sources}.values())
 
 
 def _kernels_for_formats(names: list[str]) -> list[_core.KernelSource]:
@@ -65,6 +83,8 @@ def precompile(
     layout: cases.Layouts = cases.Layout.rc,
     batch: cases.Batch = None,
     activation: cases.Activation = "none",
+    paged: Annotated[bool, typer.Option("--paged", help="For attention: the cache has pages.")] = False,
+    latent: Annotated[bool, typer.Option("--latent", help="For attention: V is the first columns of K.")] = False,
     formats: Annotated[
         list[str] | None,
         typer.Option(
@@ -80,6 +100,9 @@ def precompile(
     """Fill the kernel cache ahead of time. Needs NVRTC, but no GPU."""
     form = cases.Form(a, b, out, layout, batch, activation, zeros, act_order)
     gpu, target = choose_target(arch)
+    cache = _Cache(paged, latent)
+    if not shapes:
+        cache.require_absent()
     names_a_gemm = shapes or form != cases.Form() or choices.to_dict()
     if everything:
         if names_a_gemm or formats:
@@ -89,10 +112,11 @@ def precompile(
         if names_a_gemm:
             raise InvalidArgument("`--format` compiles no GEMM. Leave out either it or the shapes, types and choices.")
         sources = _kernels_for_formats(formats)
+    elif shapes:
+        sources = _kernels_for(shapes, form, cache, choices, gpu)
     else:
         any_size = form.case(0, 0, 0, choices)
-        sources = _kernels_for(shapes, form, choices, gpu) if shapes else _core.kernels_for_any_size(any_size, gpu)
-        sources += _core.kernels_for_formats(any_size)
+        sources = _core.kernels_for_any_size(any_size, gpu) + _core.kernels_for_formats(any_size)
 
     compiled = _compile_all(sources, jobs or min(len(os.sched_getaffinity(0)), _MAX_DEFAULT_JOBS))
     output.print_fields(

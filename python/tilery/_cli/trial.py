@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from tilery._bench.shapes import bound_by_memory
 from tilery._cli import cases, output
 from tilery._cli.device import Case, Device
 from tilery._errors import KernelFault
@@ -27,23 +28,28 @@ def _ctrl_c_kills() -> Iterator[None]:
         signal.signal(signal.SIGINT, previous)
 
 
-def run_and_print(case: Case, place: Device, heading: dict[str, str], flops: int, as_json: bool) -> None:
+def run_and_print(
+    case: Case, place: Device, heading: dict[str, str], flops: int, as_json: bool, kv_bytes: int | None = None
+) -> None:
+    amounts = {"tflops": flops} if kv_bytes is None else {"tflops": flops, "tb_per_s": kv_bytes}
     try:
         with _ctrl_c_kills():
             report = place.run_trial(case, timed=True)
     except KernelFault as fault:
         if as_json:
-            output.print_json({"device": place.emulator_name, **output.fault_json(fault), "tflops": None})
+            output.print_json({"device": place.emulator_name, **output.fault_json(fault), **dict.fromkeys(amounts)})
         raise
     device_name = place.emulator_name or report.device
-    tflops = flops / report.time_us / 1e6 if report.time_us else None
+    rates = {name: amount / report.time_us / 1e6 if report.time_us else None for name, amount in amounts.items()}
 
     if as_json:
-        output.print_json({"device": device_name, **output.report_json(report), "tflops": tflops})
+        output.print_json({"device": device_name, **output.report_json(report), **rates})
     else:
         fields = {**heading, "device": device_name, "kernel": report.kernel, "check": output.verdict(report)}
-        if tflops is not None:
-            fields["time"] = f"{report.time_us:,.1f} us, {tflops:.4g} TFLOP/s"
+        if report.time_us:
+            fields["time"] = f"{report.time_us:,.1f} us, {rates['tflops']:.4g} TFLOP/s"
+            if bound_by_memory(flops, kv_bytes or 0):
+                fields["time"] += f", {rates['tb_per_s']:.3g} TB/s of K and V"
         output.print_fields(fields)
     if not report.passed:
         raise typer.Exit(output.EXIT_FAILED)
