@@ -159,7 +159,7 @@ class RowBound {
   [[nodiscard]] RowEstimate estimate() const {
     RowEstimate result{.out = std::vector<Estimate>(columns_.size()), .lse = {right_.lse(), 0}};
     if (is_exact_) return result;
-    const double total_error = (is_flat_ ? 0 : keys_ + steps_ + parts_) * model_.rounding;
+    const double total_error = (is_flat_ ? 0 : keys_ + steps_ + 2 * parts_) * model_.rounding;
     const double per_peak = std::expm1(std::min(steps_ * model_.value_step, largest_doubt));
     for (std::size_t dim = 0; dim < columns_.size(); ++dim) {
       const Column& column = columns_[dim];
@@ -169,8 +169,8 @@ class RowBound {
       // While fp32 holds every sum of quarters, none loses a bit.
       const bool sums_exactly = column.has_quarters && !model_.has_fp16_sums && column.magnitudes < 0x1p22;
       const double of_sum = sums_exactly ? 0 : per_peak * peak + steps_ * model_.value_floor;
-      // Each part is divided by its total, multiplied by its weight and added.
-      const double of_merge = (parts_ + 2 * division_roundings) * model_.rounding * column.magnitudes;
+      // Each part is divided by its total, and added to a sum that is first rescaled.
+      const double of_merge = 2 * (parts_ + division_roundings) * model_.rounding * column.magnitudes;
       const double error = (column.error + sink_doubt_ * size + of_sum + of_merge) / least_total_;
       result.out[dim] = {right_.out[dim],
                          error + (size + error) * (total_error + division_roundings * model_.rounding)};
