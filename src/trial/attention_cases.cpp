@@ -15,10 +15,10 @@ Case base(Causal causal) {
 Case plain() { return base(Causal::none); }
 Case causal() { return base(Causal::bottom_right); }
 
-/// For cases that are about addresses, and not about tiles.
+/// For cases that are about addresses, and not about tiles. Fewer queries would get the kernels for decoding.
 Case short_batch() {
   Case test = causal();
-  test.batch = 2, test.seq_q = 21, test.seq_kv = 37, test.heads = 4, test.kv_heads = 2;
+  test.batch = 2, test.seq_q = 65, test.seq_kv = 70, test.heads = 4, test.kv_heads = 2;
   return test;
 }
 

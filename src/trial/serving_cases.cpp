@@ -86,7 +86,7 @@ void add_pages(Cases& cases) {
     const AttentionVariations add(cases, name, decode());
     add("decode", [&](Case& c) { use_cache(c, {333, 49, 5}, size); });
     add("window", [&](Case& c) { use_cache(c, {333, 49, 5}, size), c.options.window.left = 70, c = flat(c); });
-    add("prefill", [&](Case& c) { c = prefill(), use_cache(c, {205, 77}, size); });
+    add("prefill", [&](Case& c) { c = prefill(), c.seq_q = size == 0 ? 60 : 140, use_cache(c, {205, 77}, size); });
   }
 }
 
@@ -114,7 +114,6 @@ void add_options(Cases& cases) {
   for (const auto& [kind, fill] : attention_fills) add(kind, [&](Case& c) { c.fill = fill; });
   add("huge", [](Case& c) { c.options.scale = 1e9F; });
   add("huge_negative", [](Case& c) { c.options.scale = 1e7F, c.fill = AttentionFill::negative; });
-  add("negative_scale", [](Case& c) { c.options.scale = -0.3F; });
   add("not_causal", [](Case& c) { c.options = {}, c = flat(c); });
   add("top_left", [](Case& c) { c.options.causal = Causal::top_left, c = flat(c); });
   add("window", [](Case& c) { c.options = {.window = {600, 1}}, c = flat(c); });
@@ -128,6 +127,8 @@ void add_options(Cases& cases) {
     c.options.softcap = 4;
   };
   add("all_options", [&](Case& c) { with_all(c, MaskFill::random, "bhqk"); });
+  add("all_options_negative_scale", [&](Case& c) { with_all(c, MaskFill::random, "k"), c.options.scale = -0.3F; });
+  add("boolean_mask", [](Case& c) { c.mask.emplace(), c = flat(c); });
   add("all_options_hidden_parts", [&](Case& c) { with_all(c, MaskFill::padding, "bk"); });
   add("all_options_uneven", [&](Case& c) { c = decode(), c.seq_q = 2, with_all(c, MaskFill::random, "hqk"); });
 
@@ -137,7 +138,8 @@ void add_options(Cases& cases) {
       c.seq_q = queries, c.heads = 3, use_cache(c, {2200, 9, 0}, 16), c.options.batch_invariant = true;
     });
   }
-  add_invariant("no_cache", [](Case& c) { c = prefill(), c.options.batch_invariant = true; });
+  add_invariant("no_cache",
+                [](Case& c) { c = prefill(), c.heads = 1, c.seq_q = 100, c.options.batch_invariant = true; });
 }
 
 void add_storage(Cases& cases) {
@@ -150,7 +152,7 @@ void add_storage(Cases& cases) {
   add("odd_q", [](Case& c) { c.q = {.offset = 1}; });
   add("odd_pages", [](Case& c) { c.k = {.line_padding = 3}, c.v = {.step = -2}, c.gives_workspace = true; });
   add("odd_cache", [](Case& c) { c.k = c.v = {.offset = 1}, c.cache->page_size = 0; });
-  add("odd_out", [](Case& c) { c.out = {.column_major = true, .offset = 1, .step = -2}; });
+  add("odd_out", [](Case& c) { c.out = {.column_major = true, .offset = 1, .step = -2}, c.dim = 20; });
   add("strided_tables", [](Case& c) { c.vectors = {.column_major = true, .step = -2}; });
   add("broadcast_cache", [](Case& c) { c.shares_kv = true, c.cache->page_size = 0; });
 }
@@ -159,22 +161,21 @@ void add_head_sizes(Cases& cases) {
   Case test = cut_decode();
   use_cache(test, {300, 9}, 16);
   const AttentionVariations add(cases, "attention/serving/head/", test);
-  for (const auto& [dim, v_dim] :
-       {std::pair(20, 20), {72, 72}, {96, 96}, {128, 128}, {192, 128}, {256, 256}, {512, 512}})
+  for (const auto& [dim, v_dim] : {std::pair(20, 20), {72, 72}, {192, 128}, {256, 256}, {512, 512}})
     add(concat(dim, '_', v_dim), [&](Case& c) { c.dim = dim, c.v_dim = v_dim; });
-  add("fp16", [](Case& c) { c.type = fp16; });
+  add("fp16_128", [](Case& c) { c.type = fp16, c.dim = 128; });
 
   test.latent = true, test.dim = 576, test.v_dim = 512, test.heads = 16, test.seq_q = 1;
   const AttentionVariations add_latent(cases, "attention/serving/latent/", test);
   add_latent("16_heads", [](Case&) {});
   add_latent("128_heads", [](Case& c) { c.heads = 128, use_cache(c, {70}, 16); });
-  add_latent("contiguous", [](Case& c) { c.cache->page_size = 0, c = flat(c); });
+  add_latent("flat", [](Case& c) { c = flat(c); });
   add_latent("fp8", [](Case& c) { c.kv_type = e4m3; });
   add_latent("append", [](Case& c) { use_cache(c, {63, 0}, 16, 1); });
   add_latent("fp8_append", [](Case& c) { use_cache(c, {63, 0}, 16, 1), c.kv_type = e4m3; });
-  add_latent("small", [](Case& c) { c.dim = 96, c.v_dim = 64; });
+  add_latent("small", [](Case& c) { c.dim = 96, c.v_dim = 64, c.cache->page_size = 0; });
   add_latent("small_rotary", [](Case& c) {
-    c.dim = 96, c.v_dim = 64, use_cache(c, {63, 0}, 16, 1), c.cache->rotary = TrialRotary::halves;
+    c.dim = 96, c.v_dim = 64, use_cache(c, {63, 0}, 0, 1), c.cache->rotary = TrialRotary::halves;
   });
 }
 
@@ -199,7 +200,7 @@ void add_appending(Cases& cases) {
   add("window", [](Case& c) { c.options = {.window = {.left = 20}}; });
   add("strided",
       [](Case& c) { c.q = c.vectors = {.column_major = true, .step = -2}, c.cache->new_storage = heads_first; });
-  add("fp16", [](Case& c) { c.type = fp16; });
+  add("fp16", [](Case& c) { c.type = fp16, c.dim = 128; });
   add("own_boundaries", [](Case& c) {
     pack_queries(c, {2, 1, 0, 9}), c.cache->cu_seqlens_new = {1, 6, 6, 10, 11}, c.cache->new_tokens = 13;
   });
@@ -209,11 +210,11 @@ void add_appending(Cases& cases) {
 void add_types(Cases& cases) {
   for (const ServingTypes& types : std::to_array<ServingTypes>({{bf16, e4m3, bf16},
                                                                 {fp16, e5m2, fp16},
-                                                                {bf16, int8, bf16},
-                                                                {bf16, bf16, e4m3},
+                                                                {bf16, int8, e4m3},
+
                                                                 {e4m3, e4m3, bf16},
                                                                 {e5m2, e4m3, e5m2},
-                                                                {e4m3, e5m2, fp16},
+
                                                                 {int8, int8, int8}})) {
     const AttentionVariations add(cases, "attention/" + types.name(), decode());
     add("_decode", [&](Case& c) { types.apply(c); });
@@ -247,10 +248,8 @@ void add_codes(Cases& cases, const ServingTypes& types, std::string_view prefix)
   for (const auto& [kind, fill] : attention_fills) add(kind, [&](Case& c) { shorten(c), c.fill = fill; });
   add("huge", [&](Case& c) { shorten(c), c.options.scale = 1e9F; });
   add("sinks", [&](Case& c) { shorten(c), c.sinks = fp32; });
-  add("odd", [&](Case& c) { shorten(c), c.q = c.k = c.v = c.out = {.offset = 1}, c.vectors.step = -2; });
-  add("head_of_20", [&](Case& c) { shorten(c), c.dim = 20; });
+  add("odd_inputs", [&](Case& c) { shorten(c), c.q = c.k = c.v = {.offset = 1}, c.vectors.step = -2; });
   add("pages_of_4", [](Case& c) { use_cache(c, {13, 200}, 4); });
-  add("unused_slots", [](Case& c) { use_cache(c, {32, 64, 96, 48}), c.seq_kv = 128; });
   add("fast_accumulate", [&](Case& c) { shorten(c), c.options.fast_accumulate = true; });
   add("fast_accumulate_flat", [&](Case& c) { shorten(c), c.options.fast_accumulate = true, c = flat(c); });
 }
@@ -267,6 +266,8 @@ void add_fp8(Cases& cases) {
   for (const auto& [name, rotary] :
        {std::pair("halves", TrialRotary::halves), {"interleaved", TrialRotary::interleaved}})
     add(concat("append_", name), [&](Case& c) { c.kv_type = e4m3, c.cache->rotary = rotary; });
+  add("head_of_20", [](Case& c) { c.type = e4m3, c.out_type = e4m3, c.dim = 20; });
+  add("unused_slots", [](Case& c) { c.type = e4m3, use_cache(c, {32, 64, 96, 48}), c.seq_kv = 128; });
   add("append_codes", [](Case& c) { c.kv_type = c.cache->new_type = e4m3; });
 }
 

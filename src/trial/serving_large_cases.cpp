@@ -87,6 +87,7 @@ void add_options(Cases& cases) {
   add("bf16_mask", [](Case& c) { c.mask = {.type = bf16, .axes = "hqk"}; });
   add("heads_first", [](Case& c) { c.q = c.k = c.v = c.out = heads_first; });
   add("odd_pointers", [](Case& c) { c.q = c.k = c.v = c.out = {.offset = 1}; });
+  add("negative_scale", [](Case& c) { c.options.scale = -0.3F; });
   add("7_sms", [](Case& c) { c.options.sm_limit = 7; });
   add("batch_invariant", [](Case& c) { c.options.batch_invariant = true; });
   add("fast_accumulate",
