@@ -35,6 +35,11 @@ def boundaries(queries, keys, device="cpu"):
     }
 
 
+def uncut(target):
+    """The keywords that keep all the keys of a row in one sum."""
+    return {} if target == "cpu" else {"sm_limit": 1}
+
+
 def _dense(q, k, v, causal=False, scale=None, mask=None, window=None, softcap=None, alibi_slopes=None, sinks=None):
     q, k, v = (x.double().transpose(1, 2) for x in (q, k, v))
     k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], 1) for x in (k, v))

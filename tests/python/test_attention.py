@@ -1,9 +1,7 @@
 """Corners that other libraries have got wrong, accuracy, layouts and kinds of arrays."""
 
 import math
-import re
 from contextlib import nullcontext
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -11,8 +9,8 @@ import pytest
 import torch
 
 import tilery as ty
-from attending import assert_close, boundaries, expected, inputs, normal
-from support import assert_same
+from attending import assert_close, boundaries, expected, inputs, normal, uncut
+from support import assert_same, run_examples
 from tilery import _core
 
 
@@ -92,14 +90,16 @@ def test_nan_beyond_a_view_plays_no_part(device):
 @pytest.mark.parametrize("deviation", [1, 4])
 @pytest.mark.parametrize(("dtype", "dim"), [(torch.bfloat16, 128), (torch.float16, 64)], ids=str)
 def test_the_error_is_at_most_twice_that_of_plain_pytorch(target, device, dtype, dim, deviation):
-    call = inputs(1, 64, 4096 if target == "cuda" else 400, 2, 2, dim, device=device, dtype=dtype)
-    call["q"] *= deviation
-    q, k, v = (x.transpose(1, 2) for x in call.values())
-    exact = expected(**call).out
-    plain = ((q @ k.mT / math.sqrt(dim)).softmax(-1) @ v).transpose(1, 2) - exact
-    ours = ty.attention(**call) - exact
-    assert ours.abs().max() <= 2 * plain.abs().max()
-    assert ours.norm() <= 2 * plain.norm()
+    """64 queries take the kernel for serving."""
+    for seq_q, seq_kv in [(65, 4096), (64, 4096)] if target == "cuda" else [(65, 400)]:
+        call = inputs(1, seq_q, seq_kv, 2, 2, dim, device=device, dtype=dtype)
+        call["q"] *= deviation
+        q, k, v = (x.transpose(1, 2) for x in call.values())
+        exact = expected(**call).out
+        plain = ((q @ k.mT / math.sqrt(dim)).softmax(-1) @ v).transpose(1, 2) - exact
+        ours = ty.attention(**call) - exact
+        assert ours.abs().max() <= 2 * plain.abs().max()
+        assert ours.norm() <= 2 * plain.norm()
 
 
 def test_a_sink_of_infinity_takes_all_the_weight(device):
@@ -109,9 +109,9 @@ def test_a_sink_of_infinity_takes_all_the_weight(device):
     assert (lse == math.inf).all()
 
 
-def test_fast_accumulate_does_not_stall_on_a_long_row(device):
+def test_fast_accumulate_does_not_stall_on_a_long_row(target, device):
     ones = torch.ones(1, 131072, 1, 16, dtype=torch.float16, device=device)
-    assert (ty.attention(torch.zeros_like(ones[:, :1]), ones, ones, fast_accumulate=True) == 1).all()
+    assert (ty.attention(torch.zeros_like(ones[:, :1]), ones, ones, fast_accumulate=True, **uncut(target)) == 1).all()
 
 
 def test_the_error_of_the_longest_fp16_sums(target, device):
@@ -119,15 +119,16 @@ def test_the_error_of_the_longest_fp16_sums(target, device):
     q, k, v = inputs(1, 1, 2048, 4, 4, 40, 20, device=device, dtype=torch.float16).values()
     v[:] = torch.linspace(1, 2, 80).view(4, 20)
     form = {"softcap": 3, "alibi_slopes": torch.zeros(4, device=device)}
-    out = ty.attention(torch.zeros_like(q), k, v, **form, fast_accumulate=True)
+    out = ty.attention(torch.zeros_like(q), k, v, **form, fast_accumulate=True, **uncut(target))
     error = (out.double() / v[:, :1] - 1).abs().max()
     assert error == 0 if target == "cpu" else 0.005 < error < 0.016
 
 
 @pytest.mark.parametrize("options", [{}, {"causal": True}, {"window": (70, 9)}], ids=str)
-def test_a_sequence_has_the_same_bits_alone_and_packed(target, device, options):
+def test_a_prompt_has_the_same_bits_alone_and_packed(target, device, options):
+    """Up to 64 queries, that takes `batch_invariant`."""
     on_gpu = target == "cuda"
-    queries, keys = ([777, 1, 2049, 130], [777, 3000, 2049, 65]) if on_gpu else ([130, 1, 270], [301, 400, 65])
+    queries, keys = ([777, 65, 2049, 130], [777, 3000, 2049, 65]) if on_gpu else ([130, 65, 270], [301, 400, 65])
     for dim in (64, 128) if on_gpu else (16,):
         call = inputs(None, sum(queries), sum(keys), 4 if on_gpu else 2, dim=dim, device=device)
         packed = ty.attention(**call, **boundaries(queries, keys, device), **options).split(queries)
@@ -178,7 +179,7 @@ def test_strides_change_no_bit_and_few_need_a_copy(target, device, layout):
     out = ty.attention(q, k, v, causal=True)
     assert_same(out, ty.attention(q.contiguous(), k.contiguous(), v.contiguous(), causal=True))
     if target != "cpu":
-        assert ("repacked" in _core.describe_attention(q, k, v, out, True)) == (layout in COPIED)
+        assert ("repacked" in _core.describe_attention(q, k, v, out, causal=True)) == (layout in COPIED)
 
 
 def test_the_result_lies_as_q_does(device):
@@ -212,7 +213,4 @@ def test_the_cpu_takes_fp64():
 
 
 def test_the_examples_of_the_manual():
-    page = (Path(__file__).parents[2] / "docs/attention.md").read_text(encoding="utf-8")
-    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    assert blocks
-    exec("\n".join(blocks), {})
+    run_examples("attention.md")

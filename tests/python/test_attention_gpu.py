@@ -5,6 +5,8 @@ import torch
 
 import tilery as ty
 from attending import assert_close, boundaries, expected, inputs
+from caching import BF16, E4M3, cached, check_call, tables
+from support import assert_same
 
 pytestmark = pytest.mark.gpu
 
@@ -39,6 +41,29 @@ def test_a_graph_follows_boundaries_that_change_in_place(dim):
         out.fill_(float("nan"))
         graph.replay()
         assert_close(out, expected(**call, causal=True))
+
+
+@pytest.mark.parametrize("cache_dtype", [BF16, E4M3], ids=str)
+def test_one_graph_serves_a_whole_generation(cache_dtype):
+    """Pages are handed out only as they are needed, and halfway a new request takes the place of the longest."""
+    sizes = {"new": 1, "spare": 40, "page_size": 16, "heads": 8, "dim": 128}
+    call = cached([5000, 0, 250, 15], **sizes, cache_dtype=cache_dtype, device="cuda") | tables(5041, 64, "cuda")
+    lengths, table, all_pages = call["cache_seqlens"], call["page_table"], call["page_table"].clone()
+    eager = call | {name: call[name].clone() for name in "kv"}
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        out = ty.attention(**call)
+    for step in range(40):
+        if step == 20:
+            lengths[0] = 0
+        table.copy_(all_pages.where(16 * torch.arange(table.shape[1], device="cuda") <= lengths[:, None], -1))
+        for name in ("q", "new_k", "new_v"):
+            call[name].normal_()
+        graph.replay()
+        assert_same(out, check_call(eager))
+        lengths += 1
+    for name in "kv":
+        assert_same(call[name].float(), eager[name].float())
 
 
 def test_several_streams_at_once():
