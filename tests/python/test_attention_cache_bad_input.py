@@ -169,3 +169,19 @@ def test_on_a_gpu_a_bad_page_reads_as_zeros_and_takes_no_writes(device, page_siz
     for place, page in {(0, 2): pages, (1, 2): -1, (2, 0): 2**31 - 1, (2, 1): -(2**31), (3, 1): pages + 1}.items():
         table[place], good["page_table"][place] = page, unused
     check_unchecked(call, good)
+
+
+@ON_A_GPU
+def test_on_a_gpu_a_position_past_the_tables_takes_their_last_row(device):
+    call = cached([20, 3], 2, new=2, device=device) | tables(4, 8, device) | {"causal": True}
+    check_unchecked(call, call | {name: call[name][torch.arange(22).clamp(max=3)] for name in ROTARY})
+
+
+@ON_A_GPU
+@pytest.mark.parametrize("name", ["q_scale", "k_scale", "v_scale"])
+def test_on_a_gpu_a_negative_scale_makes_nan_of_its_own_heads(device, name):
+    call = cached([20, 3], dtype=E4M3, device=device)
+    right = ty.attention(**call)
+    call[name][1, 0] *= -1
+    right[1, :, :2] = math.nan
+    assert_same(ty.attention(**call), right)
