@@ -42,6 +42,13 @@ Case flat(Case test) {
   return test;
 }
 
+/// One SM takes more blocks than any ring has stages, so each stage is used again.
+void reuse_stages(Case& test, std::int64_t page_size = 16) {
+  test.heads /= test.kv_heads, test.kv_heads = 1;
+  use_cache(test, {test.dim > 64 ? 330 : 650, 70}, page_size);
+  test.options.sm_limit = 1;
+}
+
 void add_rows(Cases& cases) {
   const AttentionVariations add(cases, "attention/serving/rows/", decode());
   for (const int group : {1, 3, 4, 7, 8, 16})
@@ -85,6 +92,7 @@ void add_pages(Cases& cases) {
         size == 0 ? "attention/serving/contiguous_" : concat("attention/serving/pages_of_", size, '_');
     const AttentionVariations add(cases, name, decode());
     add("decode", [&](Case& c) { use_cache(c, {333, 49, 5}, size); });
+    add("decode_one_sm", [&](Case& c) { reuse_stages(c, size); });
     add("window", [&](Case& c) { use_cache(c, {333, 49, 5}, size), c.options.window.left = 70, c = flat(c); });
     add("prefill", [&](Case& c) { c = prefill(), c.seq_q = size == 0 ? 60 : 140, use_cache(c, {205, 77}, size); });
   }
@@ -171,6 +179,8 @@ void add_head_sizes(Cases& cases) {
   add_latent("128_heads", [](Case& c) { c.heads = 128, use_cache(c, {70}, 16); });
   add_latent("flat", [](Case& c) { c = flat(c); });
   add_latent("fp8", [](Case& c) { c.kv_type = e4m3; });
+  add_latent("fp8_one_sm", [](Case& c) { reuse_stages(c), c.kv_type = e4m3; });
+  add_latent("16_heads_one_sm", [](Case& c) { reuse_stages(c); });
   add_latent("append", [](Case& c) { use_cache(c, {63, 0}, 16, 1); });
   add_latent("fp8_append", [](Case& c) { use_cache(c, {63, 0}, 16, 1), c.kv_type = e4m3; });
   add_latent("small", [](Case& c) { c.dim = 96, c.v_dim = 64, c.cache->page_size = 0; });
@@ -218,6 +228,7 @@ void add_types(Cases& cases) {
                                                                 {int8, int8, int8}})) {
     const AttentionVariations add(cases, "attention/" + types.name(), decode());
     add("_decode", [&](Case& c) { types.apply(c); });
+    add("_one_sm", [&](Case& c) { reuse_stages(c), types.apply(c); });
     add("_append", [&](Case& c) { c = appending(16), types.apply(c); });
   }
   for (const ServingTypes& types :
@@ -268,6 +279,8 @@ void add_fp8(Cases& cases) {
     add(concat("append_", name), [&](Case& c) { c.kv_type = e4m3, c.cache->rotary = rotary; });
   add("head_of_20", [](Case& c) { c.type = e4m3, c.out_type = e4m3, c.dim = 20; });
   add("unused_slots", [](Case& c) { c.type = e4m3, use_cache(c, {32, 64, 96, 48}), c.seq_kv = 128; });
+  add("pages_of_5_one_sm", [](Case& c) { reuse_stages(c, 5), c.kv_type = e4m3; });
+  add("head_of_128_one_sm", [](Case& c) { c.seq_q = 1, reuse_stages(c), c.kv_type = e4m3, c.dim = 128; });
   add("append_codes", [](Case& c) { c.kv_type = c.cache->new_type = e4m3; });
 }
 

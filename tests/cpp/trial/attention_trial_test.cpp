@@ -34,7 +34,7 @@ TEST(AttentionSelftest, EveryCaseIsAcceptedAndFailsKernelsThatDoNothing) {
     const bool writes = test.batch * test.seq_q * test.heads > 0 || test.all_new_tokens() > 0;
     EXPECT_NO_THROW(EXPECT_NE(run_trial(test, Device::cuda(), false).passed, writes));
   }
-  EXPECT_LE(driver->kernels.size(), 60) << "Each kernel takes a few seconds to compile.";
+  EXPECT_LE(driver->kernels.size(), 61) << "Each kernel takes a few seconds to compile.";
 }
 
 TEST(AttentionSelftest, CasesThatAllowFp16SumsGetThem) {
