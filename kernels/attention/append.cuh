@@ -5,6 +5,7 @@
 #include "attention/append_params.h"
 #include "numbers/load.cuh"
 #include "numbers/packed.cuh"
+#include "parts/head_scales.cuh"
 #include "parts/sequence_cursor.cuh"
 #include "ptx/grid.cuh"
 
@@ -104,13 +105,13 @@ TILERY_DEVICE void append_tokens(const AppendParams& p) {
 #pragma unroll
     for (int i = 0; i < at_once; ++i)
       elements[i] = {p, job, job.from.at(origin, head, offset), first + i * warp_threads, position};
-    char* const row = is_paged        ? page.in(job.to, p.pages, head)
+    char* const row = is_paged        ? job.to.at(static_cast<int>(page.page), head, static_cast<int>(page.slot))
                       : job.is_cached ? job.to.at(index, head, slot)
                                       : job.to.at(origin, head, offset);
 #pragma unroll
     for (int i = 0; i < at_once; ++i) {
       const int column = first + i * warp_threads;
-      const bool stores = row != nullptr && column < job.columns;
+      const bool stores = (!is_paged || page.page < p.pages.count) && column < job.columns;
       const u32 bits = elements[i].bits(p, job, scale);
       ptx::store_if<1>(stores && size_bytes(job.to_type) == 1, row + column * job.to.column_stride_bytes, bits);
       ptx::store_if<2>(stores && size_bytes(job.to_type) == 2, row + column * job.to.column_stride_bytes, bits);

@@ -47,6 +47,7 @@ class AttendingWarp {
       first_block(rules, key, left == 1);
       TILERY_ROLLED
       while (--left > 0) next_block(rules, key -= C.tile_keys, left == 1);
+      if constexpr (C.q_stages > 1) scores_.release_queries();
       unfinished_ = slot;
     }
     turns_.finish();
@@ -63,13 +64,10 @@ class AttendingWarp {
   }
 
   [[nodiscard]] TILERY_DEVICE RowFactors code_scales(const AttentionTile& tile, const Rows& rows) const {
-    const float of_k = C.has_codes() ? scale_of(p_.k_scale, tile.sequence, 0, tile.kv_head) : 1;
-    if constexpr (size_bytes(C.input) > 1) return {of_k, of_k};
-    const auto of_row = [&](int row) {
-      return of_k * scale_of(p_.q_scale, tile.sequence, rows.head(row), tile.kv_head);
-    };
-    const float first = of_row(lane_row());
-    return {first, C.serves ? of_row(lane_row() + 8) : first};
+    const float factor = C.has_codes() ? tile.score_factor : 1;
+    if constexpr (!C.serves || size_bytes(C.input) > 1) return {factor, factor};
+    const auto of_row = [&](int row) { return scale_of(p_.q_scale, tile.sequence, rows.head(row), tile.kv_head); };
+    return {factor * of_row(lane_row()), factor * of_row(lane_row() + 8)};
   }
 
   /// Of those that come first, and hold the last keys.
@@ -84,31 +82,23 @@ class AttendingWarp {
     scores_.wait_for_keys();
     turns_.wait();
     scores_.start();
-    ptx::wgmma_commit();
     values_.wait_for_values();
     values_.start();
     ptx::wgmma_commit();
     turns_.pass();
     rules.fetch(key);
 
-    ptx::wgmma_wait<1>();
-    scores_.finish();
-    scores_.release_queries(last);
-    rules(scores_.values, key);
-    const bool moves = softmax_.may_overflow(scores_.values);
-    RowFactors factors{};
-    if (moves) factors = softmax_.move_references(scores_.values);
-    softmax_.exponentiate(scores_.values);
-    ptx::pin(scores_.values);
-
-    // With the branch, ptxas cannot move the wait up above the exponentials.
-    if (moves) {
-      ptx::wgmma_wait<0>();
-      values_.rescale(factors);
-    }
     ptx::wgmma_wait<0>();
+    scores_.finish();
+    release_only_queries(last);
     values_.finish();
-    values_.set_weights(scores_.values);
+    rules(scores_.values, key);
+    const bool is_usual = softmax_.is_settled() & !rules.band.hides_any(key);
+    if (is_usual && softmax_.try_to_add(scores_.values, values_.weight_keeper())) [[likely]]
+      return;
+    rules.band(scores_.values, key);
+    values_.rescale(softmax_.move_references(scores_.values));
+    softmax_.add(scores_.values, values_.weight_keeper());
   }
 
   /// The tile before is stored while these scores are computed.
@@ -129,13 +119,18 @@ class AttendingWarp {
     rules.fetch(key);
     scores_.finish();
     values_.begin_tile();
-    scores_.release_queries(last);
+    release_only_queries(last);
     rules(scores_.values, key);
+    rules.band(scores_.values, key);
     if constexpr (C.has_codes()) softmax_.set_scales(rules.softmax_scales());
     softmax_.reset();
     softmax_.move_references(scores_.values);
-    softmax_.exponentiate(scores_.values);
-    values_.set_weights(scores_.values);
+    softmax_.add(scores_.values, values_.weight_keeper());
+  }
+
+  /// If they have one stage, the next are loaded as soon as can be. Otherwise the loop is spared the test.
+  TILERY_DEVICE void release_only_queries(bool last) {
+    if constexpr (C.q_stages == 1) scores_.release_queries(last);
   }
 
   TILERY_DEVICE void start_first_scores() {
@@ -188,7 +183,7 @@ class AttendingWarp {
   AttentionShared<C>& shared_;
   u32 warp_;
   Ring<AttentionShared<C>::queue_slots> queue_;
-  Rotation<C.k_pieces == 1 ? C.groups : 1> turns_;
+  Rotation<C.takes_turns() ? C.groups : 1> turns_;
   ScoreProduct<C> scores_;
   ValueProduct<C> values_;
   OnlineSoftmax<C.tile_keys / 2, C.weight_bits() - C.bias_bits(), C.bias_bits()> softmax_;

@@ -77,6 +77,11 @@ struct AttentionConfig {
     return !half_sums || !has_codes() ? 0 : cache == DType::int8 ? 7 : 9;
   }
 
+  /// At the tensor cores. Three or more warpgroups with 8-bit scores leave them idle often enough without.
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr bool takes_turns() const {
+    return k_pieces == 1 && (groups == 2 || size_bytes(input) > 1);
+  }
+
   /// A latent cache needs the room more.
   [[nodiscard]] TILERY_HOST_DEVICE constexpr bool stages_result() const { return !latent; }
 
@@ -98,7 +103,7 @@ struct AttentionConfig {
   /// With two warpgroups, each may have all that a thread can.
   [[nodiscard]] TILERY_HOST_DEVICE constexpr bool moves_registers() const { return all_groups() > 2; }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int registers() const { return 512 / all_groups() / 8 * 8; }
-  [[nodiscard]] TILERY_HOST_DEVICE constexpr int widener_registers() const { return groups == 1 ? 96 : 32; }
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr int widener_registers() const { return groups == 1 ? 96 : 40; }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int loader_registers() const {
     return groups == 1 ? 96 : serves ? 56 : all_groups() == 3 ? 40 : 32;
   }

@@ -29,20 +29,32 @@ class alignas(swizzle_atom_bytes) HeadTile {
       ptx::tma_prefetch_to_l2(map, at, origin);
   }
 
-  /// For a whole warp, each lane of which arrives. `row_at(i)` is where the lane's `i`-th row lies, which is row
-  /// 32 i + lane, or null for zeros. What lies past their first `bytes` is zeros too.
-  template <class RowAt>
-  TILERY_DEVICE void gather(RowAt row_at, int bytes, ptx::Mbarrier& landed) {
+  /// The `i`-th row whose place a lane must know. Past the last one, it is any.
+  TILERY_DEVICE static int row_of_lane(int i) {
+    const auto lane = static_cast<int>(ptx::lane_index());
+    return smaller(i * warp_threads + lane % row_lanes * rows_at_once + lane / row_lanes, Rows - 1);
+  }
+
+  /// For a whole warp, each lane of which arrives. `places` are those of the lane's rows, in units from `start`. A row
+  /// that has none is zeros, and so is what lies past the first `bytes` of any.
+  TILERY_DEVICE void gather(const char* start, u32 unit, const u32 (&places)[rows_per_lane], int bytes,
+                            ptx::Mbarrier& landed) {
+    const u32 first_byte = ptx::lane_index() % row_lanes * unit_bytes;
+    const Gather job{
+        .start = ptx::settled(start + first_byte), .unit = unit, .bytes = bytes - static_cast<int>(first_byte)};
+    if (bytes % unit_bytes == 0) {
+      u32 theirs[steps];  // All first, or each copy would wait for its shuffle.
 #pragma unroll
-    for (int first = 0; first < Rows; first += warp_threads) {
-      const char* const mine = row_at(first / warp_threads);
-      const int end = smaller(Rows - first, warp_threads);
-      if (bytes % unit_bytes == 0) {
+      for (int step = 0; step < steps; ++step)
+        theirs[step] = ptx::from_neighbour<row_lanes>(places[step / row_lanes], step % row_lanes);
 #pragma unroll
-        for (int lane = 0; lane < end; lane += 4) gather_four<true>(first, lane, mine, bytes);
-      } else {
+      for (int step = 0; step < steps; ++step) copy_rows<true>(job, step * rows_at_once, theirs[step]);
+    } else {
+#pragma unroll
+      for (int i = 0; i < rows_per_lane; ++i) {
         TILERY_ROLLED
-        for (int lane = 0; lane < end; lane += 4) gather_four<false>(first, lane, mine, bytes);
+        for (int step = i * row_lanes; step < smaller(int{steps}, (i + 1) * row_lanes); ++step)
+          copy_rows<false>(job, step * rows_at_once, ptx::from_neighbour<row_lanes>(places[i], step % row_lanes));
       }
     }
     landed.arrive_after_copies();
@@ -51,31 +63,9 @@ class alignas(swizzle_atom_bytes) HeadTile {
   /// In place, for each of `Warps` warps. The values are divided by 2^`Shift`.
   template <int Warps, int Shift>
   TILERY_DEVICE void widen(u32 warp) {
-    // Eight lanes have half of each of two rows. With these two, their loads and their stores all meet no conflict.
-    const u32 unit = ptx::lane_index() % 4;
-    const u32 row = ptx::lane_index() / 8 ^ (ptx::lane_index() / 4 % 2 * 5);
-    const u32 from = offset(row, unit);
-    const u32 to = offset(row, 2 * unit);
-    const auto at = [&](int panel, u32 byte) -> Unit& { return *reinterpret_cast<Unit*>(&panels_[panel][byte]); };
     TILERY_ROLLED
-    for (u32 atom = warp * swizzle_atom_bytes; atom < panel_bytes; atom += Warps * swizzle_atom_bytes) {
-#pragma unroll
-      for (int first = 0; first < F.panels(); first += 2) {
-        const int count = smaller(F.panels() - first, 2);
-        Unit codes[2];
-#pragma unroll
-        for (int i = 0; i < count; ++i) codes[i] = at(first, atom + (from ^ i * panel_row_bytes / 2));
-        ptx::sync_warp();
-#pragma unroll
-        for (int i = 0; i < 2 * count; ++i) {
-          Unit values;
-#pragma unroll
-          for (int j = 0; j < 4; ++j)
-            values.words[j] = widen_pair<F.stored, F.multiplied, Shift>(codes[i / 2].words[i % 2 * 2 + j / 2], j % 2);
-          at(first + i / 2, atom + (to ^ i % 2 * unit_bytes)) = values;
-        }
-      }
-    }
+    for (int first = 0; first + 1 < F.panels(); first += 2) widen_into<2, Warps, Shift>(first, warp);
+    if constexpr (F.panels() % 2 == 1) widen_into<1, Warps, Shift>(F.panels() - 1, warp);
   }
 
   /// As an operand whose K runs along the head, or along the tokens.
@@ -84,12 +74,22 @@ class alignas(swizzle_atom_bytes) HeadTile {
   }
 
   /// The bytes by which so many MMAs move on.
-  TILERY_DEVICE static constexpr u32 along_head(int steps) { return steps / 4 * panel_bytes + steps % 4 * 32; }
-  TILERY_DEVICE static constexpr u32 along_tokens(int steps) { return steps * 16 * panel_row_bytes; }
+  TILERY_DEVICE static constexpr u32 along_head(int mmas) { return mmas / 4 * panel_bytes + mmas % 4 * 32; }
+  TILERY_DEVICE static constexpr u32 along_tokens(int mmas) { return mmas * 16 * panel_row_bytes; }
 
  private:
   static constexpr int unit_bytes = 16;
   static constexpr int spread = F.is_widened() ? 2 : 1;
+  static constexpr int row_lanes = F.box_bytes() / unit_bytes;  // That copy one row together.
+  static constexpr int rows_at_once = warp_threads / row_lanes;
+  static constexpr int steps = Rows / rows_at_once;
+
+  /// From a lane's first byte on.
+  struct Gather {
+    const char* start;
+    u32 unit;
+    int bytes;
+  };
 
   struct alignas(unit_bytes) Unit {
     u32 words[4];
@@ -97,22 +97,48 @@ class alignas(swizzle_atom_bytes) HeadTile {
 
   TILERY_DEVICE static u32 offset(u32 row, u32 unit) { return row * panel_row_bytes + (unit ^ row % 8) * unit_bytes; }
 
-  /// The rows that four lanes hold, from `lane` on.
+  /// The codes of the `first` panel fill so many, from that one on. A warp takes eight rows at a time.
+  template <int Panels, int Warps, int Shift>
+  TILERY_DEVICE void widen_into(int first, u32 warp) {
+    // Eight lanes have half of each of two rows. With these two, neither their loads nor their stores conflict.
+    const u32 unit = ptx::lane_index() % 4;
+    const u32 row = ptx::lane_index() / 8 ^ (ptx::lane_index() / 4 % 2 * 5);
+    TILERY_ROLLED
+    for (u32 atom = warp * swizzle_atom_bytes; atom < panel_bytes; atom += Warps * swizzle_atom_bytes) {
+      const auto at = [&](int panel, u32 index) -> Unit& {
+        return *reinterpret_cast<Unit*>(panels_[first + panel] + atom + offset(row, index));
+      };
+      Unit codes[Panels];
+#pragma unroll
+      for (int i = 0; i < Panels; ++i) codes[i] = at(0, 4 * i + unit);
+      ptx::sync_warp();
+#pragma unroll
+      for (int i = 0; i < 2 * Panels; ++i) {
+        Unit values;
+#pragma unroll
+        for (int j = 0; j < 4; ++j)
+          values.words[j] = widen_pair<F.stored, F.multiplied, Shift>(codes[i / 2].words[i % 2 * 2 + j / 2], j % 2);
+        at(i / 2, 2 * unit + i % 2) = values;
+      }
+    }
+  }
+
+  /// From the `first` on. Each lane has the `place` of its row.
   template <bool WholeUnits>
-  TILERY_DEVICE void gather_four(int first, int lane, const char* mine, int bytes) {
-    const u32 unit = ptx::lane_index() % 8;
-    const u32 below = ptx::lane_index() / 8;
-    const char* const row = ptx::from_lane(mine, lane + below);
+  TILERY_DEVICE void copy_rows(const Gather& job, int first, u32 place) {
+    const u32 row = first % 8 + ptx::lane_index() / row_lanes;
     const u32 to =
-        ptx::shared_address(this) + offset(lane % 8 + below, unit) + (first + lane / 8 * 8) * panel_row_bytes;
+        ptx::shared_address(this) + offset(row, ptx::lane_index() % row_lanes) + first / 8 * swizzle_atom_bytes;
+    const char* const from = job.start + u64{place} * job.unit;
 #pragma unroll
     for (int panel = 0; panel < F.loaded_panels(); ++panel) {
-      const int byte = panel * panel_row_bytes + static_cast<int>(unit) * unit_bytes;
+      const int byte = panel * panel_row_bytes;
+      const bool reads = (place != RowSteps::none) & (byte < job.bytes);
       if constexpr (WholeUnits) {
-        ptx::copy_async_or_clear((row != nullptr) & (byte < bytes), to + panel * spread * panel_bytes, row + byte);
+        ptx::copy_async_or_clear(reads, to + panel * spread * panel_bytes, from + byte);
       } else {
-        const int count = row == nullptr ? 0 : larger(smaller(bytes - byte, int{unit_bytes}), 0);
-        ptx::copy_async(to + panel * spread * panel_bytes, row + byte, count);
+        ptx::copy_async(to + panel * spread * panel_bytes, from + byte,
+                        reads ? smaller(job.bytes - byte, int{unit_bytes}) : 0);
       }
     }
   }

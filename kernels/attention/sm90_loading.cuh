@@ -2,10 +2,35 @@
 #pragma once
 
 #include "attention/sm90_sources.cuh"
+#include "parts/head_scales.cuh"
 #include "parts/tile_dealing.cuh"
 #include "ptx/grid.cuh"
 
 namespace tilery {
+
+/// One warp's share in widening the stages of K or of V.
+template <AttentionConfig C, int Stages>
+class Widener {
+ public:
+  template <HeadForm F>
+  TILERY_DEVICE Widener(BlockBarriers<F, Stages>& barriers, u32 warp)
+      : codes_(barriers.codes), ring_(barriers.ring), warp_(warp) {}
+
+  template <int Shift, class Tiles>
+  TILERY_DEVICE void next(Tiles& stages) {
+    const u32 stage = codes_.wait_full();
+    if constexpr (C.pages) ring_.wait_empty();  // cp.async publishes its data, but not what its warp waited for.
+    stages[stage].template widen<C.widening_warps(), Shift>(warp_);
+    ptx::fence_async_proxy();
+    ptx::sync_warp();
+    ring_.full(stage).arrive_if(ptx::lane_index() == 0);
+  }
+
+ private:
+  Ring<Stages> codes_;
+  Ring<Stages> ring_;
+  u32 warp_;
+};
 
 /// Each job has a warp of the first warpgroup. If two of them must widen, one does all the loading.
 template <AttentionConfig C>
@@ -32,29 +57,16 @@ class Helpers {
   }
 
   TILERY_DEVICE void widen(u32 warp) {
-    Ring k_ring{shared_.k_barriers.codes};
-    Ring v_ring{shared_.v_barriers.codes};
-    const auto publish = [](ptx::Mbarrier& full) {
-      ptx::fence_async_proxy();
-      ptx::sync_warp();
-      full.arrive_if(ptx::lane_index() == 0);
-    };
+    Widener<C, C.k_stages> keys{shared_.k_barriers, warp};
+    Widener<C, AttentionShared<C>::v_stages> values{shared_.v_barriers, warp};
     for_each_tile<true>([&](const AttentionTile& tile) {
       TILERY_ROLLED
       for (int left = static_cast<int>(ptx::uniform(tile.blocks)); left > 0; --left) {
         if constexpr (C.k_form().is_widened()) {
           TILERY_ROLLED
-          for (int piece = 0; piece < C.k_pieces; ++piece) {
-            const u32 stage = k_ring.wait_full();
-            shared_.k[stage].template widen<C.widening_warps(), 0>(warp);
-            publish(shared_.k_barriers.ring.full[stage]);
-          }
+          for (int piece = 0; piece < C.k_pieces; ++piece) keys.template next<0>(shared_.k);
         }
-        if constexpr (!C.latent) {
-          const u32 stage = v_ring.wait_full();
-          shared_.v[stage].template widen<C.widening_warps(), C.value_shift()>(warp);
-          publish(shared_.v_barriers.ring.full[stage]);
-        }
+        if constexpr (!C.latent) values.template next<C.value_shift()>(shared_.v);
       }
     });
   }
@@ -62,23 +74,59 @@ class Helpers {
  private:
   TILERY_DEVICE void deal() {
     Ring queue{shared_.queue};
-    const auto publish = [&](const AttentionTile& tile) {
+    // If the host knows the lengths, the first tile is worked out while the earlier grid still runs.
+    if (!p_.sequences.are_alike()) ptx::wait_for_earlier_grids();
+    bool has_head_start = C.serves && !C.pages && p_.sequences.are_alike();
+    const auto publish = [&](AttentionTile tile) {
+      if (has_head_start) prefetch(tile);
+      has_head_start = false;
       const u32 slot = queue.wait_empty();
       ptx::wait_for_earlier_grids();
+      if (tile.blocks > 0) read_scales(tile);
       ptx::sync_warp();
       if (ptx::elect_one()) {
         shared_.tiles[slot] = tile;
         queue.full(slot).arrive();
       }
     };
-    // If the host knows the lengths, the first tile is worked out while the earlier grid still runs.
-    if (!p_.sequences.are_alike()) ptx::wait_for_earlier_grids();
+    AttentionOrder order = p_.order;  // With what is compiled in, most divisions go away.
+    order.tile_q = C.tile_q();
+    order.tile_keys = C.tile_keys;
+    order.tile_v = C.v_groups * C.tile_v;
+    if (C.tile_v <= C.most_tile_v / 2 || C.latent) order.v_tiles = 1;
     if (C.serves && p_.cuts == KeyCuts::stream_k) {
-      deal_by_shares(p_, publish);
+      deal_by_shares(p_, order, publish);
     } else {
-      deal_by_tickets<C.serves>(p_, shared_.tile_wanted, publish);
+      deal_by_tickets<C.serves>(p_, order, shared_.tile_wanted, publish);
     }
     ptx::allow_next_grid();
+  }
+
+  /// Keeps memory busy until the earlier grid ends. L2 stays right, whatever that grid still writes.
+  TILERY_DEVICE void prefetch(const AttentionTile& tile) const {
+    const auto block = static_cast<int>(ptx::lane_index());
+    if (block < smaller(tile.blocks, 2)) {
+      const int key = tile.key_end - (block + 1) * C.tile_keys;
+      AttentionShared<C>::K::prefetch(p_.k.map, {0, key, tile.kv_head}, tile.kv_origin);
+      if constexpr (!C.latent)
+        AttentionShared<C>::V::prefetch(p_.v.map, {tile.column, key, tile.kv_head}, tile.kv_origin);
+    }
+    ptx::sync_warp();
+  }
+
+  /// The warps that multiply would have to wait for them. Those of packed heads are theirs to read.
+  TILERY_DEVICE void read_scales(AttentionTile& tile) const {
+    const auto of = [&](const HeadScaleParams& scale) {
+      return scale_of(scale, tile.sequence, tile.head, tile.kv_head);
+    };
+    if constexpr (C.has_codes()) {
+      tile.score_factor = of(p_.k_scale) * (size_bytes(C.input) == 1 && !C.serves ? of(p_.q_scale) : 1);
+      tile.result_factor = of(p_.v_scale) * (1 << C.value_shift());
+    } else if constexpr (size_bytes(C.output) == 1) {
+      tile.result_factor = 1;
+    }
+    if constexpr (size_bytes(C.output) == 1 && !C.serves)
+      tile.result_factor *= inverse_of(p_.out_scale, tile.sequence, tile.head, tile.kv_head);
   }
 
   /// For a whole warp, or one thread.
@@ -107,21 +155,23 @@ class Helpers {
     Ring v_ring{shared_.v_barriers.ring};
     QueryLoader<C> load_queries{p_, shared_};
     for_each_tile<warp>([&](const AttentionTile& tile) {
-      Either<C.pages, PageSource<C>, BoxSource<C>> source{p_, tile};
+      BlockSource<C, typename AttentionShared<C>::K> keys{p_, p_.k, tile};
+      BlockSource<C, typename AttentionShared<C>::V> values{p_, p_.v, tile};
       TILERY_ROLLED
       for (int left = tile.blocks; left > 0; --left) {
-        source.next_block();
         if constexpr (Keys) {
+          keys.next_block();
           shared_.tile_wanted.arrive_if(signals && left == smaller(tile.blocks, lead_blocks));
           TILERY_ROLLED
           for (int column = 0; column < C.dim; column += C.k_form().columns) {
             const u32 stage = k_ring.wait_empty();
-            if (C.pages || leads) source.fill(shared_.k[stage], p_.k, column, shared_.k_barriers.landed(stage));
+            if (C.pages || leads) keys.fill(shared_.k[stage], column, shared_.k_barriers.landed(stage));
           }
         }
         if constexpr (Values) {
+          values.next_block();
           const u32 stage = v_ring.wait_empty();
-          if (C.pages || leads) source.fill(shared_.v[stage], p_.v, tile.column, shared_.v_barriers.landed(stage));
+          if (C.pages || leads) values.fill(shared_.v[stage], tile.column, shared_.v_barriers.landed(stage));
         }
         if constexpr (warp) ptx::sync_warp();
         // Their slot may be in use until the tile before ends, so a block goes first.

@@ -110,11 +110,9 @@ class ValueProduct {
       : ring_(shared.k_barriers.ring),
         v_(shared.k[0].descriptor(false, v_group * C.v_form().panels()), sizeof shared.k[0]) {}
 
-  TILERY_DEVICE void set_weights(const float (&weights)[C.tile_keys / 2]) {
-#pragma unroll
-    for (int i = 0; i < C.tile_keys / 4; ++i)
-      weights_[i / 4][i % 4] = ptx::pack<type>(weights[2 * i], weights[2 * i + 1]);
-    ptx::pin(weights_);
+  /// What takes the weights from the softmax, once no MMA reads the last ones.
+  TILERY_DEVICE auto weight_keeper() {
+    return [this](int i, float first, float second) { weights_[i / 4][i % 4] = ptx::pack<type>(first, second); };
   }
 
   TILERY_DEVICE void wait_for_values() {
@@ -124,6 +122,7 @@ class ValueProduct {
 
   /// It is left to commit.
   TILERY_DEVICE void start() {
+    ptx::pin(weights_);
     ptx::wgmma_fence();
 #pragma unroll
     for (int step = 0; step < steps; ++step) {
@@ -142,7 +141,7 @@ class ValueProduct {
   TILERY_DEVICE void pass_over() { ring_.release_privately(ring_.wait_full()); }
 
   TILERY_DEVICE void rescale(const RowFactors& factors) {
-    ptx::pin(sums_);
+    if (!ptx::any_lane(factors.of[0] != 1 || factors.of[1] != 1)) return;
 #pragma unroll
     for (int i = 0; i < registers; ++i) {
       if constexpr (C.half_sums) {
@@ -179,7 +178,7 @@ class ValueProduct {
         &sums_[First * registers / C.tile_v], weights_[step], v_.at(stage_, 0, bytes), accumulates_ || step > 0);
   }
 
-  Ring<Shared::v_slots> ring_;
+  Ring<Shared::v_stages> ring_;
   StageDescriptor v_;
   u32 stage_ = 0;
   bool accumulates_ = false;

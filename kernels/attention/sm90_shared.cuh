@@ -37,7 +37,7 @@ struct AttentionShared {
   using K = HeadTile<C.k_form(), C.tile_keys>;
   using V = HeadTile<C.v_form(), C.tile_keys>;
   static constexpr int q_slots = C.q_stages * C.row_groups();  // The warpgroups have them in turn.
-  static constexpr int v_slots = C.latent ? C.k_stages : C.v_stages;
+  static constexpr int v_stages = C.latent ? C.k_stages : C.v_stages;
   static constexpr int queue_slots = 4;
 
   Q q[q_slots];
@@ -48,7 +48,7 @@ struct AttentionShared {
   RingBarriers<queue_slots> queue;
   RingBarriers<q_slots> q_ring;
   BlockBarriers<C.k_form(), C.k_stages> k_barriers;
-  BlockBarriers<C.v_form(), C.latent ? 1 : C.v_stages> v_barriers;
+  BlockBarriers<C.v_form(), v_stages> v_barriers;
   ptx::Mbarrier tile_wanted;
 };
 

@@ -17,18 +17,14 @@ class QueryLoader {
     // With one stage, the load has only a step's time.
     TILERY_ROLLED
     for (int row = tile.row; !C.serves && C.q_stages == 1 && row < tile.row + C.tile_q(); row += C.group_rows)
-      AttentionShared<C>::Q::prefetch(p_.q.map, {0, row, tile.head}, tile.q_origin);
+      Q::prefetch(p_.q.map, {0, row, tile.head}, tile.q_origin);
     TILERY_ROLLED
     for (int row = tile.row; row < tile.row + C.tile_q(); row += C.group_rows) {
       const u32 slot = ring_.wait_empty();
       if (row + C.group_rows <= 0) {
         ring_.full(slot).arrive();
       } else if constexpr (C.serves) {
-        const WarpRows<true> rows{p_.order, tile, row + static_cast<int>(ptx::lane_index())};
-        const auto row_at = [&](int i) {
-          return rows.has(i * warp_threads) ? rows.in(p_.q.rows, tile.q_origin, i * warp_threads) : nullptr;
-        };
-        shared_.q[slot].gather(row_at, p_.q.columns * size_bytes(C.input), ring_.full(slot));
+        gather(shared_.q[slot], tile, row, ring_.full(slot));
       } else {
         shared_.q[slot].load(p_.q.map, {0, row, tile.head}, tile.q_origin, ring_.full(slot),
                              ptx::policy_for(p_.order.v_tiles == 1));
@@ -37,72 +33,89 @@ class QueryLoader {
   }
 
  private:
+  using Q = typename AttentionShared<C>::Q;
+
+  TILERY_DEVICE void gather(Q& stage, const AttentionTile& tile, int first_row, ptx::Mbarrier& landed) const {
+    const WarpRows<true> rows{p_.order, tile, first_row};
+    u32 places[Q::rows_per_lane];
+#pragma unroll
+    for (int i = 0; i < Q::rows_per_lane; ++i) {
+      const int row = Q::row_of_lane(i);
+      places[i] = rows.has(row) ? p_.q.steps.to(rows.query(row), rows.head(row)) : RowSteps::none;
+    }
+    stage.gather(p_.q.rows.at(tile.q_origin, 0, 0), p_.q.steps.unit_bytes, places, p_.q.columns * size_bytes(C.input),
+                 landed);
+  }
+
   const AttentionParams& p_;
   AttentionShared<C>& shared_;
   Ring<AttentionShared<C>::q_slots> ring_;
 };
 
-/// The blocks of a tile, from its last to its first.
-template <AttentionConfig C>
+/// The blocks of K or of V that a tile takes, from its last to its first.
+template <AttentionConfig C, class Stage>
 class BoxSource {
  public:
-  TILERY_DEVICE BoxSource(const AttentionParams& p, const AttentionTile& tile)
-      : tile_(tile), key_(tile.key_end), policy_(ptx::policy_for(C.serves && p.reads_keys_once)) {}
+  TILERY_DEVICE BoxSource(const AttentionParams& p, const HeadInput& input, const AttentionTile& tile)
+      : map_(input.map), tile_(tile), key_(tile.key_end), policy_(ptx::policy_for(C.serves && p.reads_keys_once)) {}
 
   TILERY_DEVICE void next_block() { key_ -= C.tile_keys; }
 
-  template <class Stage>
-  TILERY_DEVICE void fill(Stage& stage, const HeadInput& input, int column, ptx::Mbarrier& landed) const {
-    stage.load(input.map, {column, key_, tile_.kv_head}, tile_.kv_origin, landed, policy_);
+  TILERY_DEVICE void fill(Stage& stage, int column, ptx::Mbarrier& landed) const {
+    stage.load(map_, {column, key_, tile_.kv_head}, tile_.kv_origin, landed, policy_);
   }
 
  private:
+  const TensorMap& map_;
   const AttentionTile& tile_;
   int key_;
   ptx::CachePolicy policy_;
 };
 
-/// The same from pages. Blocks end where the keys do, and not where pages do, so each row has an address of its own.
-/// The table is read a block ahead.
-template <AttentionConfig C>
+/// The same from pages. Blocks end where the keys do, and not where pages do, so each row has a place of its own.
+template <AttentionConfig C, class Stage>
 class PageSource {
  public:
-  TILERY_DEVICE PageSource(const AttentionParams& p, const AttentionTile& tile)
-      : pages_(p.pages), tile_(tile), key_(tile.key_end) {
+  TILERY_DEVICE PageSource(const AttentionParams& p, const HeadInput& input, const AttentionTile& tile)
+      : pages_(p.pages), input_(input), tile_(tile), key_(tile.key_end) {
     look_ahead();
   }
 
   TILERY_DEVICE void next_block() {
 #pragma unroll
-    for (int i = 0; i < rows; ++i) now_[i] = ahead_[i];
+    for (int i = 0; i < rows; ++i)
+      places_[i] = ahead_[i].page < pages_.count ? input_.steps.to(ahead_[i].page, ahead_[i].slot) : RowSteps::none;
     look_ahead();
   }
 
-  template <class Stage>
-  TILERY_DEVICE void fill(Stage& stage, const HeadInput& input, int column, ptx::Mbarrier& landed) const {
-    HeadTensor from_column = input.rows;
-    from_column.data += column * size_bytes(C.cache);
-    stage.gather([&](int i) { return now_[i].in(from_column, pages_, tile_.kv_head); },
-                 (input.columns - column) * size_bytes(C.cache), landed);
+  TILERY_DEVICE void fill(Stage& stage, int column, ptx::Mbarrier& landed) const {
+    constexpr int bytes = size_bytes(C.cache);
+    stage.gather(input_.rows.at(0, tile_.kv_head, 0) + column * bytes, input_.steps.unit_bytes, places_,
+                 (input_.columns - column) * bytes, landed);
   }
 
  private:
-  static constexpr int rows = AttentionShared<C>::K::rows_per_lane;
+  static constexpr int rows = Stage::rows_per_lane;
 
+  /// The table is read a block ahead.
   TILERY_DEVICE void look_ahead() {
     key_ -= C.tile_keys;
 #pragma unroll
     for (int i = 0; i < rows; ++i) {
-      const int key = key_ + smaller(i * warp_threads + static_cast<int>(ptx::lane_index()), C.tile_keys - 1);
+      const int key = key_ + Stage::row_of_lane(i);
       ahead_[i] = find_page(pages_, tile_.sequence, key, key >= tile_.key_begin);
     }
   }
 
   const PageParams& pages_;
+  const HeadInput& input_;
   const AttentionTile& tile_;
   int key_;
-  PageSlot now_[rows];
   PageSlot ahead_[rows];
+  u32 places_[rows];
 };
+
+template <AttentionConfig C, class Stage>
+using BlockSource = Either<C.pages, PageSource<C, Stage>, BoxSource<C, Stage>>;
 
 }  // namespace tilery

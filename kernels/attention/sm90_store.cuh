@@ -4,7 +4,7 @@
 #include "attention/sm90_products.cuh"
 #include "numbers/load.cuh"
 #include "numbers/packed.cuh"
-#include "parts/cache.cuh"
+#include "parts/head_scales.cuh"
 #include "parts/warp_rows.cuh"
 
 namespace tilery {
@@ -36,12 +36,9 @@ class ResultStore {
 
   /// What the codes of V and of the result ask a row to be multiplied by.
   [[nodiscard]] TILERY_DEVICE float code_factor(int row) const {
-    float factor = 1 << C.value_shift();
-    if constexpr (C.has_codes()) factor *= scale_of(p_.v_scale, tile_.sequence, 0, tile_.kv_head);
-    if constexpr (bytes == 1) {
-      const float scale = scale_of(p_.out_scale, tile_.sequence, rows_.head(row), tile_.kv_head);
-      factor *= scale == 0 ? 0 : ptx::approximate_reciprocal(scale);
-    }
+    const float factor = C.has_codes() || bytes == 1 ? tile_.result_factor : 1;
+    if constexpr (C.serves && bytes == 1)
+      return factor * inverse_of(p_.out_scale, tile_.sequence, rows_.head(row), tile_.kv_head);
     return factor;
   }
 
@@ -49,8 +46,7 @@ class ResultStore {
   template <class Softmax>
   [[nodiscard]] TILERY_DEVICE RowFactors close_rows(const Softmax& softmax) const {
     const ResultParams& result = p_.result;
-    const float for_codes = code_factor(lane_row());
-    RowFactors factors{for_codes, C.serves ? code_factor(lane_row() + 8) : for_codes};
+    RowFactors factors{code_factor(lane_row()), code_factor(lane_row() + 8)};
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       const int row = lane_row() + 8 * i;

@@ -12,7 +12,7 @@ TILERY_DEVICE u32 widen_pair(u32 word, int pair) {
     constexpr u32 zero = whole_numbers<fp16> + in_both_halves(CodePairs<From>::usual_zero);
     halves = ptx::subtract_pairs<fp16>(CodePairs<From>::template values<fp16>(word ^ 0x80808080, pair), zero);
   } else {
-    halves = CodePairs<From>::template values<fp16>(word, pair);
+    halves = ptx::widen_fp8<From>(word, pair);
   }
   if constexpr (Shift > 0) halves = ptx::multiply_pairs<fp16>(halves, in_both_halves(power_of_two<fp16>(-Shift)));
   if constexpr (To == fp16) return halves;

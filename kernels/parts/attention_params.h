@@ -35,10 +35,24 @@ struct HeadTensor {
   }
 };
 
+/// Where gathered rows lie, in 32 bits: by page and slot, or by query and head.
+struct RowSteps {
+  static constexpr u32 none = ~0U;
+
+  u32 unit_bytes;
+  u32 outer_units;
+  u32 inner_units;
+
+  [[nodiscard]] TILERY_HOST_DEVICE u32 to(u32 outer, u32 inner) const {
+    return outer * outer_units + inner * inner_units;
+  }
+};
+
 /// Q, K or V. A kernel uses the map if it loads boxes, and the rest if it gathers rows.
 struct HeadInput {
   TensorMap map;  // Its axes are the column, the token, the head and the origin.
   HeadTensor rows;
+  RowSteps steps;
   int columns;
 };
 

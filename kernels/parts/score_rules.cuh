@@ -12,10 +12,18 @@ template <int Keys, bool Packs>
 class Band {
  public:
   TILERY_DEVICE Band(const AttentionParams& p, const AttentionTile& tile, const WarpRows<Packs>& rows)
-      : order_(p.order), rows_(rows), shift_(tile.shift), first_(position(0)), last_(position(15)) {}
+      : order_(p.order),
+        rows_(rows),
+        shift_(tile.shift),
+        first_(position(0)),
+        earliest_(static_cast<int>(ptx::uniform(larger(position(15) - order_.left, 0)))) {}
+
+  [[nodiscard]] TILERY_DEVICE bool hides_any(int key) const {
+    return (key < earliest_) | (key + Keys - 1 > first_ + order_.right);
+  }
 
   TILERY_DEVICE void operator()(float (&scores)[Keys / 2], int key) const {
-    if (key >= larger(last_ - order_.left, 0) && key + Keys - 1 <= first_ + order_.right) return;
+    if (!hides_any(key)) return;
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
       const int mine = Packs ? position(lane_row() + 8 * row) : first_ + lane_row() + 8 * row;
@@ -46,7 +54,7 @@ class Band {
   WarpRows<Packs> rows_;
   int shift_;
   int first_;
-  int last_;
+  int earliest_;  // The first key that all rows see.
 };
 
 template <int Keys, bool Packs>
@@ -125,14 +133,14 @@ struct NoRule {
   TILERY_DEVICE void operator()(const float* /*scores*/, int /*key*/) const {}
 };
 
-/// All that a kernel has, in their order.
+/// All that a kernel has, in their order. The `band` comes last, and is left to the caller.
 template <int Keys, ScoreRules R, bool Packs>
 class AllRules {
  public:
   /// The products are yet to be multiplied by `code_scales`.
   TILERY_DEVICE AllRules(const AttentionParams& p, const AttentionTile& tile, const WarpRows<Packs>& rows,
                          const RowFactors& code_scales)
-      : p_(p), alibi_(p, tile, rows), mask_(p, tile, rows), band_(p, tile, rows) {
+      : band(p, tile, rows), p_(p), alibi_(p, tile, rows), mask_(p, tile, rows) {
 #pragma unroll
     for (int i = 0; i < 2; ++i) scales_.of[i] = (R.caps ? p.scale_over_softcap : p.scale) * code_scales.of[i];
   }
@@ -154,15 +162,15 @@ class AllRules {
     }
     alibi_(scores, key);
     mask_(scores, key);
-    band_(scores, key);
   }
+
+  Band<Keys, Packs> band;
 
  private:
   const AttentionParams& p_;
   RowFactors scales_;
   Either<R.alibi, Alibi<Keys, Packs>, NoRule> alibi_;
   Either<R.mask != MaskKind::none, TensorMask<Keys, R>, NoRule> mask_;
-  Band<Keys, Packs> band_;
 };
 
 }  // namespace tilery

@@ -1,7 +1,7 @@
 // The softmax of a thread's two rows, a block of keys at a time. The four lanes of a quad share each row.
 //
 // Exponents are taken from a reference score, which need not be the greatest: any will do that keeps them in range. So
-// the reference moves only when a score passes it by a margin, and most blocks need no shuffle and no rescaling.
+// the reference moves only when a score passes it by a margin, and most blocks need no maximum and no rescaling.
 #pragma once
 
 #include "parts/fragment.cuh"
@@ -35,42 +35,36 @@ class OnlineSoftmax {
     for (Row& row : rows_) row = {.scale = row.scale, .log2_scale = row.log2_scale, .reference = minus_infinity()};
   }
 
-  /// The same in all lanes.
-  [[nodiscard]] TILERY_DEVICE bool may_overflow(const float (&scores)[Count]) const {
-    bool passes[2];
-    if (positive_limits_) {
-      // The maximum of integers takes three at a time, and they agree with floats about what passes a positive limit.
-      const auto as_int = [](float x) { return static_cast<int>(ptx::bits_of(x)); };
-#pragma unroll
-      for (int row = 0; row < 2; ++row)
-        passes[row] = fold(scores, row, as_int, [](int a, int b) { return larger(a, b); }) > as_int(rows_[row].limit);
-    } else {
-#pragma unroll
-      for (int row = 0; row < 2; ++row) passes[row] = !(greatest(scores, row) <= rows_[row].limit);
-    }
-    return ptx::any_lane(passes[0] || passes[1]);
+  /// Whether all rows of the warp have seen a key, and have no base.
+  [[nodiscard]] TILERY_DEVICE bool is_settled() const { return is_settled_; }
+
+  /// Once it is settled: takes the block as if no reference had to move, unless its weights show that one may. No
+  /// weight exceeds their sum, which is needed anyway. The answer is the same in all lanes.
+  template <class Keep>
+  TILERY_DEVICE bool try_to_add(const float (&scores)[Count], Keep keep) {
+    constexpr float limit = 0.875F * static_cast<float>(u64{1} << (MarginBits + BiasBits));  // Exponents are rounded.
+    const RowFactors sums = weigh(scores, keep);
+    if (ptx::any_lane(!(ptx::max(sums.of[0], sums.of[1]) <= limit))) return false;
+    add(sums);
+    return true;
+  }
+
+  /// After `move_references`. `keep(i, first, second)` gets the weights of scores 2 i and 2 i + 1.
+  template <class Keep>
+  TILERY_DEVICE void add(const float (&scores)[Count], Keep keep) {
+    add(weigh(scores, keep));
   }
 
   /// Returns what the earlier sums must be multiplied by. Each row decides for itself, so no other changes its bits.
   TILERY_DEVICE RowFactors move_references(float (&scores)[Count]) {
     const RowFactors factors{move(rows_[0], greatest(scores, 0)), move(rows_[1], greatest(scores, 1))};
-    positive_limits_ = !ptx::any_lane(!(rows_[0].limit > 0 && rows_[1].limit > 0));
+    is_settled_ = !ptx::any_lane(is_huge(rows_[0]) || is_huge(rows_[1]));
     const float bases[] = {base_of(rows_[0]), base_of(rows_[1])};
-    if (ptx::any_lane(bases[0] != 0 || bases[1] != 0)) {
+    if (!is_settled_) {
 #pragma unroll
       for (int i = 0; i < Count; ++i) ptx::accumulate(scores[i], bases[row_of(i)], -1);
     }
     return factors;
-  }
-
-  TILERY_DEVICE void exponentiate(float (&scores)[Count]) {
-#pragma unroll
-    for (int i = 0; i < Count; ++i) {
-      Row& row = rows_[row_of(i)];
-      const float exponent = ptx::fma(scores[i], row.log2_scale, -row.offset);
-      scores[i] = ptx::approximate_exp2(exponent);
-      row.sum += scores[i];
-    }
   }
 
   struct Total {
@@ -97,24 +91,39 @@ class OnlineSoftmax {
     float reference;
     float offset = 0;  // The reference as an exponent of 2, or 0 if it has a base, less the bias.
     float sum = 0;     // Of this lane's keys.
-    float limit = 0;   // Greater scores move the reference. If it has a base, all do.
   };
 
-  /// Over this lane's scores of a row, in two chains.
-  template <class Read, class Join>
-  TILERY_DEVICE static auto fold(const float (&scores)[Count], int row, Read read, Join join) {
-    auto even = read(scores[2 * row]);
-    auto odd = read(scores[2 * row + 1]);
+  /// Returns the sums of this lane's weights.
+  template <class Keep>
+  TILERY_DEVICE RowFactors weigh(const float (&scores)[Count], Keep keep) const {
+    RowFactors sums;
 #pragma unroll
-    for (int i = 4; i < Count; i += 4) {
-      even = join(even, read(scores[i + 2 * row]));
-      odd = join(odd, read(scores[i + 2 * row + 1]));
+    for (int i = 0; i < Count; i += 2) {
+      const Row& row = rows_[row_of(i)];
+      const float first = ptx::approximate_exp2(ptx::fma(scores[i], row.log2_scale, -row.offset));
+      const float second = ptx::approximate_exp2(ptx::fma(scores[i + 1], row.log2_scale, -row.offset));
+      keep(i / 2, first, second);
+      float& sum = sums.of[row_of(i)];
+      sum = i < 4 ? first + second : sum + (first + second);
     }
-    return join(even, odd);
+    return sums;
   }
 
+  TILERY_DEVICE void add(const RowFactors& sums) {
+    rows_[0].sum += sums.of[0];
+    rows_[1].sum += sums.of[1];
+  }
+
+  /// Of this lane's scores, in two chains.
   TILERY_DEVICE static float greatest(const float (&scores)[Count], int row) {
-    return fold(scores, row, [](float x) { return x; }, [](float a, float b) { return ptx::max(a, b); });
+    float even = scores[2 * row];
+    float odd = scores[2 * row + 1];
+#pragma unroll
+    for (int i = 4; i < Count; i += 4) {
+      even = ptx::max(even, scores[i + 2 * row]);
+      odd = ptx::max(odd, scores[i + 2 * row + 1]);
+    }
+    return ptx::max(even, odd);
   }
 
   /// The rounding of so great an offset would show in the exponents.
@@ -134,7 +143,6 @@ class OnlineSoftmax {
     const Row old = row;
     row.reference = top <= old.reference + margin ? old.reference : top;
     row.offset = (is_huge(row) ? 0 : row.reference * row.log2_scale) - BiasBits;
-    row.limit = base_of(row) == 0 ? row.reference + margin : ptx::float_from_bits(~0U);
     const float exponent = ptx::fma(base_of(old) - base_of(row), row.log2_scale, old.offset - row.offset);
     const float factor = ptx::approximate_exp2(ptx::min(exponent, 0));  // It is above 0 only while the sums are 0.
     row.sum *= factor;
@@ -142,7 +150,7 @@ class OnlineSoftmax {
   }
 
   Row rows_[2]{};
-  bool positive_limits_ = false;  // In the whole warp.
+  bool is_settled_ = false;
 };
 
 }  // namespace tilery

@@ -11,8 +11,8 @@ namespace tilery {
 
 /// Tiles differ in length, so a CTA draws the next one as late as it can: when it is `wanted`.
 template <bool Serves, class Deal>
-TILERY_DEVICE void deal_by_tickets(const AttentionParams& p, ptx::Mbarrier& wanted, Deal deal) {
-  const AttentionOrder& order = p.order;
+TILERY_DEVICE void deal_by_tickets(const AttentionParams& p, const AttentionOrder& order, ptx::Mbarrier& wanted,
+                                   Deal deal) {
   const bool cuts = Serves && p.cuts == KeyCuts::fixed;
   const auto whole_tiles = [&](const Sequence& sequence) {
     return order.kv_heads * order.tiles_per_kv_head(sequence.queries);
@@ -43,12 +43,12 @@ TILERY_DEVICE void deal_by_tickets(const AttentionParams& p, ptx::Mbarrier& want
 
 /// Every CTA adds up the lengths for itself, so they need no table and share nothing.
 template <class Deal>
-TILERY_DEVICE void deal_by_shares(const AttentionParams& p, Deal deal) {
-  const auto units = [&](const Sequence& sequence) { return KeyShares::units(p.order, sequence); };
+TILERY_DEVICE void deal_by_shares(const AttentionParams& p, const AttentionOrder& order, Deal deal) {
+  const auto units = [&](const Sequence& sequence) { return KeyShares::units(order, sequence); };
   SequenceCursor<true> cursor{p.sequences};
   cursor.find(~0U, units);
   const u32 stream_units = cursor.work();
-  const KeyShares shares{stream_units * p.order.streams(), p.ctas};
+  const KeyShares shares{stream_units * order.streams(), p.ctas};
   const u32 cta = ptx::cta_index();
   u32 unit = shares.first_unit(cta);
   cursor.rewind();
@@ -60,8 +60,7 @@ TILERY_DEVICE void deal_by_shares(const AttentionParams& p, Deal deal) {
       if (unit % stream_units == 0) cursor.rewind();
       const auto [first, count, offset] = cursor.find(unit % stream_units, units);
       const u32 each = units(first);
-      tile =
-          shares.take(p.order, first.later(offset / each), unit / stream_units, offset % each, unit, cta, p.slot_rows);
+      tile = shares.take(order, first.later(offset / each), unit / stream_units, offset % each, unit, cta, p.slot_rows);
     }
     deal(tile);
   }

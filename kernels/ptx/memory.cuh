@@ -105,11 +105,11 @@ TILERY_DEVICE void copy_from_row_if(bool valid, u32 to, const void* first_row, u
 
 TILERY_DEVICE void wait_for_async_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
-/// An element of 1, 2 or 4 bytes, extended with zeros; or 0, with no access, unless `valid`.
+/// An element of 1, 2 or 4 bytes, extended with zeros; or `otherwise`, with no access, unless `valid`.
 template <int Bytes>
-TILERY_DEVICE u32 load_if(bool valid, const void* global) {
+TILERY_DEVICE u32 load_if(bool valid, const void* global, u32 otherwise = 0) {
   static_assert(Bytes == 1 || Bytes == 2 || Bytes == 4);
-  u32 bits = 0;
+  u32 bits = otherwise;
   asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.u%3 %0, [%1]; }"
                : "+r"(bits)
                : "l"(global), "r"(u32{valid}), "n"(8 * Bytes));

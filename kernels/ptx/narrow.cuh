@@ -32,6 +32,14 @@ TILERY_DEVICE u32 widen_fp8(u16 pair) {
   return word;
 }
 
+/// The same for one half of a word. That takes no shift.
+template <DType Type>
+TILERY_DEVICE u32 widen_fp8(u32 word, int half) {
+  u16 pairs[2];
+  asm("mov.b32 {%0, %1}, %2;" : "=h"(pairs[0]), "=h"(pairs[1]) : "r"(word));
+  return widen_fp8<Type>(pairs[half]);
+}
+
 /// To nearest even. NaN becomes 0.
 TILERY_DEVICE int round_to_int(float x) {
   int result;
@@ -87,10 +95,14 @@ TILERY_DEVICE u32 from_lane(u32 value, u32 lane) {
 
 TILERY_DEVICE float from_lane(float value, u32 lane) { return float_from_bits(from_lane(bits_of(value), lane)); }
 
-TILERY_DEVICE const char* from_lane(const char* pointer, u32 lane) {
-  const auto bits = reinterpret_cast<u64>(pointer);
-  return reinterpret_cast<const char*>(u64{from_lane(static_cast<u32>(bits >> 32), lane)} << 32 |
-                                       from_lane(static_cast<u32>(bits), lane));
+/// Among each `Lanes` neighbours.
+template <int Lanes>
+TILERY_DEVICE u32 from_neighbour(u32 value, u32 index) {
+  u32 result;
+  asm volatile("shfl.sync.idx.b32 %0, %1, %2, %3, -1;"
+               : "=r"(result)
+               : "r"(value), "r"(index), "n"((32 - Lanes) << 8 | 31));
+  return result;
 }
 
 }  // namespace tilery::ptx

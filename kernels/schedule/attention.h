@@ -50,7 +50,9 @@ struct alignas(16) AttentionTile {
   int sequence;
   int key_begin;  // None of its queries sees an earlier one.
   int part;
-  PartRows cut;  // Of the sequence's row 0.
+  PartRows cut;        // Of the sequence's row 0.
+  float score_factor;  // What the scales of 8-bit tensors come to, as far as all its rows have the same.
+  float result_factor;
 };
 
 struct KeyRange {

@@ -14,12 +14,15 @@ struct InputSpec {
   bool packed;
   HeadForm form;
   int box_rows;  // None, if the kernel loads no boxes of it.
+  std::optional<RowSteps> steps;
 };
 
 /// No box reaches into an input that has no elements. Its map still needs an address that is `mapped`.
 HeadInput head_input(Driver& driver, const InputSpec& spec, void* mapped) {
   const TensorView& view = spec.view;
-  HeadInput input{.rows = head_tensor(view, spec.packed), .columns = static_cast<int>(view.shape[3])};
+  HeadInput input{.rows = head_tensor(view, spec.packed),
+                  .steps = spec.steps.value_or(RowSteps{}),
+                  .columns = static_cast<int>(view.shape[3])};
   if (spec.box_rows == 0) return input;
   const auto size = [&](int axis) { return static_cast<u64>(std::max<std::int64_t>(view.shape[axis], 1)); };
   const auto stride = [&](int axis) { return static_cast<u64>(stride_bytes(view, axis)); };
@@ -33,7 +36,8 @@ HeadInput head_input(Driver& driver, const InputSpec& spec, void* mapped) {
                      .sizes = {size(3), size(2), size(1), size(origin_axis)},
                      .stride_bytes = {stride(2), stride(1), stride(origin_axis)},
                      .box = {static_cast<u32>(spec.form.box_bytes() / bytes), static_cast<u32>(spec.box_rows), 1, 1},
-                     .swizzle_bytes = panel_row_bytes});
+                     .swizzle_bytes = panel_row_bytes,
+                     .fetch_bytes = spec.form.stored_bytes() % 256 == 0 ? 256 : 128});
   return input;
 }
 
@@ -65,9 +69,11 @@ AttentionParams attention_params(Driver& driver, const AttentionOperands& operan
   const int kv_box_rows = c.pages ? 0 : c.tile_keys;
   const bool packed_keys = operands.has_packed_keys();
   return {
-      .q = head_input(driver, {q, operands.cu_seqlens_q.has_value(), c.q_form(), c.serves ? 0 : c.group_rows}, tickets),
-      .k = head_input(driver, {k, packed_keys, c.k_form(), kv_box_rows}, tickets),
-      .v = head_input(driver, {v, packed_keys, c.v_form(), c.latent ? 0 : kv_box_rows}, tickets),
+      .q = head_input(
+          driver, {q, operands.cu_seqlens_q.has_value(), c.q_form(), c.serves ? 0 : c.group_rows, row_steps(q, 2, 1)},
+          tickets),
+      .k = head_input(driver, {k, packed_keys, c.k_form(), kv_box_rows, row_steps(k, 0, 2)}, tickets),
+      .v = head_input(driver, {v, packed_keys, c.v_form(), c.latent ? 0 : kv_box_rows, row_steps(v, 0, 2)}, tickets),
       .order = order,
       .sequences = sequence_params(operands),
       .ctas = plan.ctas,

@@ -1,6 +1,7 @@
 #include "plan/attention_plan.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/text.h"
 #include "plan/attention_kernels.h"
@@ -94,6 +95,15 @@ u32 heads_to_pack(std::int64_t heads_per_kv, std::int64_t queries, std::int64_t 
 
 }  // namespace
 
+std::optional<RowSteps> row_steps(const TensorView& view, int outer_axis, int inner_axis) {
+  const std::int64_t outer = stride_bytes(view, outer_axis);
+  const std::int64_t inner = stride_bytes(view, inner_axis);
+  const std::int64_t unit = std::gcd(std::gcd(outer, inner), std::int64_t{1} << 31);
+  const std::int64_t span = (view.shape[outer_axis] - 1) * outer + (view.shape[inner_axis] - 1) * inner;
+  if (span / unit >= RowSteps::none) return std::nullopt;
+  return RowSteps{static_cast<u32>(unit), static_cast<u32>(outer / unit), static_cast<u32>(inner / unit)};
+}
+
 AttentionPlan plan_attention(const AttentionOperands& operands, const GpuDescription& gpu) {
   require_kernels_for(gpu, "attention");
   const auto kv_heads = static_cast<u32>(operands.k.shape[2]);
@@ -123,12 +133,13 @@ AttentionPlan plan_attention(const AttentionOperands& operands, const GpuDescrip
       .tail_tiles = uneven ? 3 * sms : 1,
       .cached_keys = static_cast<u32>(gpu.l2_bytes * 2 / 3 / ((c.dim + v_dim) * size_bytes(c.cache))),
       .packed_heads = Divider(packed_heads)};
+  const bool q_suits = operands.rotary || (suits_tma(operands.q) && (!c.serves || row_steps(operands.q, 1, 2)));
+  const auto suits = [&](const TensorView& cache) { return suits_tma(cache) && (!c.pages || row_steps(cache, 0, 1)); };
   const CutPlan cuts = plan_cuts(operands, order, c.serves, sms);
   return {.config = c,
           .order = order,
           .ctas = cuts.ctas,
-          .repacks = {!operands.rotary && !suits_tma(operands.q), !suits_tma(operands.k),
-                      !c.latent && !suits_tma(operands.v)},
+          .repacks = {!q_suits, !suits(operands.k), !c.latent && !suits(operands.v)},
           .cuts = cuts,
           .appends = operands.appends() || operands.rotary.has_value()};
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,9 @@ struct AttentionPlan {
   /// All that it launches.
   [[nodiscard]] std::vector<KernelSource> kernels() const;
 };
+
+/// For a view whose rows are gathered along these two axes. Nothing, if 32 bits are too few.
+std::optional<RowSteps> row_steps(const TensorView& view, int outer_axis, int inner_axis);
 
 /// It looks at no memory, so the views may have none.
 AttentionPlan plan_attention(const AttentionOperands& operands, const GpuDescription& gpu);

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "core/text.h"
+#include "plan/gemm_layout.h"
 #include "plan/sm90_kernels.h"
 
 namespace tilery {
@@ -45,18 +46,27 @@ int registers_needed(const AttentionConfig& c) {
   return own + sums + scores + scores / 2 + for_mask + (c.serves ? 8 : 0);
 }
 
-/// Three stages of each hide the loads, and a second of Q then serves short tiles. With few rows a block takes no time,
-/// and more must be in flight.
+/// For a tile of few rows, which is bound by memory. If rows fill what L2 fetches at once, 64 KB of stages are fastest,
+/// and more are 2% slower. Widening and gathering each hold a stage for longer.
+int streaming_stages(const AttentionConfig& c) {
+  constexpr int most = 8;
+  if (c.k_form().stored_bytes() < 2 * l2_line_bytes) return most;
+  const int block_bytes = c.tile_keys * (c.k_form().stored_bytes() + c.v_form().stored_bytes());
+  return std::clamp(ceil_div(64 << 10, block_bytes) + (c.has_codes() || c.pages ? 1 : 0), 2, most);
+}
+
+/// Three stages of each hide the loads, and a second of Q then serves short tiles.
 void add_stages(AttentionConfig& c, int shared_bytes) {
   if (c.pages) shared_bytes = std::min(shared_bytes, std::max(shared_bytes_beside_l1, c.shared_bytes()));
+  const int enough = c.groups == 1 && c.k_pieces == 1 ? streaming_stages(c) : 4;
   const auto grow = [&](int& stages, int most) {
     for (; stages > 0 && stages < most && c.shared_bytes() <= shared_bytes;) ++stages;
     if (c.shared_bytes() > shared_bytes) --stages;
   };
-  grow(c.k_stages, c.k_pieces > 1 ? 8 : 3);
-  grow(c.v_stages, 3);
+  grow(c.k_stages, c.k_pieces > 1 ? 8 : std::min(enough, 3));
+  grow(c.v_stages, std::min(enough, 3));
   grow(c.q_stages, 2);
-  for (int most = 4; most <= (c.row_groups() == 1 ? 8 : 4); ++most) {
+  for (int most = 4; most <= enough; ++most) {
     grow(c.k_stages, most);
     grow(c.v_stages, most);
   }
