@@ -1,6 +1,6 @@
 // Attention on Hopper. Each persistent CTA has warps that load, and up to four warpgroups that take turns at the tensor
 // cores. In its turn a warpgroup starts the scores of one block of keys, and the values of the block before. It then
-// takes the softmax while those values and the others' products run. That goes on across tiles.
+// takes the softmax while the others' products run. That goes on across tiles.
 #pragma once
 
 #include "attention/sm90_loading.cuh"
@@ -41,10 +41,10 @@ class AttendingWarp {
         continue;
       }
       const Rows rows{p_.order, tile, static_cast<int>(ptx::uniform(tile.row)) + warp_row()};
-      Rules rules{p_, tile, rows, code_scales(tile, rows)};
+      Rules rules{p_, tile, rows};
       int left = blocks - hidden;
       int key = static_cast<int>(ptx::uniform(tile.key_end)) - (hidden + 1) * C.tile_keys;
-      first_block(rules, key, left == 1);
+      first_block(tile, rows, rules, key, left == 1);
       TILERY_ROLLED
       while (--left > 0) next_block(rules, key -= C.tile_keys, left == 1);
       if constexpr (C.q_stages > 1) scores_.release_queries();
@@ -102,7 +102,7 @@ class AttendingWarp {
   }
 
   /// The tile before is stored while these scores are computed.
-  TILERY_DEVICE void first_block(Rules& rules, int key, bool last) {
+  TILERY_DEVICE void first_block(const AttentionTile& tile, const Rows& rows, Rules& rules, int key, bool last) {
     turns_.wait();
     if (unfinished_ != no_tile) {
       values_.wait_for_values();
@@ -116,6 +116,7 @@ class AttendingWarp {
       start_first_scores();
       ptx::wgmma_wait<0>();
     }
+    rules.set_code_scales(code_scales(tile, rows));
     rules.fetch(key);
     scores_.finish();
     values_.begin_tile();
@@ -195,13 +196,13 @@ TILERY_DEVICE void set_up(const AttentionParams& p, AttentionShared<C>& shared, 
   using Shared = AttentionShared<C>;
   constexpr int warps = C.groups * warpgroup_warps;
   constexpr int q_threads = C.serves ? warp_threads : 1;
-  constexpr int kv_threads = C.pages ? warp_threads : 1;
+  constexpr int kv_threads = C.gathers() ? warp_threads : 1;
   if (warp == 0) Ring<Shared::q_slots>::template init<1>(shared.q_ring, {}, 0, q_threads, C.v_groups * warpgroup_warps);
   if (warp == 1) shared.k_barriers.init(kv_threads, C.widening_warps(), warps);
   if (warp == 2) shared.v_barriers.init(kv_threads, C.widening_warps(), warps);
   if (warp == 3) Ring<Shared::queue_slots>::template init<1>(shared.queue, {}, 0, 1, warps + Helpers<C>::queue_readers);
   if (warp == 4) shared.tile_wanted.init(1);
-  if (warp == 0 ? !C.serves : warp < 3 && !C.pages)
+  if (warp == 0 ? !C.serves : warp < 3 && !C.gathers())
     ptx::prefetch_tensor_map((warp == 0 ? p.q : warp == 1 ? p.k : p.v).map);
   ptx::publish_mbarriers();
 }

@@ -5,11 +5,21 @@
 
 namespace tilery {
 
+/// How K and V come from pages.
+enum class Paging : unsigned char {
+  none,
+  rows,   // By cp.async.
+  boxes,  // By TMA, in boxes of `page_box_rows` that lie within a page. That is up to a quarter faster.
+};
+
+inline constexpr int page_box_rows = 16;
+
 /// How the rows of one stage lie in shared memory. If they are widened there, each panel as it was loaded becomes two.
 struct HeadForm {
   int columns;
   DType stored;
   DType multiplied;
+  int margin_rows = 0;  // Before and after each panel, for boxes that reach past the block.
 
   [[nodiscard]] TILERY_HOST_DEVICE constexpr bool is_widened() const { return stored != multiplied; }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int stored_bytes() const { return columns * size_bytes(stored); }
@@ -47,23 +57,29 @@ struct AttentionConfig {
   DType cache = input;  // Of K and V.
   DType output = input;
   bool serves = false;  // Tiles may pack heads and be cut, and lengths may be those of a cache. The rest need this.
-  bool pages = false;
+  Paging paging = Paging::none;
   bool latent = false;  // V is the first columns of K, and is read from its stages.
   int v_groups = 1;     // The warpgroups that have the same rows, and other columns of a latent V.
 
   bool operator==(const AttentionConfig&) const = default;
 
   [[nodiscard]] TILERY_HOST_DEVICE constexpr bool has_codes() const { return size_bytes(cache) == 1; }
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr bool has_pages() const { return paging != Paging::none; }
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr bool gathers() const { return paging == Paging::rows; }
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr int margin_rows() const {
+    return paging == Paging::boxes ? page_box_rows : 0;
+  }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int row_groups() const { return groups / v_groups; }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int tile_q() const { return row_groups() * group_rows; }
 
   [[nodiscard]] TILERY_HOST_DEVICE constexpr HeadForm q_form() const { return {dim, input, input}; }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr HeadForm k_form() const {
-    return {k_pieces == 1 ? dim : panel_row_bytes / size_bytes(input), cache, size_bytes(input) == 1 ? cache : input};
+    return {k_pieces == 1 ? dim : panel_row_bytes / size_bytes(input), cache, size_bytes(input) == 1 ? cache : input,
+            margin_rows()};
   }
   /// Tensor cores take an 8-bit V only if it is transposed, and would then keep only 13 bits of the sums.
   [[nodiscard]] TILERY_HOST_DEVICE constexpr HeadForm v_form() const {
-    return {tile_v, cache, has_codes() && !latent ? fp16 : input};
+    return {tile_v, cache, has_codes() && !latent ? fp16 : input, margin_rows()};
   }
 
   /// A weight may reach 2 to this power. It must fit its type, and leave room in the sums.
@@ -87,7 +103,7 @@ struct AttentionConfig {
 
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int shared_bytes() const {
     const int rows = (q_stages * q_form().panels() + (stages_result() ? 1 : 0)) * tile_q() +
-                     (k_stages * k_form().panels() + v_stages * v_form().panels()) * tile_keys;
+                     (k_stages * k_form().panels() + v_stages * v_form().panels()) * (tile_keys + 2 * margin_rows());
     return rows * panel_row_bytes + barrier_bytes;
   }
 

@@ -12,15 +12,24 @@ template <HeadForm F, int Rows>
 class alignas(swizzle_atom_bytes) HeadTile {
  public:
   static constexpr int rows_per_lane = ceil_div(Rows, warp_threads);
-  static constexpr int panel_bytes = Rows * panel_row_bytes;
 
   /// For one thread. What lies outside the map is zeros.
   TILERY_DEVICE void load(const TensorMap& map, ptx::BoxOrigin at, int origin, ptx::Mbarrier& landed,
                           ptx::CachePolicy policy) {
-    landed.arrive_and_expect(F.loaded_panels() * Rows * F.box_bytes());
+    expect(Rows, landed);
+    load_rows(0, map, at, origin, landed, policy);
+  }
+
+  TILERY_DEVICE static void expect(int rows, ptx::Mbarrier& landed) {
+    landed.arrive_and_expect(F.loaded_panels() * F.box_bytes() * rows);
+  }
+
+  /// As many as the map's box has, from the `first` on. They may reach into the margins.
+  TILERY_DEVICE void load_rows(int first, const TensorMap& map, ptx::BoxOrigin at, int origin, ptx::Mbarrier& landed,
+                               ptx::CachePolicy policy) {
 #pragma unroll
     for (int panel = 0; panel < F.loaded_panels(); ++panel, at.x += panel_row_bytes / size_bytes(F.stored))
-      ptx::tma_load(panels_[panel * spread], map, at, origin, landed, policy);
+      ptx::tma_load(start_of(panel * spread) + first * panel_row_bytes, map, at, origin, landed, policy);
   }
 
   TILERY_DEVICE static void prefetch(const TensorMap& map, ptx::BoxOrigin at, int origin) {
@@ -70,7 +79,7 @@ class alignas(swizzle_atom_bytes) HeadTile {
 
   /// As an operand whose K runs along the head, or along the tokens.
   [[nodiscard]] TILERY_DEVICE u64 descriptor(bool k_major, u32 first_panel = 0) const {
-    return ptx::matrix_descriptor(panels_[first_panel], k_major ? 16 : panel_bytes, swizzle_atom_bytes);
+    return ptx::matrix_descriptor(panels_[first_panel] + margin_bytes, k_major ? 16 : panel_bytes, swizzle_atom_bytes);
   }
 
   /// The bytes by which so many MMAs move on.
@@ -78,6 +87,8 @@ class alignas(swizzle_atom_bytes) HeadTile {
   TILERY_DEVICE static constexpr u32 along_tokens(int mmas) { return mmas * 16 * panel_row_bytes; }
 
  private:
+  static constexpr int margin_bytes = F.margin_rows * panel_row_bytes;
+  static constexpr int panel_bytes = Rows * panel_row_bytes + 2 * margin_bytes;
   static constexpr int unit_bytes = 16;
   static constexpr int spread = F.is_widened() ? 2 : 1;
   static constexpr int row_lanes = F.box_bytes() / unit_bytes;  // That copy one row together.
@@ -95,6 +106,7 @@ class alignas(swizzle_atom_bytes) HeadTile {
     u32 words[4];
   };
 
+  TILERY_DEVICE char* start_of(int panel) { return panels_[panel] + margin_bytes; }
   TILERY_DEVICE static u32 offset(u32 row, u32 unit) { return row * panel_row_bytes + (unit ^ row % 8) * unit_bytes; }
 
   /// The codes of the `first` panel fill so many, from that one on. A warp takes eight rows at a time.
@@ -104,9 +116,9 @@ class alignas(swizzle_atom_bytes) HeadTile {
     const u32 unit = ptx::lane_index() % 4;
     const u32 row = ptx::lane_index() / 8 ^ (ptx::lane_index() / 4 % 2 * 5);
     TILERY_ROLLED
-    for (u32 atom = warp * swizzle_atom_bytes; atom < panel_bytes; atom += Warps * swizzle_atom_bytes) {
+    for (u32 atom = warp * swizzle_atom_bytes; atom < Rows * panel_row_bytes; atom += Warps * swizzle_atom_bytes) {
       const auto at = [&](int panel, u32 index) -> Unit& {
-        return *reinterpret_cast<Unit*>(panels_[first + panel] + atom + offset(row, index));
+        return *reinterpret_cast<Unit*>(start_of(first + panel) + atom + offset(row, index));
       };
       Unit codes[Panels];
 #pragma unroll
@@ -128,7 +140,7 @@ class alignas(swizzle_atom_bytes) HeadTile {
   TILERY_DEVICE void copy_rows(const Gather& job, int first, u32 place) {
     const u32 row = first % 8 + ptx::lane_index() / row_lanes;
     const u32 to =
-        ptx::shared_address(this) + offset(row, ptx::lane_index() % row_lanes) + first / 8 * swizzle_atom_bytes;
+        ptx::shared_address(start_of(0)) + offset(row, ptx::lane_index() % row_lanes) + first / 8 * swizzle_atom_bytes;
     const char* const from = job.start + u64{place} * job.unit;
 #pragma unroll
     for (int panel = 0; panel < F.loaded_panels(); ++panel) {

@@ -19,7 +19,7 @@ class Widener {
   template <int Shift, class Tiles>
   TILERY_DEVICE void next(Tiles& stages) {
     const u32 stage = codes_.wait_full();
-    if constexpr (C.pages) ring_.wait_empty();  // cp.async publishes its data, but not what its warp waited for.
+    if constexpr (C.gathers()) ring_.wait_empty();  // cp.async publishes its data, but not what its warp waited for.
     stages[stage].template widen<C.widening_warps(), Shift>(warp_);
     ptx::fence_async_proxy();
     ptx::sync_warp();
@@ -49,7 +49,7 @@ class Helpers {
       if (C.serves || ptx::elect_one()) load_blocks<true, !C.latent>();
     } else if (warp == 0) {
       if (C.serves || ptx::elect_one()) for_each_tile<C.serves>(QueryLoader<C>{p_, shared_});
-    } else if (C.pages || ptx::elect_one()) {
+    } else if (C.has_pages() || ptx::elect_one()) {
       if (warp == 1) load_blocks<true, false>();
       if (warp == 2 && !C.latent) load_blocks<false, !C.latent>();
     }
@@ -76,7 +76,7 @@ class Helpers {
     Ring queue{shared_.queue};
     // If the host knows the lengths, the first tile is worked out while the earlier grid still runs.
     if (!p_.sequences.are_alike()) ptx::wait_for_earlier_grids();
-    bool has_head_start = C.serves && !C.pages && p_.sequences.are_alike();
+    bool has_head_start = C.serves && !C.has_pages() && p_.sequences.are_alike();
     const auto publish = [&](AttentionTile tile) {
       if (has_head_start) prefetch(tile);
       has_head_start = false;
@@ -148,7 +148,7 @@ class Helpers {
   template <bool Keys, bool Values>
   TILERY_DEVICE void load_blocks() {
     constexpr int lead_blocks = 3;  // They cover the drawing of a ticket and the first loads.
-    constexpr bool warp = crowded ? C.serves : C.pages;
+    constexpr bool warp = crowded ? C.serves : C.has_pages();
     const bool leads = !warp || ptx::lane_index() == 0;
     const bool signals = leads && !(C.serves && p_.cuts == KeyCuts::stream_k);
     Ring k_ring{shared_.k_barriers.ring};
@@ -165,13 +165,13 @@ class Helpers {
           TILERY_ROLLED
           for (int column = 0; column < C.dim; column += C.k_form().columns) {
             const u32 stage = k_ring.wait_empty();
-            if (C.pages || leads) keys.fill(shared_.k[stage], column, shared_.k_barriers.landed(stage));
+            if (C.has_pages() || leads) keys.fill(shared_.k[stage], column, shared_.k_barriers.landed(stage));
           }
         }
         if constexpr (Values) {
           values.next_block();
           const u32 stage = v_ring.wait_empty();
-          if (C.pages || leads) values.fill(shared_.v[stage], tile.column, shared_.v_barriers.landed(stage));
+          if (C.has_pages() || leads) values.fill(shared_.v[stage], tile.column, shared_.v_barriers.landed(stage));
         }
         if constexpr (warp) ptx::sync_warp();
         // Their slot may be in use until the tile before ends, so a block goes first.

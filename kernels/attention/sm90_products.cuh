@@ -31,7 +31,7 @@ class ScoreProduct {
 
   TILERY_DEVICE void wait_for_keys() {
     stage_ = k_ring_.wait_full();
-    if constexpr (C.pages && !C.k_form().is_widened()) ptx::fence_async_proxy();
+    if constexpr (C.gathers() && !C.k_form().is_widened()) ptx::fence_async_proxy();
   }
 
   /// The last piece of K is left to commit.
@@ -117,7 +117,7 @@ class ValueProduct {
 
   TILERY_DEVICE void wait_for_values() {
     stage_ = ring_.wait_full();
-    if constexpr (C.pages && !C.has_codes() && !C.latent) ptx::fence_async_proxy();
+    if constexpr (C.gathers() && !C.has_codes() && !C.latent) ptx::fence_async_proxy();
   }
 
   /// It is left to commit.

@@ -1,4 +1,5 @@
-// Where the stages of a tile come from: boxes by TMA, for one thread, or single rows by cp.async, for a whole warp.
+// Where the stages of a tile come from: boxes by TMA, or single rows by cp.async. Pages and packed heads take a whole
+// warp.
 #pragma once
 
 #include "attention/sm90_shared.cuh"
@@ -74,9 +75,9 @@ class BoxSource {
 
 /// The same from pages. Blocks end where the keys do, and not where pages do, so each row has a place of its own.
 template <AttentionConfig C, class Stage>
-class PageSource {
+class PageRowSource {
  public:
-  TILERY_DEVICE PageSource(const AttentionParams& p, const HeadInput& input, const AttentionTile& tile)
+  TILERY_DEVICE PageRowSource(const AttentionParams& p, const HeadInput& input, const AttentionTile& tile)
       : pages_(p.pages), input_(input), tile_(tile), key_(tile.key_end) {
     look_ahead();
   }
@@ -115,7 +116,53 @@ class PageSource {
   u32 places_[rows];
 };
 
+/// The same in boxes, one for each lane. They are lined up with the pages, so the first and the last reach past the
+/// block.
 template <AttentionConfig C, class Stage>
-using BlockSource = Either<C.pages, PageSource<C, Stage>, BoxSource<C, Stage>>;
+class PageBoxSource {
+ public:
+  TILERY_DEVICE PageBoxSource(const AttentionParams& p, const HeadInput& input, const AttentionTile& tile)
+      : pages_(p.pages),
+        map_(input.map),
+        tile_(tile),
+        row_(static_cast<int>(ptx::lane_index()) * page_box_rows - tile.key_end % page_box_rows),
+        key_(tile.key_end + row_) {
+    look_ahead();
+  }
+
+  TILERY_DEVICE void next_block() {
+    now_ = ahead_;
+    look_ahead();
+  }
+
+  TILERY_DEVICE void fill(Stage& stage, int column, ptx::Mbarrier& landed) const {
+    if (ptx::lane_index() == 0) Stage::expect(round_up(C.tile_keys - row_, page_box_rows), landed);
+    ptx::sync_warp();
+    if (row_ < C.tile_keys) {
+      const int page = now_.page < pages_.count ? static_cast<int>(now_.page) : -1;
+      stage.load_rows(row_, map_, {column, static_cast<int>(now_.slot), tile_.kv_head}, page, landed,
+                      ptx::CachePolicy::normal);
+    }
+    ptx::sync_warp();
+  }
+
+ private:
+  TILERY_DEVICE void look_ahead() {
+    key_ -= C.tile_keys;
+    ahead_ = find_page(pages_, tile_.sequence, key_, row_ < C.tile_keys && key_ + page_box_rows > tile_.key_begin);
+  }
+
+  const PageParams& pages_;
+  const TensorMap& map_;
+  const AttentionTile& tile_;
+  int row_;  // Of the block, where this lane's box begins.
+  int key_;
+  PageSlot now_;
+  PageSlot ahead_;
+};
+
+template <AttentionConfig C, class Stage>
+using BlockSource =
+    Either<C.gathers(), PageRowSource<C, Stage>, Either<C.has_pages(), PageBoxSource<C, Stage>, BoxSource<C, Stage>>>;
 
 }  // namespace tilery

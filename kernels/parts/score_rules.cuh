@@ -137,12 +137,13 @@ struct NoRule {
 template <int Keys, ScoreRules R, bool Packs>
 class AllRules {
  public:
-  /// The products are yet to be multiplied by `code_scales`.
-  TILERY_DEVICE AllRules(const AttentionParams& p, const AttentionTile& tile, const WarpRows<Packs>& rows,
-                         const RowFactors& code_scales)
-      : band(p, tile, rows), p_(p), alibi_(p, tile, rows), mask_(p, tile, rows) {
+  TILERY_DEVICE AllRules(const AttentionParams& p, const AttentionTile& tile, const WarpRows<Packs>& rows)
+      : band(p, tile, rows), p_(p), alibi_(p, tile, rows), mask_(p, tile, rows) {}
+
+  /// Before the first block: what the products of 8-bit codes are yet to be multiplied by.
+  TILERY_DEVICE void set_code_scales(const RowFactors& scales) {
 #pragma unroll
-    for (int i = 0; i < 2; ++i) scales_.of[i] = (R.caps ? p.scale_over_softcap : p.scale) * code_scales.of[i];
+    for (int i = 0; i < 2; ++i) scales_.of[i] = (R.caps ? p_.scale_over_softcap : p_.scale) * scales.of[i];
   }
 
   /// What is left for the softmax to multiply by. It must be positive, or a hidden score would become NaN.
@@ -168,7 +169,7 @@ class AllRules {
 
  private:
   const AttentionParams& p_;
-  RowFactors scales_;
+  RowFactors scales_{};
   Either<R.alibi, Alibi<Keys, Packs>, NoRule> alibi_;
   Either<R.mask != MaskKind::none, TensorMask<Keys, R>, NoRule> mask_;
 };

@@ -24,15 +24,12 @@ class OnlineSoftmax {
 
   TILERY_DEVICE void set_scales(const RowFactors& scales) {
 #pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      rows_[i].scale = scales.of[i];
-      rows_[i].log2_scale = scales.of[i] * log2_e;
-    }
+    for (int i = 0; i < 2; ++i) rows_[i].log2_scale = scales.of[i] * log2_e;
   }
 
   TILERY_DEVICE void reset() {
 #pragma unroll
-    for (Row& row : rows_) row = {.scale = row.scale, .log2_scale = row.log2_scale, .reference = minus_infinity()};
+    for (Row& row : rows_) row = {.log2_scale = row.log2_scale, .reference = minus_infinity()};
   }
 
   /// Whether all rows of the warp have seen a key, and have no base.
@@ -78,15 +75,15 @@ class OnlineSoftmax {
     const Row& row = rows_[index];
     float sum = row.sum + ptx::exchange(row.sum, 1);
     sum += ptx::exchange(sum, 2);
+    const float scale = row.log2_scale * (1 / log2_e);
     return {.factor = sum == 0 ? 0 : ptx::approximate_reciprocal(sum),
-            .lse = ptx::fma(base_of(row), row.scale, (row.offset + ptx::approximate_log2(sum)) * (1 / log2_e)),
-            .top = ptx::fma(base_of(row), row.scale, row.offset * (1 / log2_e)),
+            .lse = ptx::fma(base_of(row), scale, (row.offset + ptx::approximate_log2(sum)) * (1 / log2_e)),
+            .top = ptx::fma(base_of(row), scale, row.offset * (1 / log2_e)),
             .sum = sum};
   }
 
  private:
   struct Row {
-    float scale;
     float log2_scale;
     float reference;
     float offset = 0;  // The reference as an exponent of 2, or 0 if it has a base, less the bias.

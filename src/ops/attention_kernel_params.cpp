@@ -66,7 +66,7 @@ AttentionParams attention_params(Driver& driver, const AttentionOperands& operan
   const AttentionConfig& c = plan.config;
   const AttentionOrder& order = plan.order;
   const auto& [q, k, v] = inputs;
-  const int kv_box_rows = c.pages ? 0 : c.tile_keys;
+  const int kv_box_rows = c.gathers() ? 0 : c.has_pages() ? page_box_rows : c.tile_keys;
   const bool packed_keys = operands.has_packed_keys();
   return {
       .q = head_input(

@@ -48,6 +48,7 @@ CutPlan plan_cuts(const AttentionOperands& operands, const AttentionOrder& order
   const u64 tiles = most_tiles(operands, order) * order.streams();
   const CutPlan uncut{.ctas = static_cast<u32>(std::min<u64>(tiles, sms))};
   if (!serves || tiles == 0) return uncut;
+  if (!operands.has_cache() && !operands.batch_invariant && operands.capacity() < fewest_keys_to_cut) return uncut;
 
   const bool packed = operands.cu_seqlens_q.has_value();
   const bool alike = !packed && !operands.cache_seqlens;

@@ -15,6 +15,9 @@ struct CutPlan {
   std::int64_t part_rows = 0;  // In the workspace. None, if no tile can be cut, and so no merge follows.
 };
 
+/// Without a cache, no fewer keys than this are cut unasked. The merge would cost what the cuts save.
+inline constexpr int fewest_keys_to_cut = 513;
+
 /// Of each sequence, with its new ones; or the most that one can have, if only the GPU knows.
 int most_keys(const AttentionOperands& operands);
 

@@ -51,15 +51,15 @@ std::vector<AttentionConfig> all_types(int dim, int tile_v) {
 void add_serving_forms(std::vector<AttentionConfig>& configs, int shared_bytes) {
   const auto add = [&](const AttentionConfig& untiled, int rows) {
     const AttentionConfig c = with_tile(untiled, shared_bytes, rows);
-    if (configs.back() != c) configs.push_back(c);
+    if (c.paging == untiled.paging && configs.back() != c) configs.push_back(c);
   };
   for (const int dim : {int{max_qk_dim}, 256, 128, 64}) {
     for (const AttentionConfig& plain : all_types(dim, std::min(dim, AttentionConfig::most_tile_v))) {
       if (plain.has_codes() || size_bytes(plain.output) == 1) add(plain, 0);
-      for (const bool pages : {false, true}) {
+      for (const Paging paging : {Paging::none, Paging::rows, Paging::boxes}) {
         AttentionConfig c = plain;
         c.serves = true;
-        c.pages = pages;
+        c.paging = paging;
         c.latent = dim == max_qk_dim && size_bytes(c.input) > 1;
         c.v_groups = c.latent ? 2 : 1;
         for (int groups = 1; groups <= 3; ++groups) add(c, groups * AttentionConfig::group_rows);
@@ -73,16 +73,19 @@ void add_serving_forms(std::vector<AttentionConfig>& configs, int shared_bytes) 
 KernelSource attention_source(const AttentionConfig& c) {
   const ScoreRules& r = c.rules;
   const char* const mask = std::array{"", "_boolean", "_bf16", "_fp16", "_fp32"}[static_cast<int>(r.mask)];
-  const std::string name =
-      concat("tilery_sm90_attention_", c.tile_q(), 'x', c.tile_keys, '_', c.input, '_', c.dim, '_', c.tile_v,
-             "_stages_", c.q_stages, '_', c.k_stages, '_', c.v_stages,
-             c.cache != c.input ? concat("_by_", c.cache) : "", c.output != c.input ? concat("_to_", c.output) : "",
-             c.serves ? "_serving" : "", c.pages ? "_paged" : "", c.latent ? concat("_latent_", c.v_groups) : "",
-             c.half_sums ? "_fp16_sums" : "", c.whole_vectors ? "" : "_unaligned", r.scales ? "_scaled" : "",
-             r.caps ? "_capped" : "", r.alibi ? "_alibi" : "", mask,
-             r.mask == MaskKind::none ? ""
-             : r.dense_mask           ? "_mask"
-                                      : "_strided_mask");
+  const std::string name = concat("tilery_sm90_attention_", c.tile_q(), 'x', c.tile_keys, '_', c.input, '_', c.dim, '_',
+                                  c.tile_v, "_stages_", c.q_stages, '_', c.k_stages, '_', c.v_stages,
+                                  c.cache != c.input ? concat("_by_", c.cache) : "",
+                                  c.output != c.input ? concat("_to_", c.output) : "", c.serves ? "_serving" : "",
+                                  c.gathers()     ? "_page_rows"
+                                  : c.has_pages() ? "_page_boxes"
+                                                  : "",
+                                  c.latent ? concat("_latent_", c.v_groups) : "", c.half_sums ? "_fp16_sums" : "",
+                                  c.whole_vectors ? "" : "_unaligned", r.scales ? "_scaled" : "",
+                                  r.caps ? "_capped" : "", r.alibi ? "_alibi" : "", mask,
+                                  r.mask == MaskKind::none ? ""
+                                  : r.dense_mask           ? "_mask"
+                                                           : "_strided_mask");
   const std::string rules = concat(std::boolalpha, ".scales = ", r.scales, ", .caps = ", r.caps, ", .alibi = ", r.alibi,
                                    ", .mask = MaskKind{", static_cast<int>(r.mask), "}, .dense_mask = ", r.dense_mask);
   const std::string function = concat(
@@ -90,8 +93,8 @@ KernelSource attention_source(const AttentionConfig& c) {
       ", .tile_v = ", c.tile_v, ", .tile_keys = ", c.tile_keys, ", .groups = ", c.groups, ", .q_stages = ", c.q_stages,
       ", .k_stages = ", c.k_stages, ", .v_stages = ", c.v_stages, ", .k_pieces = ", c.k_pieces,
       ", .half_sums = ", c.half_sums, ", .whole_vectors = ", c.whole_vectors, ", .rules = {", rules,
-      "}, .cache = DType::", c.cache, ", .output = DType::", c.output, ", .serves = ", c.serves, ", .pages = ", c.pages,
-      ", .latent = ", c.latent, ", .v_groups = ", c.v_groups, "}>");
+      "}, .cache = DType::", c.cache, ", .output = DType::", c.output, ", .serves = ", c.serves, ", .paging = Paging{",
+      static_cast<int>(c.paging), '}', ", .latent = ", c.latent, ", .v_groups = ", c.v_groups, "}>");
   KernelSource source = entry_point(name, "attention/sm90.cuh", "AttentionParams", c.threads(), function);
   source.least_registers = c.moves_registers() ? c.registers() : 0;
   return source;

@@ -9,7 +9,6 @@
 #include "plan/gemm_layout.h"
 #include "plan/sm90_kernels.h"
 #include "plan/targets.h"
-#include "schedule/key_cuts.h"
 
 namespace tilery {
 namespace {
@@ -46,8 +45,7 @@ bool suits_tma(const TensorView& view) {
 /// Few queries need that form if their heads can be packed, or their keys cut.
 bool serves(const AttentionOperands& operands) {
   if (operands.has_cache() || operands.batch_invariant) return true;
-  const bool gains = operands.q.shape[2] > operands.k.shape[2] ||
-                     operands.capacity() > KeyShares::unit_blocks * AttentionConfig::group_rows;
+  const bool gains = operands.q.shape[2] > operands.k.shape[2] || operands.capacity() >= fewest_keys_to_cut;
   return gains && mean_queries(operands) <= AttentionConfig::group_rows && result_rows(operands) <= max_serving_rows;
 }
 
@@ -60,6 +58,13 @@ void make_latent_if_possible(AttentionConfig& c, int v_tiles) {
   c.v_groups = v_tiles;
   c.tile_v = tile_v;
   c.half_sums = c.half_sums && !c.has_codes();
+}
+
+/// A box would also bring the slots just before a window.
+Paging paging_of(const AttentionOperands& operands) {
+  if (!operands.page_table) return Paging::none;
+  return operands.k.shape[1] % page_box_rows == 0 && operands.left == max_attention_tokens ? Paging::boxes
+                                                                                           : Paging::rows;
 }
 
 AttentionConfig untiled_config(const AttentionOperands& operands) {
@@ -77,7 +82,7 @@ AttentionConfig untiled_config(const AttentionOperands& operands) {
                     .cache = operands.k.dtype,
                     .output = out.dtype,
                     .serves = serves(operands),
-                    .pages = operands.page_table.has_value()};
+                    .paging = paging_of(operands)};
   if (c.serves && operands.is_latent()) make_latent_if_possible(c, v_tiles);
   return c;
 }
@@ -134,7 +139,9 @@ AttentionPlan plan_attention(const AttentionOperands& operands, const GpuDescrip
       .cached_keys = static_cast<u32>(gpu.l2_bytes * 2 / 3 / ((c.dim + v_dim) * size_bytes(c.cache))),
       .packed_heads = Divider(packed_heads)};
   const bool q_suits = operands.rotary || (suits_tma(operands.q) && (!c.serves || row_steps(operands.q, 1, 2)));
-  const auto suits = [&](const TensorView& cache) { return suits_tma(cache) && (!c.pages || row_steps(cache, 0, 1)); };
+  const auto suits = [&](const TensorView& cache) {
+    return suits_tma(cache) && (!c.gathers() || row_steps(cache, 0, 1));
+  };
   const CutPlan cuts = plan_cuts(operands, order, c.serves, sms);
   return {.config = c,
           .order = order,
@@ -153,8 +160,11 @@ std::string AttentionPlan::describe() const {
                 c.k_stages, c.latent ? ", latent" : concat('/', c.v_stages),
                 c.k_pieces > 1 ? concat(", K in ", c.k_pieces, " pieces") : "",
                 c.has_codes() ? concat(", ", c.input, " by ", c.cache) : "", c.half_sums ? ", fp16 sums" : "",
-                c.pages ? ", paged" : "", heads > 1 ? concat(", ", heads, " heads packed") : "",
-                cuts.part_rows > 0 ? cut : "", repacks != std::array<bool, 3>{} ? ", inputs repacked" : "");
+                c.gathers()     ? ", paged"
+                : c.has_pages() ? ", paged in boxes"
+                                : "",
+                heads > 1 ? concat(", ", heads, " heads packed") : "", cuts.part_rows > 0 ? cut : "",
+                repacks != std::array<bool, 3>{} ? ", inputs repacked" : "");
 }
 
 std::vector<KernelSource> AttentionPlan::kernels() const {

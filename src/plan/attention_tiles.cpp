@@ -33,6 +33,7 @@ constexpr auto shapes = std::to_array<Shape>({
     {2, 64, 6, 1, true},
     {2, 48, 6, 1, true},
     {2, 32, 6, 1, true},
+    {1, 32, 6, 1, true},
 });
 
 // Two stages of a latent cache are in use at once.
@@ -52,12 +53,12 @@ int streaming_stages(const AttentionConfig& c) {
   constexpr int most = 8;
   if (c.k_form().stored_bytes() < 2 * l2_line_bytes) return most;
   const int block_bytes = c.tile_keys * (c.k_form().stored_bytes() + c.v_form().stored_bytes());
-  return std::clamp(ceil_div(64 << 10, block_bytes) + (c.has_codes() || c.pages ? 1 : 0), 2, most);
+  return std::clamp(ceil_div(64 << 10, block_bytes) + (c.has_codes() || c.has_pages() ? 1 : 0), 2, most);
 }
 
 /// Three stages of each hide the loads, and a second of Q then serves short tiles.
 void add_stages(AttentionConfig& c, int shared_bytes) {
-  if (c.pages) shared_bytes = std::min(shared_bytes, std::max(shared_bytes_beside_l1, c.shared_bytes()));
+  if (c.gathers()) shared_bytes = std::min(shared_bytes, std::max(shared_bytes_beside_l1, c.shared_bytes()));
   const int enough = c.groups == 1 && c.k_pieces == 1 ? streaming_stages(c) : 4;
   const auto grow = [&](int& stages, int most) {
     for (; stages > 0 && stages < most && c.shared_bytes() <= shared_bytes;) ++stages;
@@ -89,6 +90,7 @@ bool fits(const AttentionConfig& c, int shared_bytes) { return has_registers(c) 
 /// A kernel that serves has the blocks of the one that does not.
 AttentionConfig as_shaped_first(AttentionConfig c, const Shape& shape) {
   c.serves = c.latent;
+  c.paging = Paging::none;
   return shaped(c, shape);
 }
 
@@ -107,12 +109,15 @@ std::span<const Shape> shapes_tried(const AttentionConfig& c, int shared_bytes) 
 AttentionConfig with_tile(const AttentionConfig& config, int shared_bytes, std::int64_t rows) {
   Shape shape = shapes_tried(config, shared_bytes).back();
   if (config.serves) {
+    AttentionConfig lean = config;
+    lean.paging = Paging::none;
     shape.groups = config.v_groups > 1 ? 1 : 3;  // Four would leave the loading warps too few registers.
-    while (shape.groups > 1 && !fits(shaped(config, shape), shared_bytes)) --shape.groups;
+    while (shape.groups > 1 && !fits(shaped(lean, shape), shared_bytes)) --shape.groups;
     const auto groups = ceil_div<std::int64_t>(std::max<std::int64_t>(rows, 1), AttentionConfig::group_rows);
     shape.groups = static_cast<int>(ceil_div(groups, ceil_div<std::int64_t>(groups, shape.groups)));
   }
   AttentionConfig c = shaped(config, shape);
+  if (c.paging == Paging::boxes && !fits(c, shared_bytes)) c.paging = Paging::rows;
   add_stages(c, shared_bytes);
   return c;
 }

@@ -17,7 +17,7 @@ struct TileCandidate {
 };
 
 /// `config` has all but its groups, keys, stages and pieces. If it serves, its tiles are no taller than those must be
-/// that share so many `rows`.
+/// that share so many `rows`. Its boxes of pages become rows if their margins do not fit.
 AttentionConfig with_tile(const AttentionConfig& config, int shared_bytes, std::int64_t rows = 1 << 30);
 
 /// Those that would have been preferred to the one that is `taken`, in order, and then that one.

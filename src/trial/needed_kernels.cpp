@@ -127,19 +127,22 @@ std::vector<KernelSource> kernels_for_attention(const AttentionCase& test, const
   };
   add_for(test);
   add_kernel(append_source(), sources);
-  // Sizes matter in four ways. An axis of size 1 hides a stride that needs a copy. Many keys rule out fp16 sums, and
-  // may be cut. Many queries need no packing of heads. And a tile that packs them is only as tall as it must be.
+  // Sizes matter in five ways. Pages come by rows or in boxes. An axis of size 1 hides a stride that needs a copy. Many
+  // keys rule out fp16 sums, and may be cut. Many queries need no packing of heads. And a tile that packs them is only
+  // as tall as it must be.
   AttentionCase other = test;
   other.cu_seqlens_q = other.cu_seqlens_k = {};
   other.batch = other.kv_heads = 2;
-  if (test.cache) other.cache = TrialCache{.page_size = test.cache->page_size};
   constexpr int rows = AttentionConfig::group_rows;
   for (const std::int64_t keys : {std::int64_t{1}, max_fp16_sum_keys + 1}) {
     for (const auto& [queries, heads_per_kv] : {std::pair(rows + 1, 1), {1, rows}, {1, 2 * rows}, {1, 3 * rows}}) {
       other.seq_q = queries;
       other.seq_kv = keys;
       other.heads = other.kv_heads * heads_per_kv;
-      add_for(other);
+      for (const std::int64_t page_size : {1, page_box_rows}) {
+        if (test.cache) other.cache = TrialCache{.page_size = test.is_paged() ? page_size : 0};
+        add_for(other);
+      }
     }
   }
   return sources;

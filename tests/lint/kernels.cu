@@ -11,6 +11,8 @@ __device__ void* __cvta_shared_to_generic(unsigned long address);
 __device__ float __fmaf_rn(float a, float b, float c);
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 
+#include "attention/append.cuh"
+#include "attention/merge.cuh"
 #include "attention/sm90.cuh"
 #include "convert/convert_scales.cuh"
 #include "convert/dequantize.cuh"
@@ -137,5 +139,13 @@ template __device__ void sum_parts<bf16, Activation::none>(const SumPartsParams&
 template __device__ void sm90_attention<AttentionConfig{bf16, 128, 128, 64, 3, 2, 3, 3}>(const AttentionParams&);
 template __device__ void sm90_attention<AttentionConfig{
     fp16, 512, 256, 32, 2, 1, 6, 1, 8, true, false, {true, true, true, MaskKind::fp32, false}}>(const AttentionParams&);
+template __device__ void sm90_attention<AttentionConfig{
+    DType::int8, 128, 128, 64, 3, 2, 3, 3, 1, true, true, {}, DType::int8, DType::int8, true, Paging::boxes}>(
+    const AttentionParams&);
+template __device__ void sm90_attention<AttentionConfig{
+    bf16, 576, 256, 32, 2, 1, 4, 0, 1, false, true, {}, DType::e4m3, bf16, true, Paging::rows, true, 2}>(
+    const AttentionParams&);
+template __device__ void merge_parts<DType::e4m3>(const MergePartsParams&);
+template __device__ void merge_pair<bf16>(const MergePairParams&);
 
 }  // namespace tilery

@@ -125,10 +125,10 @@ def test_the_error_of_the_longest_fp16_sums(target, device):
 
 
 @pytest.mark.parametrize("options", [{}, {"causal": True}, {"window": (70, 9)}], ids=str)
-def test_a_prompt_has_the_same_bits_alone_and_packed(target, device, options):
-    """Up to 64 queries, that takes `batch_invariant`."""
+def test_a_sequence_has_the_same_bits_alone_and_packed(target, device, options):
+    """With few queries and over 512 keys, that takes `batch_invariant`."""
     on_gpu = target == "cuda"
-    queries, keys = ([777, 65, 2049, 130], [777, 3000, 2049, 65]) if on_gpu else ([130, 65, 270], [301, 400, 65])
+    queries, keys = ([777, 1, 2049, 130], [777, 512, 2049, 65]) if on_gpu else ([130, 1, 270], [301, 400, 65])
     for dim in (64, 128) if on_gpu else (16,):
         call = inputs(None, sum(queries), sum(keys), 4 if on_gpu else 2, dim=dim, device=device)
         packed = ty.attention(**call, **boundaries(queries, keys, device), **options).split(queries)
