@@ -76,8 +76,9 @@ struct AttentionOptions {
 void attention(const TensorView& q, const TensorView& k, const TensorView& v, const TensorView& out,
                const AttentionOptions& options = {});
 
-/// What that call takes in `options.workspace`: 0, unless an input must be copied or keys may be split among SMs. It
-/// also compiles and loads the kernels.
+/// What that call takes in `options.workspace`: 0, unless an input must be copied or keys may be split among SMs. Given
+/// too little for the latter, a call splits none, unless it is `batch_invariant`. This also compiles and loads the
+/// kernels.
 std::size_t attention_workspace_bytes(const TensorView& q, const TensorView& k, const TensorView& v,
                                       const TensorView& out, const AttentionOptions& options = {});
 

@@ -93,6 +93,7 @@ class Helpers {
     order.tile_q = C.tile_q();
     order.tile_keys = C.tile_keys;
     order.tile_v = C.v_groups * C.tile_v;
+    if (!C.serves) order.packed_heads = {};
     if (C.tile_v <= C.most_tile_v / 2 || C.latent) order.v_tiles = 1;
     if (C.serves && p_.cuts == KeyCuts::stream_k) {
       deal_by_shares(p_, order, publish);

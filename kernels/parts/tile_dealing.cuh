@@ -27,7 +27,7 @@ TILERY_DEVICE void deal_by_tickets(const AttentionParams& p, const AttentionOrde
     AttentionTile tile{};
     if (count > 0) {
       const u32 tiles = count * whole_tiles(first);
-      tile = order.tile<Serves>(Serves ? number % tiles : number, first, count);
+      tile = order.tile(Serves ? number % tiles : number, first, count);
       if (cuts) FixedCuts{order, first}.cut(order, tile, static_cast<int>(number / tiles), p.slot_rows);
     }
     deal(tile);

@@ -97,15 +97,13 @@ struct AttentionOrder {
             .end = smaller(end_query + shift(sequence) + right, sequence.keys)};
   }
 
-  /// The tile that has so many after it. Where it `Serves`, its blocks are lined up with those of the last tile, so
-  /// that a row has the same bits in a tile of any shape.
-  template <bool Serves>
+  /// The tile that has so many after it. Its blocks are lined up with those of the last tile, so that a row has the
+  /// same bits in a tile of any shape.
   [[nodiscard]] TILERY_HOST_DEVICE AttentionTile tile_of(const Sequence& sequence, u32 stream, u32 later_tiles) const {
-    const auto query = [&](int row) { return Serves ? static_cast<int>(packed_heads.divide(row).quotient) : row; };
+    const auto query = [&](int row) { return static_cast<int>(packed_heads.divide(row).quotient); };
     const int row = rows(sequence.queries) - static_cast<int>(later_tiles + 1) * tile_q;
     KeyRange keys = keys_seen(sequence, query(larger(row, 0)), query(row + tile_q - 1) + 1);
-    if (Serves && keys.end > keys.begin)
-      keys.end += (keys_seen(sequence, 0, sequence.queries).end - keys.end) % tile_keys;
+    if (keys.end > keys.begin) keys.end += (keys_seen(sequence, 0, sequence.queries).end - keys.end) % tile_keys;
     AttentionTile tile{.row = row,
                        .shift = shift(sequence),
                        .q_origin = sequence.q_origin,
@@ -134,7 +132,6 @@ struct AttentionOrder {
   /// Of `count` sequences like the `first`. Heads of K and V run one after the other, which keeps them in L2, and
   /// within each the last queries come first, as they see most keys. The last few heads run together, so that the
   /// launch ends with short tiles only.
-  template <bool Serves = false>
   [[nodiscard]] TILERY_HOST_DEVICE AttentionTile tile(u32 number, const Sequence& first, u32 count) const {
     const u32 each = tiles_per_kv_head(first.queries);
     const u32 all = count * kv_heads;
@@ -143,7 +140,7 @@ struct AttentionOrder {
     const u32 together = (section == all - tail ? tail : 1) * heads_per_kv * v_tiles;
     const u32 in_section = number - section * each;
     const u32 stream = section * heads_per_kv * v_tiles + in_section % together;
-    return tile_of<Serves>(first.later(stream / streams()), stream % streams(), in_section / together);
+    return tile_of(first.later(stream / streams()), stream % streams(), in_section / together);
   }
 };
 

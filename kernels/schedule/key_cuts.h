@@ -14,7 +14,7 @@ class KeyShares {
 
   /// What each tile of a sequence counts for. That is its middle one's size, as they must all count the same.
   TILERY_HOST_DEVICE static u32 tile_units(const AttentionOrder& order, const Sequence& sequence) {
-    return ceil_div(order.tile_of<true>(sequence, 0, order.row_tiles(sequence.queries) / 2).blocks, int{unit_blocks});
+    return ceil_div(order.tile_of(sequence, 0, order.row_tiles(sequence.queries) / 2).blocks, int{unit_blocks});
   }
 
   /// In one stream.
@@ -44,7 +44,7 @@ class KeyShares {
 
     // Under causality, long and short tiles alternate and so make up for each other.
     const u32 later_tiles = number % 2 == 0 ? number / 2 : order.row_tiles(sequence.queries) - 1 - number / 2;
-    AttentionTile tile = order.tile_of<true>(sequence, stream, later_tiles);
+    AttentionTile tile = order.tile_of(sequence, stream, later_tiles);
     const u32 blocks = ceil_div<u32>(tile.blocks, size);
     order.keep_blocks(tile, static_cast<int>(skipped * blocks), static_cast<int>(taken * blocks));
     const auto row_0 = [&](u32 slot) { return static_cast<int>(slot) * slot_rows - larger(tile.row, 0); };

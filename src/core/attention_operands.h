@@ -80,6 +80,7 @@ struct AttentionOperands {
   ScaleOperand v_scale;
   ScaleOperand out_scale;
   bool batch_invariant = false;
+  bool may_cut_keys = true;  // Not if the caller's workspace has no room for the parts.
 
   [[nodiscard]] std::int64_t sequences() const { return cu_seqlens_q ? cu_seqlens_q->shape[0] - 1 : q.shape[0]; }
   [[nodiscard]] bool has_packed_keys() const { return cu_seqlens_k && !page_table; }

@@ -27,10 +27,16 @@ void attention(const TensorView& q, const TensorView& k, const TensorView& v, co
                const AttentionOptions& options, const Allocate& allocate) {
   renamed({"attention"}, [&] {
     const std::shared_ptr<Driver> driver = driver_for(q.device);
-    const AttentionOperands operands = validate_attention(q, k, v, out, options, driver.get());
+    AttentionOperands operands = validate_attention(q, k, v, out, options, driver.get());
     if (options.check || !driver) check_attention_contents(operands, driver.get(), options.stream);
     if (driver) {
-      run_job(job_for(driver, operands), *driver, options.workspace, options.stream, allocate);
+      GpuJob job = job_for(driver, operands);
+      if (options.workspace.data != nullptr && options.workspace.bytes < job.workspace_bytes &&
+          !options.batch_invariant) {
+        operands.may_cut_keys = false;
+        job = job_for(driver, operands);
+      }
+      run_job(job, *driver, options.workspace, options.stream, allocate);
     } else {
       reference::attention(operands);
     }

@@ -47,7 +47,7 @@ std::int64_t mean_queries(const AttentionOperands& operands) {
 CutPlan plan_cuts(const AttentionOperands& operands, const AttentionOrder& order, bool serves, u32 sms) {
   const u64 tiles = most_tiles(operands, order) * order.streams();
   const CutPlan uncut{.ctas = static_cast<u32>(std::min<u64>(tiles, sms))};
-  if (!serves || tiles == 0) return uncut;
+  if (!serves || !operands.may_cut_keys || tiles == 0) return uncut;
   if (!operands.has_cache() && !operands.batch_invariant && operands.capacity() < fewest_keys_to_cut) return uncut;
 
   const bool packed = operands.cu_seqlens_q.has_value();
@@ -59,7 +59,9 @@ CutPlan plan_cuts(const AttentionOperands& operands, const AttentionOrder& order
 
   // Shares do not keep K and V in L2 from one tile of a sequence to the next, as tickets do.
   const bool suits_shares = row_tiles <= 2 || tiles <= sms;
-  if (suits_shares && !operands.batch_invariant && tiles * tile_units <= std::numeric_limits<u32>::max() / sms) {
+  // They would also cut short sequences and prompts that are packed among others, which must keep their bits.
+  const bool keeps_bits = operands.batch_invariant || (packed && !operands.has_cache());
+  if (suits_shares && !keeps_bits && tiles * tile_units <= std::numeric_limits<u32>::max() / sms) {
     const auto units = static_cast<u32>(tiles * tile_units);
     const u64 usual_tiles = std::max<u64>(u64{row_tiles} * operands.sequences() * order.streams(), 1);
     const u32 ctas = std::min(sharing_ctas(usual_tiles, order.streams(), sms), units);

@@ -16,8 +16,7 @@ void count_work(const Sequence& sequence, std::int64_t count, AttentionExplanati
   const u32 tiles = order.row_tiles(sequence.queries);
   const auto all_blocks = ceil_div<std::int64_t>(sequence.keys, order.tile_keys);
   for (u32 number = 0; number < tiles; ++number) {
-    const AttentionTile tile = result.plan.config.serves ? order.tile_of<true>(sequence, 0, number)
-                                                         : order.tile_of<false>(sequence, 0, number);
+    const AttentionTile tile = order.tile_of(sequence, 0, number);
     result.computed_blocks += copies * tile.blocks;
     result.skipped_blocks += copies * (all_blocks - (tile.key_end > 0 ? tile.blocks : 0));
   }

@@ -125,10 +125,12 @@ def test_the_error_of_the_longest_fp16_sums(target, device):
 
 
 @pytest.mark.parametrize("options", [{}, {"causal": True}, {"window": (70, 9)}], ids=str)
-def test_a_sequence_has_the_same_bits_alone_and_packed(target, device, options):
+@pytest.mark.parametrize("decodes", [0, 50])
+def test_a_sequence_has_the_same_bits_alone_and_packed(target, device, options, decodes):
     """With few queries and over 512 keys, that takes `batch_invariant`."""
     on_gpu = target == "cuda"
-    queries, keys = ([777, 1, 2049, 130], [777, 512, 2049, 65]) if on_gpu else ([130, 1, 270], [301, 400, 65])
+    queries, keys = ([777, 1, 2049, 130], [777, 512, 2049, 3000]) if on_gpu else ([130, 1, 270], [601, 400, 65])
+    queries, keys = queries + [1] * decodes, keys + [70] * decodes
     for dim in (64, 128) if on_gpu else (16,):
         call = inputs(None, sum(queries), sum(keys), 4 if on_gpu else 2, dim=dim, device=device)
         packed = ty.attention(**call, **boundaries(queries, keys, device), **options).split(queries)

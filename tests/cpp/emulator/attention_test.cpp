@@ -52,6 +52,20 @@ TEST(EmulatedCache, APageMayLiePast2To32Elements) {
   munmap(memory, bytes);
 }
 
+TEST(EmulatedCache, AWorkspaceWithNoRoomForPartsLeavesTheKeysWhole) {
+  reference::HostMatrix q(bf16, {1, 1, 4, 64});
+  reference::HostMatrix out(bf16, {1, 1, 4, 64});
+  reference::HostMatrix cache(bf16, {1, 1100, 1, 64}, std::vector(1100 * 64, 3.0));
+  std::array<std::byte, 256> scratch{};
+  AttentionOptions options{.workspace = {scratch.data(), scratch.size()}};
+  const Emulation emulation("sm_90a");
+  ASSERT_GT(attention_workspace_bytes(q.view(), cache.view(), cache.view(), out.view(), options), scratch.size());
+  attention(q.view(), cache.view(), cache.view(), out.view(), options);
+  EXPECT_THAT(out.values(), testing::Each(3));
+  options.batch_invariant = true;
+  EXPECT_THROW(attention(q.view(), cache.view(), cache.view(), out.view(), options), InvalidArgument);
+}
+
 TEST(EmulatedMerge, IsTheReferenceWithinARounding) {
   using reference::HostMatrix, reference::infinity, reference::nan;
   const std::array special{-infinity, infinity, nan, 1e30, -200.0};
