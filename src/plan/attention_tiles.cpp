@@ -66,11 +66,12 @@ void add_stages(AttentionConfig& c, int shared_bytes) {
   };
   grow(c.k_stages, c.k_pieces > 1 ? 8 : std::min(enough, 3));
   grow(c.v_stages, std::min(enough, 3));
-  grow(c.q_stages, 2);
+  if (c.groups > 1) grow(c.q_stages, 2);
   for (int most = 4; most <= enough; ++most) {
     grow(c.k_stages, most);
     grow(c.v_stages, most);
   }
+  grow(c.q_stages, 2);
 }
 
 AttentionConfig shaped(AttentionConfig c, const Shape& shape) {
