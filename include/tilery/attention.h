@@ -64,6 +64,8 @@ struct AttentionOptions {
   // that of the first unless there is causality or a window.
   std::optional<Rotary> rotary{};
   std::optional<HeadScale> q_scale{};  // Each is for a tensor of 8 bits only, and is 1 if absent.
+  // If v is the first columns of k, each of these two is the other's default. With a `new_k` of 16 bits, they must then
+  // be the same number or the same view.
   std::optional<HeadScale> k_scale{};
   std::optional<HeadScale> v_scale{};
   std::optional<HeadScale> out_scale{};  // The result is divided by it, and saturates.

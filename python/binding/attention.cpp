@@ -11,6 +11,7 @@
 
 #include "bindings.h"
 #include "ops/attention.h"
+#include "ops/attention_types.h"
 #include "ops/attention_validate.h"
 #include "workspace.h"
 
@@ -43,7 +44,10 @@ Dims order_of(const TensorView& q) {
 Array result_for(const Array& q, const AttentionShapes& shapes, nb::handle out, nb::handle out_dtype) {
   std::optional<DType> wanted;
   if (!out_dtype.is_none()) wanted = q.parse_dtype(out_dtype, subject_of("out_dtype"), result_types);
-  if (out.is_none()) return empty_in_order_of(q, shapes.out, wanted.value_or(shapes.out_type), subject_of("result"));
+  if (out.is_none()) {
+    if (wanted) check_out_dtype(*wanted, q.view().dtype);
+    return empty_in_order_of(q, shapes.out, wanted.value_or(shapes.out_type), subject_of("result"));
+  }
   Array given = array_without_gradient(out, subject_of("out"), Array::Use::write);
   if (wanted && *wanted != given.view().dtype)
     refuse("attention: `out_dtype` is ", *wanted, ", but `out` is ", given.view(), ". Leave `out_dtype` unset.");

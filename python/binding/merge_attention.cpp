@@ -14,7 +14,7 @@ constexpr Subject subject_of(std::string_view name) { return {"merge_attention",
 
 /// What `out` gives for the result and for the log-sum-exp. Either may be None.
 std::pair<nb::object, nb::object> given_results(nb::handle out) {
-  if (!nb::isinstance<nb::tuple>(out)) return {nb::borrow(out), nb::none()};
+  if (!nb::isinstance<nb::tuple>(out) && !nb::isinstance<nb::list>(out)) return {nb::borrow(out), nb::none()};
   if (nb::len(out) != 2) refuse_form(out, subject_of("out"), "an array, or a pair for the result and its log-sum-exp");
   return {out[0], out[1]};
 }

@@ -85,7 +85,8 @@ def attention(
             j of sequence s is slot `j % size` of page `page_table[s, j // size]`.
         new_k: (batch, tokens, kv_heads, dim), packed if `q` is. It is first written into `k`, from `cache_seqlens` on,
             which is not changed. For an 8-bit cache it may be bf16 or fp16, and is then divided by `k_scale`.
-        new_v: The same for `v`. It may be left out if `v` is the first columns of `k`.
+        new_v: The same for `v`. It may be left out if `v` is the first columns of `k`, and with rotary tables it must
+            then be.
         cu_seqlens_new: The boundaries of packed new tokens, and by default `cu_seqlens_q`.
         rotary_cos: (positions, pairs). Turns the first 2 * pairs columns of `q` and `new_k`, whose token i has the
             position `cache_seqlens` + i. Without `causal` or a window, all queries have that of the first.
@@ -94,7 +95,8 @@ def attention(
         q_scale: What the codes of an 8-bit `q` are multiplied by: a number, or an fp32 array that broadcasts to
             (batch, kv_heads) or (batch, heads).
         k_scale: The same for `k`. An array broadcasts to (batch, kv_heads).
-        v_scale: The same for `v`.
+        v_scale: The same for `v`. If `v` is the first columns of `k`, each of the two is the other's default, and with
+            a 16-bit `new_k` they must be the same number or the same tensor.
         out_scale: As `q_scale`, for an 8-bit result, which is divided by it and saturates.
         out_dtype: "e4m3", "e5m2" or "int8"; for an 8-bit `q` also "fp16"; or a framework's name for one of these. The
             default is the type of `out`, else that of `q`, or bf16 if that has 8 bits.
@@ -145,7 +147,8 @@ def merge_attention(out_a: Any, lse_a: Any, out_b: Any, lse_b: Any, *, out: Any 
         lse_a: fp32 (batch, heads, seq) or (heads, tokens), as `return_lse` gives it.
         out_b: Of the shape and type of `out_a`.
         lse_b: Of the shape and type of `lse_a`.
-        out: Receives the result. A pair receives both it and the log-sum-exp. Those of either part will do.
+        out: Receives the result. A tuple or list of two receives both it and the log-sum-exp. Those of either part
+            will do.
 
     Raises:
         InvalidArgument, Unavailable, OutOfMemory, KernelFault: As for `gemm`.

@@ -28,21 +28,29 @@ void set_pages(AttentionOperands& operands, const Argument& table) {
 }
 
 /// `new_v` is left out if `new_k` fills both.
-void set_new_values(AttentionOperands& operands, const Argument& new_k, const std::optional<TensorView>& given) {
+void set_new_values(AttentionOperands& operands, const Argument& new_k, const AttentionOptions& options) {
   const bool is_latent = operands.is_latent();
-  if (!given) {
+  if (!options.new_v) {
     if (is_latent) return;
     refuse("attention: `new_k` is given without `new_v`. Pass both, unless `v` is the first columns of `k`.");
   }
-  const Argument new_v = argument("new_v", *given);
+  const Argument new_v = argument("new_v", *options.new_v);
   Dims shape = new_k.view.shape;
   shape[dim_axis] = operands.v.shape[dim_axis];
   check_type_and_shape(new_v, new_k.view.dtype, shape);
   if (!is_latent) {
     operands.new_v = batched(new_v.view, operands.cu_seqlens_q.has_value());
-  } else if (!operands.k.empty() && !new_v.view.empty() && !is_first_columns(new_v.view, new_k.view)) {
+    return;
+  }
+  if (operands.k.empty() || new_v.view.empty()) return;
+  if (!is_first_columns(new_v.view, new_k.view)) {
     refuse("attention: `v` is the first columns of `k`, but ", new_v, " is not those of ", new_k,
            ", so both would be written to one place. Leave `new_v` unset.");
+  }
+  if (options.rotary) {
+    refuse(
+        "attention: `rotary_cos` is given with `new_v`, but `v` is the first columns of `k`, so the values would be ",
+        "turned with the keys. Rotate `q` and `new_k` before the call or, if that is meant, leave `new_v` unset.");
   }
 }
 
@@ -77,6 +85,10 @@ void set_new_tokens(AttentionOperands& operands, const AttentionOptions& options
            size_bytes(k.dtype) > 1 ? "" : ", or bf16 or fp16", ". Convert it.");
   }
   const Dims& shape = new_k.view.shape;
+  if (is_packed && shape.size() == 4) {
+    refuse("attention: ", new_k, " has a batch axis, but `cu_seqlens_q` is given, so new tokens must be packed as ",
+           "[tokens, heads, dim] too. Flatten their first two axes, and pass their boundaries as `cu_seqlens_new`.");
+  }
   if (shape.size() != (is_packed ? 3 : 4) || shape[head_axis] != k.shape[head_axis] ||
       shape[dim_axis] != k.shape[dim_axis] || (!is_packed && shape[0] != operands.sequences())) {
     refuse("attention: ", new_k, " must be [", is_packed ? "" : concat(operands.sequences(), ", "), "tokens, ",
@@ -86,7 +98,7 @@ void set_new_tokens(AttentionOperands& operands, const AttentionOptions& options
   if (shape[seq_axis] > max_attention_tokens)
     refuse("attention: ", new_k, " has more than ", max_attention_tokens, " tokens. Split the problem.");
   operands.new_k = batched(new_k.view, is_packed);
-  set_new_values(operands, new_k, options.new_v);
+  set_new_values(operands, new_k, options);
   set_new_boundaries(operands, new_k, options.cu_seqlens_new);
 }
 
@@ -114,6 +126,10 @@ void set_common_length(AttentionOperands& operands, std::int64_t length) {
   if (length < 0) refuse("attention: `cache_seqlens` is ", length, ", but must not be negative. Pass 0 for no tokens.");
   const bool is_packed = operands.cu_seqlens_q.has_value();
   const std::int64_t added = operands.new_k && !is_packed ? operands.new_k->shape[seq_axis] : 0;
+  if (operands.cu_seqlens_k && length > operands.capacity()) {
+    refuse("attention: `cache_seqlens` is ", length, ", but no sequence of `cu_seqlens_k` can have more than ",
+           operands.capacity(), " tokens. Lower it, since it may only shorten them.");
+  }
   if (length > operands.capacity() - added) {
     refuse("attention: `cache_seqlens` is ", length, added > 0 ? concat(" and `new_k` adds ", added) : "",
            ", but a sequence has room for only ", operands.capacity(), " tokens. Pass a larger cache.");

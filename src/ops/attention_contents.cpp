@@ -53,6 +53,10 @@ void check_length(const AttentionOperands& operands, const Sequence& sequence) {
            fault...);
   };
   if (length < 0) refuse_length(", but must not be negative. Pass 0 for no tokens.");
+  if (operands.cu_seqlens_k && length > sequence.room) {
+    refuse_length(", but `cu_seqlens_k` gives sequence ", number, " only ", sequence.room,
+                  " tokens. Lower it, since it may only shorten a sequence.");
+  }
   if (length + sequence.new_tokens > sequence.room) {
     refuse_length(sequence.new_tokens > 0 ? concat(" and `new_k` adds ", sequence.new_tokens) : "", ", but sequence ",
                   number, " has room for only ", sequence.room, " tokens. Pass a larger cache.");

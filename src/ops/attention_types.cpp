@@ -37,6 +37,30 @@ ScaleOperand checked_scale(std::string_view name, const std::optional<HeadScale>
          ". Give each axis that size or 1, counting from the last.");
 }
 
+/// Only a GPU may be able to read a tensor, so two are the same only if they are the same memory.
+bool is_same(const ScaleOperand& first, const ScaleOperand& second) {
+  if (!first.tensor || !second.tensor) return !first.tensor && !second.tensor && first.value == second.value;
+  return is_first_columns(*first.tensor, *second.tensor);
+}
+
+/// Keys and values are the same codes.
+void share_latent_scales(AttentionOperands& operands, const AttentionOptions& options) {
+  if (!options.k_scale) operands.k_scale = operands.v_scale;
+  if (!options.v_scale) operands.v_scale = operands.k_scale;
+  const bool quantizes = operands.new_k && !has_8_bits(operands.new_k->dtype);
+  if (!quantizes || is_same(operands.k_scale, operands.v_scale)) return;
+  refuse("attention: `k_scale` and `v_scale` are not the same number or the same tensor, but `v` is the first columns ",
+         "of `k`, so `new_k` (", operands.new_k->dtype, ") is divided by one scale for both. Pass only `k_scale`.");
+}
+
+/// `subject` is the words before "must be".
+void check_result_type(DType type, DType of_q, const auto&... subject) {
+  const bool is_wide = size_bytes(of_q) > 2;
+  if (type == of_q || (!is_wide && has_8_bits(type)) || (has_8_bits(of_q) && type <= fp16)) return;
+  refuse("attention: ", subject..., " must be ", has_8_bits(of_q) ? "bf16, fp16" : concat(of_q),
+         is_wide ? "" : ", e4m3, e5m2 or int8", ", since `q` is ", of_q, ". Ask for such a result.");
+}
+
 }  // namespace
 
 void check_input_types(const Argument& q, const Argument& k, const Argument& v) {
@@ -56,14 +80,9 @@ void check_input_types(const Argument& q, const Argument& k, const Argument& v) 
 
 DType default_result_type(DType q) { return has_8_bits(q) ? bf16 : q; }
 
-void check_result_type(const Argument& out, const Argument& q) {
-  const DType of_q = q.view.dtype;
-  const DType type = out.view.dtype;
-  const bool is_wide = size_bytes(of_q) > 2;
-  if (type == of_q || (!is_wide && has_8_bits(type)) || (has_8_bits(of_q) && type <= fp16)) return;
-  refuse("attention: ", out, " must be ", has_8_bits(of_q) ? "bf16, fp16" : concat(of_q),
-         is_wide ? "" : ", e4m3, e5m2 or int8", ", since `q` is ", of_q, ". Ask for such a result.");
-}
+void check_result_type(const Argument& out, const Argument& q) { check_result_type(out.view.dtype, q.view.dtype, out); }
+
+void check_out_dtype(DType type, DType q) { check_result_type(type, q, "`out_dtype` is ", type, ", but"); }
 
 void set_scales(AttentionOperands& operands, const AttentionOptions& options) {
   const std::int64_t heads = operands.q.shape[head_axis];
@@ -72,6 +91,7 @@ void set_scales(AttentionOperands& operands, const AttentionOptions& options) {
   operands.k_scale = checked_scale("k_scale", options.k_scale, operands.k.dtype, operands, kv_heads);
   operands.v_scale = checked_scale("v_scale", options.v_scale, operands.v.dtype, operands, kv_heads);
   operands.out_scale = checked_scale("out_scale", options.out_scale, operands.out.dtype, operands, heads);
+  if (operands.is_latent() && !operands.k.empty()) share_latent_scales(operands, options);
 }
 
 }  // namespace tilery

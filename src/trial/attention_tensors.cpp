@@ -21,7 +21,14 @@ constexpr std::string_view scaled_tensors = "qkvo";  // In the order of their ro
 DType cache_type(const AttentionCase& test) { return test.kv_type.value_or(test.type); }
 DType result_type(const AttentionCase& test) { return test.out_type.value_or(default_result_type(test.type)); }
 
+DType new_type(const AttentionCase& test) {
+  return test.cache->new_type.value_or(size_bytes(test.type) > 1 ? test.type : cache_type(test));
+}
+
 bool has_scale(const AttentionCase& test, char tensor) {
+  // Tokens that a latent cache quantizes have one scale, that of k.
+  if (tensor == 'v' && test.latent && test.cache && test.cache->new_tokens > 0 && size_bytes(new_type(test)) > 1)
+    return false;
   const DType type = tensor == 'q' ? test.type : tensor == 'o' ? result_type(test) : cache_type(test);
   return test.scales != HeadScales::none && size_bytes(type) == 1;
 }
@@ -108,7 +115,7 @@ void AttentionTensors::lay_out_cache(const AttentionCase& test, Layouts& all) {
   if (test.is_paged()) all[page_table] = integers({test.sequences(), test.capacity() / cache.page_size});
   if (cache.new_tokens == 0) return;
 
-  const DType type = cache.new_type.value_or(size_bytes(test.type) > 1 ? test.type : cache_type(test));
+  const DType type = new_type(test);
   const auto tokens = [&](std::int64_t dim) {
     const std::int64_t count = test.is_packed() ? test.all_new_tokens() : cache.new_tokens;
     return lay_out_tokens(type, {test.batch, count, test.kv_heads, dim}, test.is_packed(), cache.new_storage);

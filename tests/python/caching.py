@@ -115,6 +115,8 @@ def cached(
     for name in "qkv":
         if call[name].dtype.itemsize == 1:
             call[f"{name}_scale"] = scales(batch, kv_heads, device=device)
+    if latent and new is not None and new_dtype.itemsize > cache_dtype.itemsize:
+        call["v_scale"] = call["k_scale"]
     return call
 
 

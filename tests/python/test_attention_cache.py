@@ -200,6 +200,13 @@ def test_latent_attention(device):
     assert_same(ty.attention(**call, new_v=call["new_k"][..., :512]), out)
 
 
+@pytest.mark.parametrize("left_out", ["k_scale", "v_scale"])
+def test_one_scale_serves_a_latent_cache(left_out):
+    call = cached([30, 17], new=2, v_dim=8, latent=True, cache_dtype=E4M3)
+    right = served(**call)
+    assert_served(call, right, ty.attention(**call | {left_out: None}))
+
+
 def test_decoding_token_by_token_is_causal_attention(device):
     q, k, v = inputs(2, 6, 6, device=device).values()
     caches = [torch.full_like(k, math.nan) for _ in "kv"]

@@ -49,7 +49,7 @@ REFUSALS = [
     (NARROW | {"v_scale": torch.ones(2).half()}, "`v_scale`.* must be fp32"),
     (NARROW | {"q": PAGED["q"].to(INT8)}, "different types"),
     ({"out_dtype": "fp16"}, "`out_dtype` is fp16, but `out` is bf16"),
-    ({"out_dtype": "fp16", "out": None}, "must be bf16, e4m3, e5m2 or int8, since `q` is bf16"),
+    ({"out_dtype": "fp16", "out": None}, "`out_dtype` is fp16, but must be bf16, e4m3, e5m2 or int8, since `q`"),
     ({"out_dtype": "int32", "out": None}, "`out_dtype`"),
     ({"batch_invariant": "yes"}, "`batch_invariant` is 'yes'"),
 ]

@@ -92,6 +92,16 @@ def test_out_may_be_only_the_result(device):
     assert room.isnan().sum() == room.numel() - out.numel()
 
 
+def test_out_may_be_a_list():
+    arguments = parts(5, 3, 16)
+    fresh = ty.merge_attention(*arguments)
+    given = [torch.empty_like(tensor) for tensor in fresh]
+    ty.merge_attention(*arguments, out=given)
+    assert_same(tuple(given), fresh)
+    with pytest.raises(ty.InvalidArgument, match="must be an array, or a pair"):
+        ty.merge_attention(*arguments, out=given[:1])
+
+
 def test_numpy_arrays():
     arguments = parts(5, 3, 16, dtype=torch.float16)
     got = ty.merge_attention(*(tensor.numpy() for tensor in arguments))

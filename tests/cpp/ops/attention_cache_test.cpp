@@ -89,6 +89,10 @@ TEST_F(CacheValidation, BadNewTokensAreNamed) {
       {"overlaps `new_k`", [](Call& c) { c.options.new_k->data = c.k.data; }},
       {"overlaps `v`", [](Call& c) { c.v.data = c.k.data; }},
       {"Leave `new_v` unset", [](Call& c) { c.v = first_columns(c.k); }},
+      {"`rotary_cos` is given with `new_v`",
+       [](Call& c) { c.v = first_columns(c.k), c.options.new_v = first_columns(*c.options.new_k); }},
+      {"`new_k` (bf16 [2, 3, 2, 16]) has a batch axis, but `cu_seqlens_q` is given",
+       [&](Call& c) { pack(c), c.options.new_k = tensor({2, 3, 2, 16}); }},
       {"`cu_seqlens_new` is given without `cu_seqlens_q`",
        [&](Call& c) { c.options.cu_seqlens_new = tensor({3}, int32); }},
       {"must be int32 [3]", [&](Call& c) { pack(c), c.options.cu_seqlens_new = tensor({4}, int32); }},
@@ -116,9 +120,43 @@ TEST_F(CacheValidation, KeysAndValuesMayInterleaveOrShareTheirColumns) {
   EXPECT_TRUE(operands_of(call).new_v);
   call.v = first_columns(call.k);
   call.options.new_v = first_columns(*call.options.new_k);
+  const std::optional<Rotary> rotary = std::exchange(call.options.rotary, std::nullopt);
   EXPECT_FALSE(operands_of(call).new_v);
   call.options.new_v.reset();
+  call.options.rotary = rotary;
   EXPECT_TRUE(operands_of(call).is_latent());
+}
+
+TEST_F(CacheValidation, OnlyALatentCacheTakesAMissingScaleFromTheOther) {
+  Call call = contiguous();
+  call.k.dtype = call.v.dtype = e4m3;
+  call.options.k_scale = 3.0F;
+  EXPECT_EQ(operands_of(call).v_scale.value, 1);
+  call.v = first_columns(call.k);
+  EXPECT_EQ(operands_of(call).v_scale.value, 3);
+  call.options.v_scale = 5.0F;
+  EXPECT_EQ(operands_of(call).k_scale.value, 3);
+  EXPECT_EQ(operands_of(call).v_scale.value, 5);
+  call.options.k_scale.reset();
+  EXPECT_EQ(operands_of(call).k_scale.value, 5);
+}
+
+TEST_F(CacheValidation, ALatentCacheQuantizesWithOneScale) {
+  Call call = contiguous();
+  call.k.dtype = e4m3, call.v = first_columns(call.k);
+  call.options.new_k = tensor({2, 3, 2, 16});
+  call.options.k_scale = call.options.v_scale = 3.0F;
+  const std::string message = "`k_scale` and `v_scale` are not the same";
+  const Refusal of_numbers[] = {{message, [](Call& c) { c.options.v_scale = 1.0F; }},
+                                {message, [&](Call& c) { c.options.v_scale = tensor({2}, fp32); }}};
+  expect_refusals(call, of_numbers);
+  call.options.k_scale = call.options.v_scale = tensor({2}, fp32);
+  const Refusal of_tensors[] = {{message, [](Call& c) { c.options.k_scale = 1.0F; }},
+                                {message, [&](Call& c) { c.options.v_scale = tensor({2}, fp32); }},
+                                {message, [](Call& c) { std::get<TensorView>(*c.options.v_scale).strides[0] = 0; }}};
+  expect_refusals(call, of_tensors);
+  call.options.v_scale = 1.0F, call.options.new_k->dtype = e4m3;
+  EXPECT_NO_THROW(operands_of(call));
 }
 
 TEST_F(CacheValidation, EachTypeOfQTakesItsOwnCachesAndResults) {
@@ -247,6 +285,18 @@ TEST(CacheContents, BoundariesMustFitThePageTable) {
                                  .page_table = TensorView(&page, int32, {1, 1})};
   EXPECT_THAT((Call{x.view({1, 1, 1}, {1, 1, 1}), x.view(), x.view(), out.view(), options}),
               is_refused_with("gives sequence 0 a length of 3, but `page_table` has room for only 2"));
+}
+
+TEST(CacheContents, LengthsMayOnlyShortenPackedKeys) {
+  HostMatrix x(fp32, {3, 1, 1});
+  HostMatrix out(fp32, {3, 1, 1});
+  const std::array boundaries{0, 2, 3};
+  const TensorView packed(boundaries.data(), int32, {3});
+  Call call{x.view(), x.view(), x.view(), out.view(), {.cu_seqlens_q = packed, .cu_seqlens_k = packed}};
+  call.options.cache_seqlens = 2;
+  EXPECT_THAT(call, is_refused_with("is 2, but `cu_seqlens_k` gives sequence 1 only 1 tokens. Lower it"));
+  call.options.cache_seqlens = 4;
+  EXPECT_THAT(call, is_refused_with("is 4, but no sequence of `cu_seqlens_k` can have more than 3 tokens. Lower it"));
 }
 
 }  // namespace
