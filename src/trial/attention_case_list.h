@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "attention/sm90_config.h"
 #include "core/text.h"
 #include "trial/attention_trial.h"
 #include "trial/case_list.h"
@@ -106,6 +107,22 @@ inline void pack_queries(AttentionCase& test, const std::vector<std::int32_t>& q
   pack(test, queries, {});
   test.cu_seqlens_k.clear();
   test.seq_kv = capacity;
+}
+
+/// A page size for each way of loading pages, if there is no left window.
+inline constexpr auto page_loads = std::to_array<std::pair<std::string_view, int>>({{"boxes", 16}, {"rows", 24}});
+
+/// With the usual heads, unless pages may come in boxes. Shared memory has room for those only with small heads.
+inline void make_latent(AttentionCase& test) {
+  const bool in_boxes = test.cache->page_size % page_box_rows == 0;
+  test.latent = true, test.dim = in_boxes ? 96 : 576, test.v_dim = in_boxes ? 64 : 512, test.kv_heads = 1;
+}
+
+/// Lengths at each of these multiples of a box's rows, and one to either side.
+inline std::vector<std::int32_t> lengths_around(const std::vector<std::int32_t>& multiples) {
+  std::vector<std::int32_t> all;
+  for (const std::int32_t length : multiples) all.insert(all.end(), {length - 1, length, length + 1});
+  return all;
 }
 
 /// The types of q, of the cache and of the result.

@@ -98,6 +98,28 @@ void add_pages(Cases& cases) {
   }
 }
 
+/// All of these have tiles of one warpgroup, so each way and type takes one kernel, and one more if it is latent.
+void add_page_loads(Cases& cases, bool runs_kernels) {
+  for (const auto& [way, page_size] : page_loads) {
+    for (const DType type : {bf16, e4m3}) {
+      Case test = flat(decode(page_size));
+      test.heads = 4, test.kv_heads = 1, test.kv_type = type;
+      const AttentionVariations add(cases, concat("attention/serving/page_", way, '/', type, '_'), test);
+      const auto set = [size = page_size](Case& c, std::vector<std::int32_t> lengths) {
+        use_cache(c, std::move(lengths), size);
+      };
+      add("around_boxes", [&](Case& c) { set(c, lengths_around({16, 48, 144})); });
+      add("prefill", [&](Case& c) { c.heads = 1, pack_queries(c, {130, 17, 1}), set(c, {143, 17, 160}); });
+      add("packed_and_cut",
+          [&](Case& c) { pack_queries(c, {1, 5, 0, 2}), set(c, {15, 609, 16, 255}), c.fill = AttentionFill::normal; });
+      add("latent", [&](Case& c) { make_latent(c), set(c, lengths_around({208})), c.fill = AttentionFill::normal; });
+      if (!runs_kernels) continue;
+      add("bad_pages", [&](Case& c) { set(c, lengths_around({160})), c.cache->has_bad_pages = true; });
+      add("latent_bad_pages", [&](Case& c) { make_latent(c), set(c, {145}), c.cache->has_bad_pages = true; });
+    }
+  }
+}
+
 void add_packed(Cases& cases) {
   Case test = decode();
   test.heads = 4;
@@ -301,7 +323,6 @@ void add_unchecked(Cases& cases) {
   for (const int size : {4, 16, 256})
     add(concat("pages_of_", size), [&](Case& c) { use_cache(c, {400, 37, 130}, size), c.cache->has_bad_pages = true; });
   add("pages_append", [](Case& c) { c = appending(16), c.cache->has_bad_pages = true; });
-  add("pages_fp8", [](Case& c) { c.kv_type = e4m3, c.cache->has_bad_pages = true; });
   add("boundaries_with_pages", [](Case& c) {
     pack_queries(c, {1, 2, 1, 1}), c.cu_seqlens_k = {-3, 900, 20, 930, INT32_MAX}, c.seq_kv = 100;
     c.cache->lengths.clear();
@@ -316,6 +337,7 @@ void add_serving_cases(std::vector<AttentionCase>& cases, bool runs_kernels) {
   for (const auto add : {add_rows, add_lengths, add_pages, add_packed, add_options, add_storage, add_head_sizes,
                          add_appending, add_types, add_fp8})
     add(cases);
+  add_page_loads(cases, runs_kernels);
   add_codes(cases, {e4m3, e4m3, bf16}, "fp8/");
   add_codes(cases, {int8, int8, int8}, "int8/");
   if (runs_kernels) add_unchecked(cases);

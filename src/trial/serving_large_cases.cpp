@@ -74,6 +74,28 @@ void add_rows(Cases& cases) {
   add("mixed_batch_invariant", [&](Case& c) { mix(c), c.options.batch_invariant = true; });
 }
 
+void add_page_loads(Cases& cases) {
+  for (const auto& [way, page_size] : page_loads) {
+    for (const DType type : {bf16, e4m3}) {
+      Case test = decode(page_size);
+      test.kv_type = type;
+      const AttentionVariations add(cases, concat("large/attention/serving/page_", way, '/', type, '_'), test);
+      const auto set = [size = page_size](Case& c, const std::vector<std::int32_t>& multiples) {
+        use_cache(c, lengths_around(multiples), size);
+      };
+      const auto make_prefill = [&](Case& c) { c.seq_q = 700, set(c, {1328}); };
+      add("around_boxes", [&](Case& c) { set(c, {16, 48, 128, 1040, 4096}), c.fill = AttentionFill::flat; });
+      add("prefill", make_prefill);
+      add("packed_and_cut", [&](Case& c) { pack_queries(c, {1, 5, 0, 2, 40, 1}), set(c, {48, 6000}); });
+      add("latent", [&](Case& c) { make_latent(c), set(c, {16, 80, 2064}); });
+      add("latent_prefill", [&](Case& c) { make_latent(c), c.seq_q = 70, set(c, {272}); });
+      add("bad_pages", [](Case& c) { c.cache->has_bad_pages = true; });
+      add("prefill_bad_pages", [&](Case& c) { make_prefill(c), c.cache->has_bad_pages = true; });
+      add("latent_bad_pages", [&](Case& c) { make_latent(c), set(c, {1040}), c.cache->has_bad_pages = true; });
+    }
+  }
+}
+
 void add_options(Cases& cases) {
   Case test = decode();
   test.seq_q = 2;
@@ -153,6 +175,7 @@ void add_types(Cases& cases) {
     add("full", [](Case& c) { c.options = {}, c.scales = HeadScales::number; });
     add("fast_accumulate", [](Case& c) { c.options.fast_accumulate = true; });
     add("paged_prefill", [](Case& c) { use_cache(c, {1100, 2777}, 16); });
+    add("prefill_in_pages_of_24", [](Case& c) { use_cache(c, {1100, 2777}, 24); });
     add("packed", [](Case& c) { pack_random(c, 40, 700), c.heads = 4; });
     add("all_options", [](Case& c) {
       c.mask = {.axes = "qk"}, c.slopes = Slopes::per_head, c.sinks = fp32, c.options.softcap = 4,
@@ -164,7 +187,7 @@ void add_types(Cases& cases) {
 }  // namespace
 
 void add_large_serving_cases(std::vector<AttentionCase>& cases) {
-  for (const auto add : {add_sizes, add_rows, add_options, add_head_sizes, add_types}) add(cases);
+  for (const auto add : {add_sizes, add_rows, add_page_loads, add_options, add_head_sizes, add_types}) add(cases);
 }
 
 }  // namespace tilery

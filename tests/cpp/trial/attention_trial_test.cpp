@@ -3,8 +3,10 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <map>
 #include <set>
 
+#include "core/text.h"
 #include "reference/attention_sequences.h"
 #include "trial/attention_explanation.h"
 #include "trial/attention_tensors.h"
@@ -34,7 +36,7 @@ TEST(AttentionSelftest, EveryCaseIsAcceptedAndFailsKernelsThatDoNothing) {
     const bool writes = test.batch * test.seq_q * test.heads > 0 || test.all_new_tokens() > 0;
     EXPECT_NO_THROW(EXPECT_NE(run_trial(test, Device::cuda(), false).passed, writes));
   }
-  EXPECT_LE(driver->kernels.size(), 61) << "Each kernel takes a few seconds to compile.";
+  EXPECT_LE(driver->kernels.size(), 68) << "Each kernel takes a few seconds to compile.";
 }
 
 TEST(AttentionSelftest, CasesThatAllowFp16SumsGetThem) {
@@ -53,6 +55,38 @@ TEST(AttentionSelftest, LargeCasesAreAccepted) {
   const ScriptedDriver driver;
   for (const AttentionCase& test : attention_cases(Device::cuda()))
     EXPECT_NO_THROW(explain_attention(test, driver.gpu())) << test.name;
+}
+
+/// What a case asks of the loading of its pages.
+std::set<std::string> paging_traits(const AttentionCase& test, const AttentionPlan& plan) {
+  const TrialCache& cache = *test.cache;
+  const bool is_prefill = test.seq_q > plan.config.tile_q();
+  std::set<std::string> traits{is_prefill ? "prefill" : "decode"};
+  if (plan.config.latent) traits.insert("latent");
+  if (cache.has_bad_pages) traits.insert(plan.config.latent ? "bad latent pages" : "bad pages");
+  if (test.is_packed() && plan.cuts.kind == KeyCuts::stream_k && plan.cuts.part_rows > 0) traits.insert("packed, cut");
+  for (const std::int64_t length : cache.lengths) {
+    const std::int64_t past = (length + 1) % page_box_rows - 1;
+    if (length > 1 && cache.new_tokens == 0 && past <= 1) traits.insert(concat("past a box by ", past));
+  }
+  return traits;
+}
+
+TEST(AttentionSelftest, BothListsCoverBothWaysOfLoadingPages) {
+  const ScriptedDriver driver;
+  std::map<std::string, std::set<std::string>> covered;
+  for (const AttentionCase& test : attention_cases(Device::cuda())) {
+    if (!test.is_paged()) continue;
+    const AttentionPlan plan = explain_attention(test, driver.gpu()).plan;
+    covered[concat(test.name.starts_with("large/") ? "large" : "small", plan.config.gathers() ? ", rows" : ", boxes",
+                   ", bytes: ", size_bytes(plan.config.cache))]
+        .merge(paging_traits(test, plan));
+  }
+  EXPECT_EQ(covered.size(), 8);
+  const std::set<std::string> all{"decode",           "prefill",          "latent",
+                                  "bad pages",        "bad latent pages", "packed, cut",
+                                  "past a box by -1", "past a box by 0",  "past a box by 1"};
+  for (const auto& [kind, traits] : covered) EXPECT_EQ(traits, all) << kind;
 }
 
 TEST(AttentionTrial, WhatACacheDoesNotUseIsNan) {
