@@ -1,6 +1,7 @@
 """What the stand-ins for FlashAttention 2 and 3 have in common. `function` is the name that begins their messages."""
 
 import reprlib
+from math import prod
 from typing import Any
 
 from tilery._errors import InvalidArgument
@@ -10,6 +11,40 @@ from tilery._frameworks.base import refusal
 def unsupported(function: str, name: str, value: Any, allowed: str, way_out: str) -> InvalidArgument:
     shown = "given" if getattr(value, "ndim", 0) else reprlib.repr(value)
     return refusal(f"{function}: `{name}`", f"is {shown}, but Tilery supports only {allowed}", way_out)
+
+
+def _is_single(value: Any) -> bool:
+    return prod(getattr(value, "shape", ())) == 1
+
+
+def flag(function: str, name: str, value: Any) -> bool:
+    """As in the originals, None or any one number will do, but no string."""
+    if value is True or value is False:
+        return value
+    if not hasattr(value, "__bool__") or not _is_single(value):
+        raise unsupported(function, name, value, "one truth value", "Pass True or False")
+    return bool(value)
+
+
+def window(window_size: Any) -> Any:
+    """The originals take a tensor too, or a pair of them."""
+    sides = _to_python(window_size)
+    return tuple(map(_to_python, sides)) if isinstance(sides, (tuple, list)) else sides
+
+
+def _to_python(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def check_greatest_lengths(function: str, **lengths: Any) -> None:
+    """They are only hints, so a tensor is not read, which would wait for its GPU."""
+    for name, length in lengths.items():
+        if isinstance(length, int):
+            makes_sense = length >= 0
+        else:
+            makes_sense = length is None or ("int" in str(getattr(length, "dtype", "")) and _is_single(length))
+        if not makes_sense:
+            raise unsupported(function, name, length, "an integer from 0 up", "Pass the greatest length, or None")
 
 
 def check_no_left_padding(function: str, cache_leftpad: Any) -> None:
@@ -36,6 +71,14 @@ def table_of_pages(function: str, table_name: str, table: Any, cache_batch_idx: 
     return cache_batch_idx[:, None]
 
 
-def first_rows(cache: Any, sequences: int) -> Any:
-    """A contiguous cache may have rows to spare."""
-    return cache[:sequences] if cache.shape[0] > sequences else cache
+def size_of(tensor: Any, axis: int) -> int:
+    """0 for what has no such axis, which `attention` then refuses."""
+    shape = getattr(tensor, "shape", ())
+    return int(shape[axis]) if len(shape) > axis else 0
+
+
+def first_rows(k_cache: Any, v_cache: Any, sequences: int) -> tuple[Any, Any]:
+    """A contiguous cache may have rows to spare. Two that differ are left for `attention` to refuse."""
+    if size_of(k_cache, 0) == size_of(v_cache, 0) > max(sequences, 0):
+        return k_cache[:sequences], v_cache[:sequences]
+    return k_cache, v_cache

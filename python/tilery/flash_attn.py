@@ -8,7 +8,18 @@ from math import inf, nan
 from typing import Any
 
 from tilery._attention import attention
-from tilery._stand_ins import check_no_left_padding, check_splits, first_rows, table_of_pages, unsupported
+from tilery._frameworks.base import refusal
+from tilery._stand_ins import (
+    check_greatest_lengths,
+    check_no_left_padding,
+    check_splits,
+    first_rows,
+    flag,
+    size_of,
+    table_of_pages,
+    unsupported,
+    window,
+)
 
 __all__ = ["flash_attn_func", "flash_attn_varlen_func", "flash_attn_with_kvcache"]
 
@@ -16,6 +27,15 @@ __all__ = ["flash_attn_func", "flash_attn_varlen_func", "flash_attn_with_kvcache
 def _check_no_dropout(function: str, dropout_p: float) -> None:
     if dropout_p != 0:
         raise unsupported(function, "dropout_p", dropout_p, "0", "Put the model in evaluation mode")
+
+
+def _wants_lse(function: str, name: str, value: Any, q: Any) -> bool:
+    """Asked before the call, which may write a cache."""
+    wanted = flag(function, name, value)
+    if wanted and not hasattr(q, "nan_to_num_"):
+        fault = f"is of type {type(q).__name__}, but with `{name}` it must be a PyTorch tensor"
+        raise refusal(f"{function}: `q`", fault, "Convert it, or call `tilery.attention` with `return_lse`")
+    return wanted
 
 
 def _with_lse(out: Any, lse: Any) -> tuple[Any, Any]:
@@ -45,18 +65,19 @@ def flash_attn_func(
     Returns:
         The result, or with `return_attn_probs` also the log-sum-exp and an empty tensor.
     """
-    _check_no_dropout("flash_attn_func", dropout_p)
+    function = "flash_attn_func"
+    _check_no_dropout(function, dropout_p)
     result = attention(
         q,
         k,
         v,
         scale=softmax_scale,
-        causal=causal,
-        window=window_size,
+        causal=flag(function, "causal", causal),
+        window=window(window_size),
         softcap=softcap,
         alibi_slopes=alibi_slopes,
-        batch_invariant=deterministic,
-        return_lse=return_attn_probs,
+        batch_invariant=flag(function, "deterministic", deterministic),
+        return_lse=_wants_lse(function, "return_attn_probs", return_attn_probs, q),
     )
     return _with_probabilities(*result) if return_attn_probs else result
 
@@ -80,7 +101,9 @@ def flash_attn_varlen_func(
     block_table: Any = None,
 ) -> Any:
     """`flash_attn_func` on packed sequences, whose keys may be in pages. The greatest lengths are not needed."""
-    _check_no_dropout("flash_attn_varlen_func", dropout_p)
+    function = "flash_attn_varlen_func"
+    _check_no_dropout(function, dropout_p)
+    check_greatest_lengths(function, max_seqlen_q=max_seqlen_q, max_seqlen_k=max_seqlen_k)
     result = attention(
         q,
         k,
@@ -89,12 +112,12 @@ def flash_attn_varlen_func(
         cu_seqlens_k=cu_seqlens_k,
         page_table=block_table,
         scale=softmax_scale,
-        causal=causal,
-        window=window_size,
+        causal=flag(function, "causal", causal),
+        window=window(window_size),
         softcap=softcap,
         alibi_slopes=alibi_slopes,
-        batch_invariant=deterministic,
-        return_lse=return_attn_probs,
+        batch_invariant=flag(function, "deterministic", deterministic),
+        return_lse=_wants_lse(function, "return_attn_probs", return_attn_probs, q),
     )
     return _with_probabilities(*result) if return_attn_probs else result
 
@@ -130,7 +153,7 @@ def flash_attn_with_kvcache(
     check_splits(function, num_splits)
     table = table_of_pages(function, "block_table", block_table, cache_batch_idx)
     if table is None:
-        k_cache, v_cache = first_rows(k_cache, q.shape[0]), first_rows(v_cache, q.shape[0])
+        k_cache, v_cache = first_rows(k_cache, v_cache, size_of(q, 0))
     result = attention(
         q,
         k_cache,
@@ -139,15 +162,15 @@ def flash_attn_with_kvcache(
         new_v=v,
         rotary_cos=rotary_cos,
         rotary_sin=rotary_sin,
-        rotary_interleaved=rotary_cos is not None and rotary_interleaved,
+        rotary_interleaved=flag(function, "rotary_interleaved", rotary_interleaved) and rotary_cos is not None,
         cache_seqlens=cache_seqlens,
         page_table=table,
         scale=softmax_scale,
-        causal=causal,
-        window=window_size,
+        causal=flag(function, "causal", causal),
+        window=window(window_size),
         softcap=softcap,
         alibi_slopes=alibi_slopes,
         batch_invariant=num_splits == 1,
-        return_lse=return_softmax_lse,
+        return_lse=_wants_lse(function, "return_softmax_lse", return_softmax_lse, q),
     )
     return _with_lse(*result) if return_softmax_lse else result

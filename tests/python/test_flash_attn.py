@@ -2,7 +2,9 @@
 
 import inspect
 import math
+from functools import partial
 
+import numpy as np
 import pytest
 import torch
 
@@ -160,6 +162,90 @@ def test_packed_queries_without_lengths_see_the_whole_cache(device):
     assert_served(call, served(**call), out)
 
 
+@BOTH
+@pytest.mark.parametrize("rows", [(3, 4), (2, 3), (3, 2)], ids=str)
+def test_caches_with_different_numbers_of_rows_are_refused(module, rows):
+    call = cached([20] * 4)
+    with pytest.raises(ty.InvalidArgument, match="different batch sizes"):
+        module.flash_attn_with_kvcache(call["q"][:2], call["k"][: rows[0]], call["v"][: rows[1]], cache_seqlens=20)
+
+
+def test_boundaries_of_new_tokens_play_no_part_without_them():
+    call = cached([20, 9], [1, 4], page_size=16)
+    keywords = {name: call[name] for name in ("cache_seqlens", "page_table", "cu_seqlens_q")}
+    out = fa3.flash_attn_with_kvcache(*pick(call, "q k v"), **keywords, cu_seqlens_k_new=starts([20, 9], "cpu"))
+    assert_served(call, served(**call), out)
+
+
+def test_rotary_positions_must_be_the_lengths_only_if_there_are_tables():
+    call, rotary = cached([20, 9], new=1), tables(21, 8, "cpu")
+    lengths = call["cache_seqlens"]
+    attend = partial(fa3.flash_attn_with_kvcache, *pick(call, "q k v new_k new_v"), cache_seqlens=lengths)
+    assert_same(attend(rotary_seqlens=lengths - 1), attend())
+    assert_same(attend(**rotary, rotary_seqlens=lengths), attend(**rotary))
+    with pytest.raises(ty.InvalidArgument, match=r"^flash_attn_with_kvcache: `rotary_seqlens` "):
+        attend(**rotary, rotary_seqlens=lengths - 1)
+
+
+@EACH_FUNCTION
+def test_the_window_may_be_a_tensor(function):
+    arguments, sides = required_by(function), torch.tensor([1, -1])
+    for given in (sides, sides.numpy(), tuple(sides)):
+        assert_same(function(*arguments, window_size=given), function(*arguments, window_size=(1, -1)))
+    for bad in (sides[0], sides[:1], sides.float()):
+        with pytest.raises(ty.InvalidArgument, match="`window`"):
+            function(*arguments, window_size=bad)
+
+
+@EACH_FUNCTION
+@pytest.mark.parametrize("value", [None, 0, 2, np.True_, torch.tensor(False)], ids=repr)
+def test_any_truth_value_is_a_flag(function, value):
+    parameters = inspect.signature(function).parameters
+    flags = [name for name, each in parameters.items() if each.annotation in (bool, bool | None)]
+    arguments = required_by(function)
+    got, right = (function(*arguments, **dict.fromkeys(flags, each)) for each in (value, bool(value)))
+    assert type(got) is type(right)
+    assert_same(got[:2], right[:2])
+
+
+@pytest.mark.parametrize(
+    "function", [fa2.flash_attn_varlen_func, fa3.flash_attn_varlen_func, fa3.flash_attn_with_kvcache], ids=name_of
+)
+def test_a_greatest_length_must_be_one(function):
+    names = list(inspect.signature(function).parameters)
+    call = dict(zip(names, required_by(function), strict=False))
+    for name in {"max_seqlen_q", "max_seqlen_k"}.intersection(names):
+        for good in (None, np.int64(9), torch.tensor(9)):
+            assert_same(function(**call | {name: good}), function(**call))
+        for bad in ("x", -1, 2.5, torch.tensor(2.5), int32([1, 2])):
+            with pytest.raises(ty.InvalidArgument, match=f"^{function.__name__}: `{name}` "):
+                function(**call | {name: bad})
+
+
+@EACH_FUNCTION
+@pytest.mark.parametrize("bad", [None, [1, 2], torch.tensor(1.0), torch.ones(3)], ids=repr)
+def test_what_is_no_such_tensor_is_refused(function, bad):
+    arguments = required_by(function)
+    for at in range(len(arguments[:5])):
+        with pytest.raises(ty.InvalidArgument):
+            function(*arguments[:at], bad, *arguments[at + 1 :])
+
+
+def test_boundaries_in_a_list_are_refused():
+    with pytest.raises(ty.InvalidArgument, match="`cu_seqlens_q` is of type list"):
+        fa3.flash_attn_with_kvcache(*pick(cached([20, 9], [1, 4]), "q k v"), cu_seqlens_q=[0, 1, 5])
+
+
+def test_only_pytorch_gets_the_log_sum_exp_of_2_and_nothing_is_written():
+    call = cached([20, 9], new=1, dtype=FP16)
+    arrays, before = [tensor.numpy() for tensor in pick(call, "q k v new_k new_v")], call["k"].clone()
+    with pytest.raises(ty.InvalidArgument, match="`q` is of type ndarray, but with `return_softmax_lse`"):
+        fa2.flash_attn_with_kvcache(*arrays, cache_seqlens=9, return_softmax_lse=True)
+    assert_same(call["k"], before)
+    with pytest.raises(ty.InvalidArgument, match="`q` is of type ndarray, but with `return_attn_probs`"):
+        fa2.flash_attn_func(*arrays[:3], return_attn_probs=True)
+
+
 @EACH_FUNCTION
 def test_what_asks_for_batch_invariance(function, monkeypatch):
     monkeypatch.setitem(function.__globals__, "attention", lambda *_, batch_invariant, **__: batch_invariant)
@@ -180,11 +266,12 @@ UNSUPPORTED = {
     "attention_chunk": 64,
     "cache_batch_idx": [0, 1],
     "cache_leftpad": int32([0, 1]),
+    "causal": "top_left",
+    "deterministic": torch.ones(2),
     "dropout_p": 0.1,
     "num_splits": 4,
     "pack_gqa": "yes",
     "qv": torch.zeros(2, 5, 4, 16),
-    "rotary_seqlens": int32([0, 1]),
     "scheduler_metadata": int32([0]),
     "seqused_q": int32([1, 1]),
     "sm_margin": -1,

@@ -9,7 +9,17 @@ from typing import Any
 
 from tilery._attention import attention
 from tilery._core import sm_limit_for_margin
-from tilery._stand_ins import check_no_left_padding, check_splits, first_rows, table_of_pages, unsupported
+from tilery._stand_ins import (
+    check_greatest_lengths,
+    check_no_left_padding,
+    check_splits,
+    first_rows,
+    flag,
+    size_of,
+    table_of_pages,
+    unsupported,
+    window,
+)
 
 __all__ = ["flash_attn_func", "flash_attn_varlen_func", "flash_attn_with_kvcache"]
 
@@ -21,8 +31,7 @@ def _check_supported(function: str, qv: Any, attention_chunk: int, num_splits: i
     if attention_chunk != 0:
         raise unsupported(function, "attention_chunk", attention_chunk, "0", "Make each chunk a sequence of its own")
     check_splits(function, num_splits)
-    if pack_gqa not in (None, False, True):
-        raise unsupported(function, "pack_gqa", pack_gqa, "None, False and True", "Leave it unset")
+    flag(function, "pack_gqa", pack_gqa)
 
 
 def flash_attn_func(
@@ -56,15 +65,15 @@ def flash_attn_func(
         k,
         v,
         scale=softmax_scale,
-        causal=causal,
+        causal=flag(function, "causal", causal),
         q_scale=q_descale,
         k_scale=k_descale,
         v_scale=v_descale,
-        window=window_size,
+        window=window(window_size),
         softcap=softcap,
-        batch_invariant=deterministic,
+        batch_invariant=flag(function, "deterministic", deterministic),
         sm_limit=sm_limit_for_margin(function, q, sm_margin),
-        return_lse=return_attn_probs,
+        return_lse=flag(function, "return_attn_probs", return_attn_probs),
     )
 
 
@@ -96,6 +105,7 @@ def flash_attn_varlen_func(
     """`flash_attn_func` on packed sequences, of which `seqused_k` may shorten the keys."""
     function = "flash_attn_varlen_func"
     _check_supported(function, qv, attention_chunk, num_splits, pack_gqa)
+    check_greatest_lengths(function, max_seqlen_q=max_seqlen_q, max_seqlen_k=max_seqlen_k)
     if seqused_q is not None:
         raise unsupported(function, "seqused_q", seqused_q, "None", "Pack only the queries that are used")
     return attention(
@@ -106,15 +116,15 @@ def flash_attn_varlen_func(
         cu_seqlens_k=cu_seqlens_k,
         cache_seqlens=seqused_k,
         scale=softmax_scale,
-        causal=causal,
+        causal=flag(function, "causal", causal),
         q_scale=q_descale,
         k_scale=k_descale,
         v_scale=v_descale,
-        window=window_size,
+        window=window(window_size),
         softcap=softcap,
-        batch_invariant=deterministic,
+        batch_invariant=flag(function, "deterministic", deterministic),
         sm_limit=sm_limit_for_margin(function, q, sm_margin),
-        return_lse=return_attn_probs,
+        return_lse=flag(function, "return_attn_probs", return_attn_probs),
     )
 
 
@@ -152,6 +162,8 @@ def flash_attn_with_kvcache(
 ) -> Any:
     """Writes `k` and `v` into the cache, and attends to it. `num_splits=1` is `batch_invariant`.
 
+    As in the original, `cu_seqlens_k_new` plays no part without `k`, nor `rotary_seqlens` without rotary tables.
+
     Returns:
         The result. With `return_softmax_lse`, also the log-sum-exp and two Nones, where FlashAttention has the partial
         results of its splits.
@@ -159,18 +171,19 @@ def flash_attn_with_kvcache(
     function = "flash_attn_with_kvcache"
     _check_supported(function, qv, attention_chunk, num_splits, pack_gqa)
     check_no_left_padding(function, cache_leftpad)
-    if rotary_seqlens is not None:
+    check_greatest_lengths(function, max_seqlen_q=max_seqlen_q)
+    if rotary_cos is not None and rotary_seqlens is not None and rotary_seqlens is not cache_seqlens:
         way_out = "Rotate `q` and `k` beforehand, if their positions are not `cache_seqlens`"
-        raise unsupported(function, "rotary_seqlens", rotary_seqlens, "None", way_out)
+        raise unsupported(function, "rotary_seqlens", rotary_seqlens, "None and `cache_seqlens` itself", way_out)
     if scheduler_metadata is not None:
         way_out = "Leave it unset, since the kernel works out its own schedule"
         raise unsupported(function, "scheduler_metadata", scheduler_metadata, "None", way_out)
     table = table_of_pages(function, "page_table", page_table, cache_batch_idx)
     if table is None:
-        sequences = q.shape[0] if cu_seqlens_q is None else cu_seqlens_q.shape[0] - 1
-        k_cache, v_cache = first_rows(k_cache, sequences), first_rows(v_cache, sequences)
+        sequences = size_of(q, 0) if cu_seqlens_q is None else size_of(cu_seqlens_q, 0) - 1
+        k_cache, v_cache = first_rows(k_cache, v_cache, sequences)
         if cache_seqlens is None and k is None:
-            cache_seqlens = k_cache.shape[1]  # Which tells a full cache from packed keys.
+            cache_seqlens = size_of(k_cache, 1)  # Which tells a full cache from packed keys.
     result = attention(
         q,
         k_cache,
@@ -179,20 +192,20 @@ def flash_attn_with_kvcache(
         new_v=v,
         rotary_cos=rotary_cos,
         rotary_sin=rotary_sin,
-        rotary_interleaved=rotary_cos is not None and rotary_interleaved,
+        rotary_interleaved=flag(function, "rotary_interleaved", rotary_interleaved) and rotary_cos is not None,
         cache_seqlens=cache_seqlens,
         page_table=table,
         cu_seqlens_q=cu_seqlens_q,
-        cu_seqlens_new=cu_seqlens_k_new,
+        cu_seqlens_new=None if k is None else cu_seqlens_k_new,
         q_scale=q_descale,
         k_scale=k_descale,
         v_scale=v_descale,
         scale=softmax_scale,
-        causal=causal,
-        window=window_size,
+        causal=flag(function, "causal", causal),
+        window=window(window_size),
         softcap=softcap,
         batch_invariant=num_splits == 1,
         sm_limit=sm_limit_for_margin(function, q, sm_margin),
-        return_lse=return_softmax_lse,
+        return_lse=flag(function, "return_softmax_lse", return_softmax_lse),
     )
     return (*result, None, None) if return_softmax_lse else result
