@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections import Counter
 
 import pytest
 import torch
@@ -61,6 +62,16 @@ def test_the_text_says_what_ran(tilery):
     run = tilery("attention", *SMALL, "--lengths", "5,6", "--top-left", "--softcap", 30, "--device", "cpu")
     for words in ("2 packed sequences, 11 queries x 11 keys", "causal (top-left), softcap 30", "passed", "TFLOP/s"):
         assert words in run.out
+
+
+def test_the_text_lists_the_permissions_and_limits(tilery):
+    text = tilery("explain", "attention", "--dtype", "fp16", "--fast-accumulate", "--sm-limit", 5).out
+    assert "fast-accumulate, at most 5 SMs" in text
+
+
+def test_the_text_says_that_the_lengths_pick_the_form(tilery, explain):
+    assert [explain("--seq", 1, "--seq-kv", keys)["form"] for keys in (512, 513)] == ["plain", "serving"]
+    assert "The lengths pick the form" in tilery("explain", "attention").out
 
 
 @given(st.integers(0, 30), st.integers(0, 30), st.integers(-1, 35), st.integers(-1, 35), st.integers(0, 2))
@@ -146,10 +157,12 @@ def test_a_huge_shape_is_explained_at_once(explain):
     assert time.process_time() - start < 3
 
 
-def test_the_suite_takes_a_plain_kernel_for_each_head_size(tilery, asked):
+def test_the_suite_takes_a_plain_kernel_for_each_head_size_and_a_serving_one_for_each_height(tilery, asked):
     assert tilery("precompile", "attention").code == 0
     assert len(set(asked)) == len(asked)
     assert sum("attention" in name and "serving" not in name for name in asked) == 7
+    heights = Counter(name.split("_")[3].partition("x")[0] for name in asked if "serving" in name)
+    assert heights == {"64": 7, "128": 7, "192": 3}
     assert "`--layout` is given, but attention takes only" in tilery("precompile", "attention", "--layout", "rr").err
 
 

@@ -154,7 +154,9 @@ class Call(Sequences):
             f"{self.out_dtype} result": self.out_dtype,
             f"scales ({self.scales and self.scales.value})": self.scales,
             "latent": self.latent,
+            "fast-accumulate": self.fast_accumulate,
             "batch-invariant": self.batch_invariant,
+            f"at most {self.sm_limit} SMs": self.sm_limit,
         }
         return {
             "attention": f"{self.title()}, {heads}, {self.dtype}",

@@ -9,21 +9,35 @@ from tilery._cli.target import Arch, choose_target
 
 _RULE = (
     "The tile is the first candidate that fits, and takes more stages where there is room. "
-    "Head sizes, types and options pick it, and never a length."
+    "Head sizes, types and options pick it. The lengths pick the form, and may rule out fp16 sums."
 )
 _SERVING_RULE = (
     "The first candidate that fits gives the keys of a block, and takes more stages where there is room. "
-    "In the serving form, the tile is only as tall as the queries and their packed heads need."
+    "In the serving form, the tile is only as tall as a sequence's mean queries and their packed heads need."
 )
 _FORMS = {
     False: "plain: there is no cache or batch_invariant, and little to gain from packing heads or cutting keys",
-    True: "serving: for a cache, for batch_invariant, or for few queries",
+    True: "serving: for a cache, for batch_invariant, or for few queries with heads to pack or many keys to cut",
 }
-_CUTS = {
-    "none": "not cut, as there are few of them or whole tiles keep the SMs busy",
-    "stream_k": "cut by stream-K where a CTA's equal share of all blocks ends, as the sequences have few tiles",
-    "fixed": "cut for sequences of few queries, at places that depend only on their own lengths",
-}
+
+
+def _cuts(found: _core.AttentionExplanation, call: Call) -> str:
+    """In words, what `plan_cuts` decided."""
+    if found.key_cuts == "stream_k":
+        return "cut by stream-K where a CTA's equal share of all blocks ends, as the sequences have few tiles"
+    if found.key_cuts == "fixed":
+        if call.batch_invariant:
+            reason = "batch_invariant asks"
+        elif call.has_cache:
+            reason = "the packed sequences have too many tiles for stream-K"
+        else:
+            reason = "stream-K would change the bits of short sequences that are packed without a cache"
+        return f"cut for sequences of few queries, at places that depend only on their own lengths, as {reason}"
+    if not found.serves:
+        return "not cut, as only the serving form cuts them"
+    if call.batch_invariant:
+        return "not cut, as batch_invariant cuts only sequences of few queries and many keys"
+    return "not cut, as there are few of them or whole tiles keep the SMs busy"
 
 
 def _json(found: _core.AttentionExplanation) -> dict[str, Any]:
@@ -56,7 +70,7 @@ def _json(found: _core.AttentionExplanation) -> dict[str, Any]:
     }
 
 
-def _fields(found: _core.AttentionExplanation) -> dict[str, str]:
+def _fields(found: _core.AttentionExplanation, call: Call) -> dict[str, str]:
     taken = found.candidates[-1]
     passes = f", in each of {found.passes} passes" if found.passes > 1 else ""
     repacked = f"{', '.join(found.repacked)} repacked first, as rows are not a multiple of 16 bytes apart"
@@ -66,7 +80,7 @@ def _fields(found: _core.AttentionExplanation) -> dict[str, str]:
         "form": _FORMS[found.serves],
         "tile": f"{taken.queries} {rows} by blocks of {taken.keys} keys, and {found.columns} columns of V{passes}",
         "work": f"{found.tiles:,} tiles for {found.ctas:,} CTAs",
-        "keys": _CUTS[found.key_cuts] + merge,
+        "keys": _cuts(found, call) + merge,
         "blocks": f"{found.computed_blocks:,} computed, {found.skipped_blocks:,} skipped as wholly hidden",
         "inputs": repacked if found.repacked else "read in place",
     }
@@ -89,7 +103,7 @@ def attention(arch: Arch = None, as_json: options.Json = False, *, call: Call) -
     if as_json:
         output.print_json({"target": target, **_json(found)})
         return
-    fields = _fields(found) if found.candidates else {}
+    fields = _fields(found, call) if found.candidates else {}
     output.print_fields({**call.heading(), "target": target, "plan": found.kernel, **fields})
     if found.candidates:
         _print_candidates(found)
