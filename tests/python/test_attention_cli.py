@@ -123,12 +123,13 @@ def test_the_tile_is_the_first_candidate_that_fits(tilery, explain):
 def test_a_block_is_skipped_only_if_no_query_of_the_tile_sees_it(explain, options, left, right):
     found = explain("--lengths", "2000,0,700", "--kv-lengths", "1500,9,2100", "--heads", 3, *options.split())
     rows, width = found["tile"]
+    # Tiles and blocks are counted from the ends.
     tiles = [
-        tile.any(0)
+        tile.any(0).flip(0)
         for queries, keys in ((2000, 1500), (700, 2100))
         for tile in visible(queries, keys, keys - queries, left, right).flip(0).split(rows)
     ]
-    computed = sum(-(-int(tile.sum()) // width) for tile in tiles)
+    computed = sum(bool(block.any()) for tile in tiles for block in tile.split(width))
     of_zeros = sum(not tile.any() for tile in tiles)
     assert (found["tiles"], found["computed_blocks"]) == (3 * len(tiles), 3 * (computed + of_zeros))
     assert found["skipped_blocks"] == 3 * (sum(-(-len(tile) // width) for tile in tiles) - computed)
