@@ -13,9 +13,9 @@ import torch
 from caches import Arguments, Requests, appending, contiguous, paged, plain
 
 import tilery as ty
-from tilery._bench.attention import make_set, make_sets
+from tilery._bench.attention import make_set, make_sets, peer_contender
 from tilery._bench.race import Contender, Replay, race, set_count
-from tilery._bench.shapes import AttentionShape
+from tilery._bench.shapes import AttentionShape, read_shapes, shapes_path
 
 
 class Entry(NamedTuple):
@@ -59,12 +59,12 @@ def pages(size: int) -> Callable[[Requests], Arguments]:
 def request_lengths(count: int, shortest: int, longest: int, long_tailed: bool = False) -> list[int]:
     """Both ends are among them. The rest are uniform, or their logarithms are."""
     draw = random.Random(0)
-    lengths = [shortest, longest]
+    drawn = [shortest, longest]
     for share in (draw.random() for _ in range(count - 2)):
         length = shortest * (longest / shortest) ** share if long_tailed else shortest + share * (longest - shortest)
-        lengths.append(round(length))
-    draw.shuffle(lengths)
-    return lengths
+        drawn.append(round(length))
+    draw.shuffle(drawn)
+    return drawn
 
 
 def decode(count: int = 64, shortest: int = 100, longest: int = 32000) -> Iterator[Race]:
@@ -81,6 +81,21 @@ def decode(count: int = 64, shortest: int = 100, longest: int = 32000) -> Iterat
         long_tailed = replace(requests, lengths=request_lengths(count, shortest, longest, long_tailed=True))
         entries["pages of 16, long-tailed lengths"] = reading([long_tailed], pages(16))
         yield f"{title}, {name} cache", entries
+
+
+def lengths(shapes: Sequence[AttentionShape] = ()) -> Iterator[Race]:
+    """By default, the suite's rows of few queries."""
+    for shape in shapes or [row for row in read_shapes(shapes_path("attention")) if row.m < row.n]:
+        sets = full_requests(shape)
+        yield (
+            f"batch {shape.batch}, {shape.m} queries, {shape.n} keys, {shape.heads} heads on {shape.kv_heads}",
+            {
+                "no cache": reading(sets, plain),
+                "one length": reading(sets, plain, cache_seqlens=shape.n),
+                "lengths on the device": reading(sets, contiguous),
+                "cuDNN": Entry(peer_contender([each.tensors for each in sets]), {"TB/s": sets[0].cache_bytes}),
+            },
+        )
 
 
 def latent(batch: int = 64, keys: int = 4096, head_counts: Sequence[int] = (16, 128)) -> Iterator[Race]:
@@ -158,6 +173,7 @@ def fast_accumulate(batch: int = 16, seq: int = 1024, width: int = 2048) -> Iter
 
 SECTIONS: dict[str, Callable[[], Iterator[Race]]] = {
     "decode": decode,
+    "lengths": lengths,
     "latent": latent,
     "prefill": prefill,
     "merge": merge,

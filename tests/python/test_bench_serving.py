@@ -38,6 +38,7 @@ def serving(script, monkeypatch):
 
     small = {
         "decode": partial(module.decode, 3, 5, 256),
+        "lengths": partial(module.lengths, [module.shape_of(2, 3, 40)]),
         "latent": partial(module.latent, 2, 64, [2]),
         "prefill": partial(module.prefill, 1, 32, 20),
         "merge": partial(module.merge, 8),
