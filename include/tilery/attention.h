@@ -52,7 +52,7 @@ struct AttentionOptions {
   std::optional<int> sm_limit{};
   Stream stream = nullptr;
   Workspace workspace{};                        // If absent, what is needed comes from the stream's memory pool.
-  std::optional<CacheLengths> cache_seqlens{};  // Before `new_k` is added. Later slots of k and v are never read.
+  std::optional<CacheLengths> cache_seqlens{};  // Before `new_k` is added. Later slots never affect the result.
   // int32 (batch, pages of a sequence). k and v are then (pages, page size, heads, dim).
   std::optional<TensorView> page_table{};
   // Both or neither: (batch, tokens, kv_heads, dim), which are first written into k and v from `cache_seqlens` on. They

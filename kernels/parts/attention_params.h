@@ -137,7 +137,7 @@ struct AttentionParams {
   PageParams pages;
   bool reads_keys_once;
   KeyCuts cuts;
-  int slot_rows;
+  CutSlots slots;
   PartParams parts;
 };
 

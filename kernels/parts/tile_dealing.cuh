@@ -28,7 +28,7 @@ TILERY_DEVICE void deal_by_tickets(const AttentionParams& p, const AttentionOrde
     if (count > 0) {
       const u32 tiles = count * whole_tiles(first);
       tile = order.tile(Serves ? number % tiles : number, first, count);
-      if (cuts) FixedCuts{order, first}.cut(order, tile, static_cast<int>(number / tiles), p.slot_rows);
+      if (cuts) FixedCuts{order, first}.cut(order, tile, static_cast<int>(number / tiles), p.slots);
     }
     deal(tile);
     if (count == 0) break;
@@ -60,7 +60,8 @@ TILERY_DEVICE void deal_by_shares(const AttentionParams& p, const AttentionOrder
       if (unit % stream_units == 0) cursor.rewind();
       const auto [first, count, offset] = cursor.find(unit % stream_units, units);
       const u32 each = units(first);
-      tile = shares.take(order, first.later(offset / each), unit / stream_units, offset % each, unit, cta, p.slot_rows);
+      tile =
+          shares.take(order, first.later(offset / each), unit / stream_units, offset % each, unit, cta, p.slots.rows);
     }
     deal(tile);
   }

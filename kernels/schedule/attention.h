@@ -37,6 +37,12 @@ struct alignas(16) PartRows {
   }
 };
 
+/// The workspace for those parts is divided into slots.
+struct CutSlots {
+  int rows;  // Of each.
+  int keys;  // Unless it is 0, slots belong to each so many packed keys and not to sequences. A cut sequence has more.
+};
+
 struct alignas(16) AttentionTile {
   int blocks;  // Of keys. None, past the last tile.
   int key_end;

@@ -79,13 +79,14 @@ class FixedCuts {
 
   [[nodiscard]] TILERY_HOST_DEVICE int parts() const { return parts_; }
 
-  /// Each stream of each sequence has a slot in the workspace.
-  TILERY_HOST_DEVICE void cut(const AttentionOrder& order, AttentionTile& tile, int part, int slot_rows) const {
+  /// Each stream of a cut sequence has a slot in the workspace.
+  TILERY_HOST_DEVICE void cut(const AttentionOrder& order, AttentionTile& tile, int part, CutSlots slots) const {
     if (parts_ == 1) return;
     order.set_keys(tile, keys_);
     order.keep_blocks(tile, part * blocks_, blocks_);
     const u32 stream = order.packed_heads.divide(tile.head).quotient * order.v_tiles + tile.column / order.tile_v;
-    const int first = static_cast<int>(tile.sequence * order.streams() + stream) * slot_rows;
+    const int place = slots.keys > 0 ? tile.kv_origin / slots.keys : tile.sequence;
+    const int first = static_cast<int>(place * order.streams() + stream) * slots.rows;
     tile.part = part;
     tile.cut = {.parts = parts_, .first = first, .second = first + rows_, .step = rows_};
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <cstdint>
 #include <optional>
 
@@ -22,10 +23,14 @@ inline bool is_first_columns(const TensorView& part, const TensorView& whole) {
   return whole.data == part.data && part.shape[-1] <= whole.shape[-1];
 }
 
+/// The reciprocal of a subnormal number would overflow.
+inline bool is_scale(float value) { return value == 0 || (value > 0 && std::isnormal(value)); }
+inline constexpr const char* scale_rule = "must be finite, and 0 or at least 2^-126. Leave it unset for 1.";
+
 /// A scale of an 8-bit tensor: `value`, or else an fp32 view of (sequences, heads) or (sequences, kv_heads). Dividing
 /// by a scale of 0 gives the code 0.
 struct ScaleOperand {
-  float value = 1;                   // Finite, and not negative.
+  float value = 1;                   // It `is_scale`.
   std::optional<TensorView> tensor;  // A negative entry makes NaN of the results that depend on it.
 };
 
@@ -84,6 +89,10 @@ struct AttentionOperands {
 
   [[nodiscard]] std::int64_t sequences() const { return cu_seqlens_q ? cu_seqlens_q->shape[0] - 1 : q.shape[0]; }
   [[nodiscard]] bool has_packed_keys() const { return cu_seqlens_k && !page_table; }
+  /// Each packed sequence then has as many keys as queries.
+  [[nodiscard]] bool shares_boundaries() const {
+    return cu_seqlens_q && cu_seqlens_k && is_first_columns(*cu_seqlens_q, *cu_seqlens_k);
+  }
   /// At most `max_attention_tokens`.
   [[nodiscard]] std::int64_t capacity() const { return k.shape[1] * (page_table ? page_table->shape[1] : 1); }
   [[nodiscard]] bool has_cache() const { return cache_seqlens || cached < max_attention_tokens || page_table; }

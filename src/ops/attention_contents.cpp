@@ -80,9 +80,8 @@ void check_scale(std::string_view name, const ScaleOperand& scale) {
   for (std::int64_t sequence = 0; sequence < scale.tensor->shape[0]; ++sequence) {
     for (std::int64_t head = 0; head < scale.tensor->shape[1]; ++head) {
       const double entry = entries.at(sequence, head);
-      if (std::isfinite(entry) && entry >= 0) continue;
-      refuse("attention: `", name, "` is ", entry, " for head ", head, " of sequence ", sequence,
-             ", but must be finite and not negative. Leave it unset for 1.");
+      if (is_scale(static_cast<float>(entry))) continue;
+      refuse("attention: `", name, "` is ", entry, " for head ", head, " of sequence ", sequence, ", but ", scale_rule);
     }
   }
 }

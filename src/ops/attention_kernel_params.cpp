@@ -91,7 +91,7 @@ AttentionParams attention_params(Driver& driver, const AttentionOperands& operan
       .pages = page_params(operands),
       .reads_keys_once = order.tiles_per_kv_head(static_cast<int>(mean_queries(operands))) == 1,
       .cuts = plan.cuts.kind,
-      .slot_rows = plan.cuts.slot_rows};
+      .slots = plan.cuts.slots};
 }
 
 }  // namespace tilery

@@ -21,8 +21,8 @@ ScaleOperand checked_scale(std::string_view name, const std::optional<HeadScale>
            ", and only e4m3, e5m2 and int8 take a scale. Leave it unset.");
   }
   if (const float* value = std::get_if<float>(&*given)) {
-    if (std::isfinite(*value) && *value >= 0) return {.value = std::abs(*value)};  // Never -0.
-    refuse("attention: `", name, "` is ", *value, ", but must be finite and not negative. Leave it unset for 1.");
+    if (is_scale(*value)) return {.value = std::abs(*value)};  // Never -0.
+    refuse("attention: `", name, "` is ", *value, ", but ", scale_rule);
   }
   const Argument scale = argument(name, std::get<TensorView>(*given));
   check_view(scale);

@@ -105,7 +105,7 @@ class GpuAttention {
                   .threads = static_cast<u32>(plan_.config.threads()),
                   .shared_bytes = static_cast<u32>(plan_.config.shared_bytes())},
                  params);
-    if (plan_.cuts.part_rows > 0) launch_merge_of_parts(queue, merge_, call_.out, params);
+    if (plan_.cuts.part_rows > 0) launch_merge_of_parts(queue, merge_, call_.out, params, call_.sm_limit.has_value());
   }
 
  private:
@@ -126,7 +126,7 @@ class GpuAttention {
     }
     if (plan_.cuts.part_rows == 0) return places;
     const Dims& shape = call_.out.shape;
-    const auto head_bytes = static_cast<i64>(plan_.order.v_tiles * sizeof(PartRows));
+    const i64 head_bytes = plan_.order.v_tiles * i64{sizeof(PartRows)};
     const i64 token_bytes = shape[2] * head_bytes;
     PartParams& parts = places.parts;
     parts.row_floats = plan_.order.tile_v + PartParams::weight_floats;

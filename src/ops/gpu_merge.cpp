@@ -48,8 +48,8 @@ void merge_on_gpu(const std::shared_ptr<Driver>& driver, const MergeOperands& op
 }
 
 void launch_merge_of_parts(const LaunchQueue& queue, Kernel kernel, const TensorView& out,
-                           const AttentionParams& attention) {
-  constexpr u32 resident_ctas = 4;  // On one SM.
+                           const AttentionParams& attention, bool is_limited) {
+  const u32 resident_ctas = is_limited ? 1 : 4;  // On one SM.
   const AttentionOrder& order = attention.order;
   MergePartsParams params{.rows = rows_of(out, attention.result),
                           .parts = attention.parts,

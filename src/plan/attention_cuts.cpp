@@ -44,11 +44,17 @@ std::int64_t mean_queries(const AttentionOperands& operands) {
   return ceil_div(operands.q.shape[1], operands.cu_seqlens_q ? std::max<std::int64_t>(operands.sequences(), 1) : 1);
 }
 
+bool may_have_fixed_cuts(const AttentionOperands& operands) {
+  constexpr int narrowest_block = 32;
+  if (operands.capacity() <= FixedCuts::least_blocks * narrowest_block) return false;
+  if (!operands.cu_seqlens_q) return 2 * operands.q.shape[1] <= FixedCuts::most_results;
+  return !operands.shares_boundaries();
+}
+
 CutPlan plan_cuts(const AttentionOperands& operands, const AttentionOrder& order, bool serves, u32 sms) {
   const u64 tiles = most_tiles(operands, order) * order.streams();
   const CutPlan uncut{.ctas = static_cast<u32>(std::min<u64>(tiles, sms))};
   if (!serves || !operands.may_cut_keys || tiles == 0) return uncut;
-  if (!operands.has_cache() && !operands.batch_invariant && operands.capacity() < fewest_keys_to_cut) return uncut;
 
   const bool packed = operands.cu_seqlens_q.has_value();
   const bool alike = !packed && !operands.cache_seqlens;
@@ -59,25 +65,32 @@ CutPlan plan_cuts(const AttentionOperands& operands, const AttentionOrder& order
 
   // Shares do not keep K and V in L2 from one tile of a sequence to the next, as tickets do.
   const bool suits_shares = row_tiles <= 2 || tiles <= sms;
-  // They would also cut short sequences and prompts that are packed among others, which must keep their bits.
-  const bool keeps_bits = operands.batch_invariant || (packed && !operands.has_cache());
+  // Without a cache, a sequence's bits never depend on the others.
+  const bool keeps_bits = operands.batch_invariant || !operands.has_cache();
   if (suits_shares && !keeps_bits && tiles * tile_units <= std::numeric_limits<u32>::max() / sms) {
     const auto units = static_cast<u32>(tiles * tile_units);
     const u64 usual_tiles = std::max<u64>(u64{row_tiles} * operands.sequences() * order.streams(), 1);
     const u32 ctas = std::min(sharing_ctas(usual_tiles, order.streams(), sms), units);
     const bool cuts = alike ? cuts_any_tile({units, ctas}, ctas, tile_units) : tile_units > 1 && ctas > 1;
     const int slot_rows = std::min(order.tile_q, order.rows(longest.queries));
-    return {KeyCuts::stream_k, ctas, slot_rows, cuts ? std::int64_t{KeyShares::slots(ctas)} * slot_rows : 0};
+    return {KeyCuts::stream_k, ctas, {.rows = slot_rows}, cuts ? std::int64_t{KeyShares::slots(ctas)} * slot_rows : 0};
   }
 
   // Packed among long sequences, there may be one of few queries and many keys.
-  if (!operands.batch_invariant && !packed) return uncut;
+  if (!keeps_bits && !packed) return uncut;
   const int queries = packed ? 1 : longest.queries;
   const int parts = std::min(FixedCuts::most_results / queries, ceil_div(most_blocks, FixedCuts::least_blocks));
   if (parts <= 1 || operands.sequences() == 0) return uncut;
-  const int slot_rows = order.rows(packed ? FixedCuts::most_results : queries * parts);
-  return {KeyCuts::fixed, static_cast<u32>(std::min<u64>(tiles * parts, sms)), slot_rows,
-          operands.sequences() * order.streams() * slot_rows};
+  CutSlots slots{.rows = order.rows(packed ? FixedCuts::most_results : queries * parts)};
+  std::int64_t count = operands.sequences();
+  const int part_keys = FixedCuts::least_blocks * order.tile_keys;
+  if (operands.has_packed_keys() && operands.capacity() / part_keys < count) {
+    slots.keys = part_keys;
+    count = operands.capacity() / part_keys;
+  }
+  const u32 ctas = alike ? sharing_ctas(tiles * parts, order.streams(), sms) : sms;
+  return {KeyCuts::fixed, static_cast<u32>(std::min<u64>(tiles * parts, ctas)), slots,
+          count * order.streams() * slots.rows};
 }
 
 }  // namespace tilery

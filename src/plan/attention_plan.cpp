@@ -42,11 +42,20 @@ bool suits_tma(const TensorView& view) {
          (row_alignment_bytes(matrix_batch(view)) == tma_alignment_bytes && suits(0) && suits(1) && suits(2));
 }
 
-/// Few queries need that form if their heads can be packed, or their keys cut.
+/// Without a cache, that form is for heads to pack or keys to cut.
 bool serves(const AttentionOperands& operands) {
   if (operands.has_cache() || operands.batch_invariant) return true;
-  const bool gains = operands.q.shape[2] > operands.k.shape[2] || operands.capacity() >= fewest_keys_to_cut;
-  return gains && mean_queries(operands) <= AttentionConfig::group_rows && result_rows(operands) <= max_serving_rows;
+  const bool packs_heads = operands.q.shape[2] > operands.k.shape[2] && !operands.cu_seqlens_q &&
+                           operands.q.shape[1] <= AttentionConfig::group_rows;
+  return (packs_heads || may_have_fixed_cuts(operands)) && result_rows(operands) <= max_serving_rows;
+}
+
+/// What a tile for serving should hold. One warpgroup would be slow on a prompt that is packed among decodes.
+std::int64_t rows_to_serve(const AttentionOperands& operands, std::int64_t heads_per_kv) {
+  constexpr int prompt_tokens = 512;
+  const bool may_have_prompt = operands.cu_seqlens_q && operands.q.shape[1] - operands.sequences() >= prompt_tokens;
+  return std::max<std::int64_t>(heads_per_kv * mean_queries(operands),
+                                may_have_prompt ? 2 * AttentionConfig::group_rows : 0);
 }
 
 /// Each of two warpgroups reads whole panels of K's stages.
@@ -83,7 +92,8 @@ AttentionConfig untiled_config(const AttentionOperands& operands) {
                     .output = out.dtype,
                     .serves = serves(operands),
                     .paging = paging_of(operands)};
-  if (c.serves && operands.is_latent()) make_latent_if_possible(c, v_tiles);
+  // That form has other blocks, and so other bits.
+  if ((operands.has_cache() || operands.batch_invariant) && operands.is_latent()) make_latent_if_possible(c, v_tiles);
   return c;
 }
 
@@ -114,7 +124,7 @@ AttentionPlan plan_attention(const AttentionOperands& operands, const GpuDescrip
   const auto kv_heads = static_cast<u32>(operands.k.shape[2]);
   const std::int64_t heads_per_kv = operands.q.shape[2] / std::max(kv_heads, 1U);
   const AttentionConfig c =
-      with_tile(untiled_config(operands), gpu.shared_bytes_per_cta, heads_per_kv * mean_queries(operands));
+      with_tile(untiled_config(operands), gpu.shared_bytes_per_cta, rows_to_serve(operands, heads_per_kv));
   if (c.serves && result_rows(operands) > max_serving_rows) {
     refuse("attention: `q` has ", result_rows(operands), " rows of heads, but with a cache or `batch_invariant` a GPU ",
            "takes at most ", max_serving_rows, ". Split the batch.");

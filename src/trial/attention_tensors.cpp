@@ -155,7 +155,7 @@ AttentionOptions AttentionTensors::options(const AttentionCase& test, const View
   all.alibi_slopes = view(slopes);
   all.sinks = view(sinks);
   all.cu_seqlens_q = view(cu_seqlens_q);
-  all.cu_seqlens_k = view(cu_seqlens_k);
+  all.cu_seqlens_k = view(test.cu_seqlens_k == test.cu_seqlens_q ? cu_seqlens_q : cu_seqlens_k);
   all.cache_seqlens = view(lengths);
   if (test.cache && test.cache->has_one_length) all.cache_seqlens = std::int64_t{test.cache->lengths.at(0)};
   all.page_table = view(page_table);

@@ -36,7 +36,7 @@ def boundaries(queries, keys, device="cpu"):
 
 
 def uncut(target):
-    """The keywords that keep all the keys of a row in one sum."""
+    """The keywords that keep all the keys of a cache in one sum."""
     return {} if target == "cpu" else {"sm_limit": 1}
 
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import tilery as ty
-from attending import assert_close, boundaries, expected, inputs, normal, uncut
+from attending import assert_close, boundaries, expected, inputs, normal
 from support import assert_same, run_examples
 from tilery import _core
 
@@ -90,8 +90,8 @@ def test_nan_beyond_a_view_plays_no_part(device):
 @pytest.mark.parametrize("deviation", [1, 4])
 @pytest.mark.parametrize(("dtype", "dim"), [(torch.bfloat16, 128), (torch.float16, 64)], ids=str)
 def test_the_error_is_at_most_twice_that_of_plain_pytorch(target, device, dtype, dim, deviation):
-    """64 queries take the kernel for serving."""
-    for seq_q, seq_kv in [(65, 4096), (64, 4096)] if target == "cuda" else [(65, 400)]:
+    """With 16 queries, the keys are cut."""
+    for seq_q, seq_kv in [(64, 4096), (16, 4096)] if target == "cuda" else [(64, 400)]:
         call = inputs(1, seq_q, seq_kv, 2, 2, dim, device=device, dtype=dtype)
         call["q"] *= deviation
         q, k, v = (x.transpose(1, 2) for x in call.values())
@@ -109,17 +109,18 @@ def test_a_sink_of_infinity_takes_all_the_weight(device):
     assert (lse == math.inf).all()
 
 
-def test_fast_accumulate_does_not_stall_on_a_long_row(target, device):
+def test_fast_accumulate_does_not_stall_on_a_long_row(device):
+    """With fewer queries, the keys would be cut into shorter sums."""
     ones = torch.ones(1, 131072, 1, 16, dtype=torch.float16, device=device)
-    assert (ty.attention(torch.zeros_like(ones[:, :1]), ones, ones, fast_accumulate=True, **uncut(target)) == 1).all()
+    assert (ty.attention(torch.zeros_like(ones[:, :17]), ones, ones, fast_accumulate=True) == 1).all()
 
 
 def test_the_error_of_the_longest_fp16_sums(target, device):
     """The roundings of equal values do not cancel. Other tests compile this form's kernel."""
-    q, k, v = inputs(1, 1, 2048, 4, 4, 40, 20, device=device, dtype=torch.float16).values()
+    q, k, v = inputs(1, 17, 2048, 4, 4, 40, 20, device=device, dtype=torch.float16).values()
     v[:] = torch.linspace(1, 2, 80).view(4, 20)
     form = {"softcap": 3, "alibi_slopes": torch.zeros(4, device=device)}
-    out = ty.attention(torch.zeros_like(q), k, v, **form, fast_accumulate=True, **uncut(target))
+    out = ty.attention(torch.zeros_like(q), k, v, **form, fast_accumulate=True)
     error = (out.double() / v[:, :1] - 1).abs().max()
     assert error == 0 if target == "cpu" else 0.005 < error < 0.016
 
@@ -127,9 +128,9 @@ def test_the_error_of_the_longest_fp16_sums(target, device):
 @pytest.mark.parametrize("options", [{}, {"causal": True}, {"window": (70, 9)}], ids=str)
 @pytest.mark.parametrize("decodes", [0, 50])
 def test_a_sequence_has_the_same_bits_alone_and_packed(target, device, options, decodes):
-    """With few queries and over 512 keys, that takes `batch_invariant`."""
+    """The keys of the second are cut."""
     on_gpu = target == "cuda"
-    queries, keys = ([777, 1, 2049, 130], [777, 512, 2049, 3000]) if on_gpu else ([130, 1, 270], [601, 400, 65])
+    queries, keys = ([777, 1, 2049, 130], [777, 3000, 2049, 65]) if on_gpu else ([130, 1, 270], [601, 1400, 65])
     queries, keys = queries + [1] * decodes, keys + [70] * decodes
     for dim in (64, 128) if on_gpu else (16,):
         call = inputs(None, sum(queries), sum(keys), 4 if on_gpu else 2, dim=dim, device=device)
@@ -137,6 +138,18 @@ def test_a_sequence_has_the_same_bits_alone_and_packed(target, device, options, 
         alone = zip(call["q"].split(queries), call["k"].split(keys), call["v"].split(keys), strict=True)
         for out, (q, k, v) in zip(packed, alone, strict=True):
             assert_same(out, ty.attention(q[None], k[None], v[None], **options)[0])
+
+
+@pytest.mark.parametrize("shares_k", [False, True], ids=["v", "k as v"])
+def test_a_decode_has_the_same_bits_alone_in_a_batch_and_packed_among_short_ones(device, shares_k):
+    q, k, v = inputs(3, 1, 1100, 2, 1, 16, device=device).values()
+    v = k if shares_k else v
+    batch = ty.attention(q, k, v, return_lse=True)
+    for at in range(3):
+        alone = ty.attention(q[at, None], k[at, None], v[at, None], return_lse=True)
+        assert_same([x[0] for x in alone], [x[at] for x in batch])
+    spaced = boundaries([0, 0, 1] * 3, [0, 0, 1100] * 3, device)
+    assert_same(ty.attention(*(x.flatten(0, 1) for x in (q, k, v)), **spaced), batch[0][:, 0])
 
 
 def far_apart(tensor, axis):

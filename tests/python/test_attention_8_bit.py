@@ -110,7 +110,8 @@ def test_the_mean_of_many_fp8_ones_is_one(target, device, seq_q, is_cut):
     keys, dim = (131072, 128) if target == "cuda" else (16384 if seq_q == 1 else 4096, 16)
     ones = torch.ones(1, keys, 1, dim, device=device).to(E4M3)
     zeros = torch.zeros(1, seq_q, 1, dim, device=device).to(E4M3)
-    out = ty.attention(zeros, ones, ones, fast_accumulate=True, **({} if is_cut else uncut(target)))
+    cache = {"cache_seqlens": keys} | ({} if is_cut else uncut(target)) if seq_q == 1 else {}
+    out = ty.attention(zeros, ones, ones, fast_accumulate=True, **cache)
     assert (out == 1).all()
 
 

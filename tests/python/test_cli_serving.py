@@ -132,11 +132,12 @@ def test_refusals(tilery, command, options, words):
     ("options", "form", "packed_heads", "key_cuts", "words"),
     [
         ("--seq 4096", "plain", 1, "none", "only the serving form cuts"),
-        ("--seq 1 --seq-kv 9000", "serving", 4, "stream_k", "cut by stream-K where"),
+        ("--seq 1 --seq-kv 9000", "serving", 4, "fixed", "the same bits in any batch"),
+        ("--cache-lengths 9000", "serving", 4, "stream_k", "cut by stream-K where"),
         ("--cache-lengths 100,9000 --batch-invariant", "serving", 4, "fixed", "only on their own lengths"),
-        ("--lengths 1,1 --kv-lengths 100,9000", "serving", 4, "fixed", "packed without a cache"),
+        ("--lengths 1,1 --kv-lengths 100,9000", "serving", 4, "fixed", "without a cache"),
         ("--lengths 1,2000 --cache-lengths 9000,2000", "serving", 4, "fixed", "too many tiles for stream-K"),
-        ("--cache-lengths 9000 --seq 17 --batch-invariant", "serving", 4, "none", "batch_invariant cuts only"),
+        ("--cache-lengths 9000 --seq 17 --batch-invariant", "serving", 4, "none", "fixed cuts are only for"),
         ("--cache-lengths 100,50", "serving", 4, "none", "rows of 4 packed heads"),
     ],
 )

@@ -13,7 +13,8 @@ _RULE = (
 )
 _SERVING_RULE = (
     "The first candidate that fits gives the keys of a block, and takes more stages where there is room. "
-    "In the serving form, the tile is only as tall as a sequence's mean queries and their packed heads need."
+    "In the serving form, the tile is only as tall as a sequence's mean queries and their packed heads need, "
+    "but has two warpgroups if a prompt may be packed among them."
 )
 _FORMS = {
     False: "plain: there is no cache or batch_invariant, and little to gain from packing heads or cutting keys",
@@ -31,12 +32,12 @@ def _cuts(found: _core.AttentionExplanation, call: Call) -> str:
         elif call.has_cache:
             reason = "the packed sequences have too many tiles for stream-K"
         else:
-            reason = "stream-K would change the bits of short sequences that are packed without a cache"
+            reason = "without a cache a sequence has the same bits in any batch"
         return f"cut for sequences of few queries, at places that depend only on their own lengths, as {reason}"
     if not found.serves:
         return "not cut, as only the serving form cuts them"
-    if call.batch_invariant:
-        return "not cut, as batch_invariant cuts only sequences of few queries and many keys"
+    if call.batch_invariant or not call.has_cache:
+        return "not cut, as fixed cuts are only for sequences of few queries and many keys"
     return "not cut, as there are few of them or whole tiles keep the SMs busy"
 
 

@@ -117,18 +117,49 @@ AttentionOperands decoding(std::int64_t batch, std::int64_t queries, std::int64_
   return {.q = q, .k = cache(1 << 10), .v = cache(2 << 10), .out = q};
 }
 
+AttentionOperands with_cache(AttentionOperands operands) {
+  operands.cached = operands.k.shape[1];
+  return operands;
+}
+
+AttentionOperands packed(std::int64_t sequences, std::int64_t queries, std::int64_t keys) {
+  AttentionOperands operands = decoding(1, queries, keys);
+  operands.cu_seqlens_q = TensorView(operands.k.data, DType::int32, {sequences + 1});
+  operands.cu_seqlens_k = TensorView(operands.v.data, DType::int32, {sequences + 1});
+  return operands;
+}
+
+std::string text(const AttentionOperands& operands) { return plan_attention(operands, h100()).describe(); }
+
 TEST(CutPlan, MergesOnlyIfATileMayBeCut) {
-  const auto text = [](const AttentionOperands& operands) { return plan_attention(operands, h100()).describe(); };
-  EXPECT_THAT(text(decoding(1, 1, 32768)), HasSubstr("4 heads packed, keys cut by stream-K"));
-  EXPECT_THAT(text(decoding(1, 1, 512)), Not(HasSubstr("cut")));
-  EXPECT_THAT(text(decoding(1, 65, 32768)), Not(HasSubstr("cut")));
-  AttentionOperands even = decoding(32, 1, 8192);
+  EXPECT_THAT(text(with_cache(decoding(1, 1, 32768))), HasSubstr("4 heads packed, keys cut by stream-K"));
+  AttentionOperands even = with_cache(decoding(32, 1, 8192));
   EXPECT_EQ(plan_attention(even, h100()).ctas, 128);
   EXPECT_THAT(text(even), Not(HasSubstr("cut")));
   even.cache_seqlens = TensorView(nullptr, DType::int32, {32});
   EXPECT_THAT(text(even), HasSubstr("stream-K"));
   even.batch_invariant = true;
   EXPECT_THAT(text(even), HasSubstr("fixed places"));
+}
+
+TEST(CutPlan, WithoutACacheCutsOnlyAtFixedPlaces) {
+  EXPECT_THAT(text(decoding(1, 16, 32768)), HasSubstr("fixed places"));
+  EXPECT_THAT(text(decoding(1, 17, 32768)), Not(HasSubstr("cut")));
+  EXPECT_THAT(text(decoding(1, 1, 1024)), Not(HasSubstr("cut")));
+  EXPECT_THAT(text(packed(2, 8192, 32768)), HasSubstr("fixed places"));
+}
+
+TEST(CutPlan, ShortPackedSequencesTakeLittleWorkspaceOrNone) {
+  constexpr std::int64_t tokens = 1 << 17;
+  AttentionOperands operands = packed(4096, tokens, tokens);
+  EXPECT_EQ(plan_attention(operands, h100()).cuts.part_rows, tokens / 1024 * FixedCuts::most_results * 32);
+  operands.cu_seqlens_k = operands.cu_seqlens_q;
+  EXPECT_FALSE(plan_attention(operands, h100()).config.serves);
+}
+
+TEST(AttentionPlan, GivesAPromptAmongDecodesTwoWarpgroups) {
+  EXPECT_EQ(plan_attention(with_cache(packed(256, 256, 1 << 20)), h100()).config.groups, 1);
+  EXPECT_EQ(plan_attention(with_cache(packed(256, 255 + 2048, 1 << 20)), h100()).config.groups, 2);
 }
 
 TEST(AttentionPlan, TakesBoxesOfPagesWhereItCan) {
