@@ -59,6 +59,7 @@ def race_packed(name: str, lengths: Sequence[int], dim: int, causal: bool) -> No
     times = race(
         {
             "packed": ours(packed, causal=causal, cu_seqlens_q=starts, cu_seqlens_k=starts),
+            "two tensors": ours(packed, causal=causal, cu_seqlens_q=starts, cu_seqlens_k=starts.clone()),
             "dense": ours(make_sets(dense), causal=causal),
         }
     )
@@ -66,7 +67,8 @@ def race_packed(name: str, lengths: Sequence[int], dim: int, causal: bool) -> No
     dense_rate = dense.flops / times["dense"] / 1e6
     print(
         f"{name}, head {dim}, {'causal' if causal else 'full'}: {len(lengths)} packed {packed_rate:.0f} TFLOP/s, "
-        f"{dense.batch} x {dense.m} dense {dense_rate:.0f} TFLOP/s, ratio {packed_rate / dense_rate:.3f}"
+        f"{dense.batch} x {dense.m} dense {dense_rate:.0f} TFLOP/s, ratio {packed_rate / dense_rate:.3f}; "
+        f"two tensors of boundaries take {times['two tensors'] / times['packed']:.3f} times as long"
     )
 
 
