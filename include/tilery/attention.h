@@ -47,6 +47,7 @@ struct AttentionOptions {
   // Lets a GPU sum fp16, e4m3 or int8 values in fp16, if min(seq_kv, left + right + 1) is at most 2048, where seq_kv
   // counts all keys of packed sequences, or a cache's capacity. At 2048 keys such a sum may be off by several percent.
   // One of fp16 values cannot overflow if 16 * keys * |v| is below 65504, and the others never do.
+  // On an H100 these sums are slightly slower.
   bool fast_accumulate = false;
   bool check = false;  // Waits for the stream, and refuses the first bad length, page or scale. Always on for the CPU.
   std::optional<int> sm_limit{};
@@ -74,13 +75,13 @@ struct AttentionOptions {
 
 /// out = softmax(scale * q k^T) v, for tensors of (batch, seq, heads, dim) with any strides. Neighbouring heads of q
 /// share one of k and v. A query that sees no key gets 0, and a log-sum-exp of -inf. If v is the first columns of k, as
-/// in latent attention, a cache is read only once.
+/// in latent attention, queries of 16 bits read a cache only once.
 void attention(const TensorView& q, const TensorView& k, const TensorView& v, const TensorView& out,
                const AttentionOptions& options = {});
 
 /// What that call takes in `options.workspace`: 0, unless an input must be copied or keys may be split among SMs. Given
-/// too little for the latter, a call splits none, unless it is `batch_invariant`. This also compiles and loads the
-/// kernels.
+/// too little for the latter, a call on a cache splits none, one that is `batch_invariant` is refused, and any other
+/// turns to the stream's memory pool. This also compiles and loads the kernels.
 std::size_t attention_workspace_bytes(const TensorView& q, const TensorView& k, const TensorView& v,
                                       const TensorView& out, const AttentionOptions& options = {});
 

@@ -31,12 +31,17 @@ void attention(const TensorView& q, const TensorView& k, const TensorView& v, co
     if (options.check || !driver) check_attention_contents(operands, driver.get(), options.stream);
     if (driver) {
       GpuJob job = job_for(driver, operands);
-      if (options.workspace.data != nullptr && options.workspace.bytes < job.workspace_bytes &&
-          !options.batch_invariant) {
+      Workspace workspace = options.workspace;
+      if (workspace.data != nullptr && workspace.bytes < job.workspace_bytes && !options.batch_invariant) {
         operands.may_cut_keys = false;
-        job = job_for(driver, operands);
+        GpuJob uncut = job_for(driver, operands);
+        if (operands.has_cache() || workspace.bytes < uncut.workspace_bytes) {
+          job = std::move(uncut);
+        } else {
+          workspace = {};  // Without a cache, no bit may depend on the size of the batch.
+        }
       }
-      run_job(job, *driver, options.workspace, options.stream, allocate);
+      run_job(job, *driver, workspace, options.stream, allocate);
     } else {
       reference::attention(operands);
     }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "plan/attention_tiles.h"
 #include "schedule/key_cuts.h"
 
 namespace tilery {
@@ -45,7 +46,6 @@ std::int64_t mean_queries(const AttentionOperands& operands) {
 }
 
 bool may_have_fixed_cuts(const AttentionOperands& operands) {
-  constexpr int narrowest_block = 32;
   if (operands.capacity() <= FixedCuts::least_blocks * narrowest_block) return false;
   if (!operands.cu_seqlens_q) return 2 * operands.q.shape[1] <= FixedCuts::most_results;
   return !operands.shares_boundaries();

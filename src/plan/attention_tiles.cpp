@@ -36,6 +36,8 @@ constexpr auto shapes = std::to_array<Shape>({
     {1, 32, 6, 1, true},
 });
 
+static_assert(std::ranges::min(shapes, {}, &Shape::keys).keys == narrowest_block);
+
 // Two stages of a latent cache are in use at once.
 constexpr auto latent_shapes = std::to_array<Shape>({{1, 64, 4, 0}, {1, 32, 4, 0}, {1, 16, 4, 0}});
 

@@ -10,6 +10,8 @@
 
 namespace tilery {
 
+inline constexpr int narrowest_block = 32;  // In keys, unless the cache is latent.
+
 struct TileCandidate {
   AttentionConfig config;
   int registers;        // That a multiplying thread needs.

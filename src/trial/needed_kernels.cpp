@@ -140,7 +140,8 @@ std::vector<KernelSource> kernels_for_attention(const AttentionCase& test, const
       other.seq_kv = keys;
       other.heads = other.kv_heads * heads_per_kv;
       for (const std::int64_t page_size : {1, page_box_rows}) {
-        if (test.cache || test.latent) other.cache = TrialCache{.page_size = test.is_paged() ? page_size : 0};
+        if (test.cache || test.latent)
+          other.cache = TrialCache{.lengths = {0, 0}, .page_size = test.is_paged() ? page_size : 0};
         add_for(other);
       }
     }

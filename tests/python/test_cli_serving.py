@@ -170,6 +170,7 @@ def test_an_empty_result_launches_nothing(explain):
         ("64,64", "--a fp16 --fast-accumulate", "--dtype fp16 --fast-accumulate"),
         ("72,72", "--a e4m3 --out e4m3 --batch-invariant", "--dtype e4m3 --out-dtype e4m3 --batch-invariant"),
         ("100,100", "--b int8 --paged --fast-accumulate", "--kv-dtype int8 --page-size 48 --fast-accumulate"),
+        ("576,512", "--latent", "--latent"),
         ("576,512", "--latent --paged", "--latent --page-size 64"),
     ],
 )

@@ -18,7 +18,7 @@ _SERVING_RULE = (
 )
 _FORMS = {
     False: "plain: there is no cache or batch_invariant, and little to gain from packing heads or cutting keys",
-    True: "serving: for a cache, for batch_invariant, or for few queries with heads to pack or many keys to cut",
+    True: "serving: for a cache, for batch_invariant, or for sequences that may have few queries",
 }
 
 

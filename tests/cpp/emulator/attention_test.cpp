@@ -57,13 +57,29 @@ TEST(EmulatedCache, AWorkspaceWithNoRoomForPartsLeavesTheKeysWhole) {
   reference::HostMatrix out(bf16, {1, 1, 4, 64});
   reference::HostMatrix cache(bf16, {1, 1100, 1, 64}, std::vector(1100 * 64, 3.0));
   std::array<std::byte, 256> scratch{};
-  AttentionOptions options{.workspace = {scratch.data(), scratch.size()}};
+  AttentionOptions options{.workspace = {scratch.data(), scratch.size()}, .cache_seqlens = std::int64_t{1100}};
   const Emulation emulation("sm_90a");
   ASSERT_GT(attention_workspace_bytes(q.view(), cache.view(), cache.view(), out.view(), options), scratch.size());
   attention(q.view(), cache.view(), cache.view(), out.view(), options);
   EXPECT_THAT(out.values(), testing::Each(3));
   options.batch_invariant = true;
   EXPECT_THROW(attention(q.view(), cache.view(), cache.view(), out.view(), options), InvalidArgument);
+}
+
+TEST(EmulatedAttentionWorkspace, ItsSizeChangesNoBitWithoutACache) {
+  std::vector<double> values(1100 * 64);
+  for (std::size_t i = 0; i < values.size(); ++i) values[i] = static_cast<double>(i * i % 37) / 32;
+  reference::HostMatrix q(bf16, {1, 1, 4, 64}, std::vector(values.begin(), values.begin() + 256));
+  reference::HostMatrix keys(bf16, {1, 1100, 1, 64}, values);
+  std::array<std::byte, 256> scratch{};
+  const Emulation emulation("sm_90a");
+  const auto result_with = [&](Workspace workspace) {
+    reference::HostMatrix out(bf16, {1, 1, 4, 64});
+    reference::HostMatrix lse(fp32, {1, 4, 1});
+    attention(q.view(), keys.view(), keys.view(), out.view(), {.lse = lse.view(), .workspace = workspace});
+    return std::pair(out.values(), lse.values());
+  };
+  EXPECT_EQ(result_with({scratch.data(), scratch.size()}), result_with({}));
 }
 
 TEST(EmulatedMerge, IsTheReferenceWithinARounding) {

@@ -4,11 +4,13 @@
 
 #include <algorithm>
 #include <map>
+#include <memory>
 #include <random>
 #include <set>
 #include <tuple>
 #include <vector>
 
+#include "ops/gpu_attention.h"
 #include "plan/attention_plan.h"
 #include "recording_driver.h"
 
@@ -155,6 +157,15 @@ TEST(CutPlan, ShortPackedSequencesTakeLittleWorkspaceOrNone) {
   EXPECT_EQ(plan_attention(operands, h100()).cuts.part_rows, tokens / 1024 * FixedCuts::most_results * 32);
   operands.cu_seqlens_k = operands.cu_seqlens_q;
   EXPECT_FALSE(plan_attention(operands, h100()).config.serves);
+}
+
+TEST(CutPlan, TheMergeKeepsToTheLimitOfSms) {
+  const auto driver = std::make_shared<RecordingDriver>();
+  AttentionOperands operands = with_cache(decoding(7, 1, 32768));
+  operands.sm_limit = 5;
+  attention_job(driver, operands).run(operands.k.data, nullptr);
+  ASSERT_EQ(driver->launches.size(), 2);
+  for (const auto& launch : driver->launches) EXPECT_LE(launch.shape.ctas, 5) << launch.kernel;
 }
 
 TEST(AttentionPlan, GivesAPromptAmongDecodesTwoWarpgroups) {
