@@ -29,6 +29,8 @@ std::string broken_rule(const TensorMapSpec& spec) {
     return concat("it has ", spec.rank, " axes, but needs from 1 to 5");
   if (!power_of_two(spec.element_bytes, 1, 8))
     return concat("its elements have ", spec.element_bytes, " bytes, but need 1, 2, 4 or 8");
+  if (spec.rounds_to_tf32 && spec.element_bytes != sizeof(float))
+    return concat("its elements have ", spec.element_bytes, " bytes, but need 4 to be rounded to tf32");
   if (spec.swizzle_bytes != 0 && !power_of_two(spec.swizzle_bytes, 32, 128))
     return concat("its swizzle is ", spec.swizzle_bytes, ", but must be 0, 32, 64 or 128");
   if (spec.base == nullptr || reinterpret_cast<std::uintptr_t>(spec.base) % unit_bytes != 0) {

@@ -1,10 +1,12 @@
 // cp.async.bulk.tensor in tiled mode, and plain bulk loads.
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <utility>
 
 #include "emulator/instructions/copy_groups.h"
 #include "emulator/instructions/mbarrier.h"
+#include "emulator/numbers.h"
 #include "emulator/tensor_map.h"
 
 namespace tilery::emulator {
@@ -110,6 +112,18 @@ void check_base(Step& step, const TensorMapSpec& map) {
               ", is in none of the call's tensors.");
 }
 
+/// To nearest even, subnormals included, as the H100 does it.
+void round_to_tf32(std::span<std::byte> elements) {
+  constexpr std::uint32_t last_place = 1 << 13;
+  for (std::size_t at = 0; at < elements.size(); at += sizeof(float)) {
+    std::uint32_t bits = 0;
+    std::memcpy(&bits, &elements[at], sizeof bits);
+    bits = std::isnan(float_of(bits)) ? bits_of(NAN) : bits + last_place / 2 - 1 + bits / last_place % 2;
+    bits -= bits % last_place;
+    std::memcpy(&elements[at], &bits, sizeof bits);
+  }
+}
+
 void start_load(Step& step, const Box& box, SharedPlace to, SharedPlace barrier) {
   step.start_copy({[=](const AsyncCopy& copy) {
     const Accessor accessor = completing_on(copy, barrier);
@@ -117,6 +131,7 @@ void start_load(Step& step, const Box& box, SharedPlace to, SharedPlace barrier)
     box.for_each_row(1, [&](std::size_t offset, std::uint64_t address, std::uint32_t bytes) {
       std::memcpy(&data[offset], access_global(accessor, address, bytes), bytes);
     });
+    if (box.map.rounds_to_tf32) round_to_tf32(data);
     for_each_unit(accessor.writing(), to, box,
                   [&](std::byte* shared, std::uint32_t offset) { std::memcpy(shared, &data[offset], unit_bytes); });
     complete_bytes(accessor, barrier, box.bytes);
@@ -217,6 +232,7 @@ void decode_store(Decoder& d, std::size_t rank) {
   d.emit([=](Step& step) {
     step.for_each_lane([&](unsigned lane) {
       const Box box = read_box(step, tensor, lane, /*stores=*/true);
+      if (box.map.rounds_to_tf32) step.fail(Fault::illegal, "the emulator does not know stores through a map of tf32.");
       if (std::ranges::min(box.origin) < 0) step.fail(Fault::illegal, "a store cannot start at a negative coordinate.");
       start_store(step, box, locate_box(step, from, lane, box), lane);
     });

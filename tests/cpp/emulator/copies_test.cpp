@@ -3,6 +3,7 @@
 #include <random>
 
 #include "emulator/small_kernel.h"
+#include "emulator/tensor_map.h"
 #include "refusal.h"
 
 namespace tilery::emulator {
@@ -257,6 +258,35 @@ TEST(Tma, LoadsZerosFromOutsideTheTensor) {
           << coordinates;
     }
   }
+}
+
+// As on an H100.
+TEST(Tma, RoundsToTf32IfItsMapSaysSo) {
+  const auto run = [](const std::string& body, u32 word, bool rounds, int element_bytes = 4) {
+    SmallKernel kernel{.body = body, .launch = {}, .data = {0, 0, 0, word}};
+    const TensorMap map = encode_tensor_map({.base = kernel.data.data(),
+                                             .element_bytes = element_bytes,
+                                             .rank = 1,
+                                             .sizes = {4},
+                                             .box = {8},
+                                             .rounds_to_tf32 = rounds});
+    const auto bytes = std::as_bytes(std::span(map.opaque));
+    kernel.map = std::vector(bytes.begin(), bytes.end());
+    return kernel.run()[0];
+  };
+  const std::string load = R"(mbarrier.init.shared.b64 [bar], 1; mbarrier.arrive.expect_tx.shared.b64 _, [bar], 32;
+      cp.async.bulk.tensor.1d.shared::cluster.global.mbarrier::complete_tx::bytes [%s], [%map, {0}], [bar];
+      wait: mbarrier.try_wait.parity.shared.b64 %p1, [bar], 0; @!%p1 bra wait; ld.shared.u32 %r0, [%s + 12];)";
+  const std::pair<u32, u32> cases[] = {{0x3f801000, 0x3f800000}, {0x3f803000, 0x3f804000}, {0x00001001, 0x00002000},
+                                       {0x007fffff, 0x00800000}, {0x7f7ff000, 0x7f800000}, {0x80000000, 0x80000000},
+                                       {0xff800000, 0xff800000}, {0x7f800001, 0x7fffe000}, {0xffffffff, 0x7fffe000}};
+  for (const auto& [given, rounded] : cases) {
+    EXPECT_EQ(run(load, given, true), rounded) << std::hex << given;
+    EXPECT_EQ(run(load, given, false), given) << std::hex << given;
+  }
+  EXPECT_THAT([&] { run(load, 0, true, 2); }, is_refused_with("need 4 to be rounded to tf32"));
+  EXPECT_THAT([&] { run("cp.async.bulk.tensor.1d.global.shared::cta.bulk_group [%map, {0}], [%s];", 0, true); },
+              testing::ThrowsMessage<KernelFault>(testing::HasSubstr("a map of tf32")));
 }
 
 TEST(Tma, TakesACacheHint) {

@@ -134,6 +134,9 @@ TEST(Floats, RoundToNearestEvenAndFlushOnlyWhenAsked) {
       {"max.f32 %r0, 1.0, 0f7fc00000", 0x3f800000},
       {"max.NaN.f32 %r0, 1.0, 0f7fc00000", 0x7fffffff},
       {"min.NaN.f32 %r0, 0f7fc00000, 1.0", 0x7fffffff},
+      {"min.xorsign.abs.f32 %r0, 0f7fffffff, 0f7f7fffff", 0x7f7fffff},
+      {"min.xorsign.abs.f32 %r0, 0fff800000, 0f7f7fffff", 0xff7fffff},
+      {"min.xorsign.abs.f32 %r0, 0fc0400000, 0f7f7fffff", 0xc0400000},
       {"setp.eq.ftz.f32 %p0, 0f00000001, 0f00000000", 1},
       {"ex2.approx.f32 %r0, 0fff800000", 0},
       {"mul.rn.bf16x2 %r0, 0x00403f81, 0x7e803fc0", 0x3f003fc2},  // A subnormal factor, and a tie that goes up.
