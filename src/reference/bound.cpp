@@ -15,13 +15,15 @@ struct Model {
   double step_error;        // As a share of the largest magnitude in the step.
   double rounding;          // Of one operation of the epilogue, as a share of its result.
   double activation_error;  // As a share of max(1, |x|).
-  double smallest_normal;
+  double underflow;         // The most that a step or the epilogue loses to it.
 };
 
 constexpr Model tensor_core{16, tensor_core_step_error, 0x1p-24, 2e-6, std::numeric_limits<float>::min()};
 // After the tensor core, each part of 128 products meets at most six roundings: three in the product of the scales, one
 // to fp32, one as it joins the sum, and one as pieces of K are added. The seventh covers errors of errors.
 constexpr Model eight_bit{128, 7 * 0x1p-24, 0x1p-24, 2e-6, std::numeric_limits<float>::min()};
+// All that the sum loses is counted, so it is one step with no error. Subnormal results are kept.
+constexpr Model floats{std::int64_t{1} << 40, 0, 0x1p-24, 2e-6, 0x1p-147};
 // Twice the error of one computation, because the reference is no better than the result that it judges.
 constexpr Model float64{1, 0x1p-51, 0x1p-52, 0x1p-49, std::numeric_limits<double>::min()};
 
@@ -38,6 +40,7 @@ ErrorBound::ErrorBound(const GemmOperands& operands, const Piece& piece, Arithme
   const bool decodes =
       arithmetic != Arithmetic::float64 && decoded_input(operands) != Decoded::neither && !decodes_to_fp8(operands);
   const Model& model = arithmetic == Arithmetic::float64               ? float64
+                       : has_fp32_inputs(operands)                     ? floats
                        : size_bytes(operands.a.dtype) == 1 && !decodes ? eight_bit
                                                                        : tensor_core;
   const bool has_own_factors = piece.alpha != operands.alpha || piece.beta != operands.beta;
@@ -48,14 +51,15 @@ ErrorBound::ErrorBound(const GemmOperands& operands, const Piece& piece, Arithme
   per_term_ = (epilogue_roundings + (has_own_factors ? 1 : 0)) * model.rounding;
   rounding_ = model.rounding;
   activation_error_ = model.activation_error;
-  smallest_normal_ = model.smallest_normal;
-  underflow_ = (scaled_steps + 1) * model.smallest_normal;
+  least_error_ = model.underflow;
+  underflow_ = (scaled_steps + 1) * model.underflow;
 }
 
-Estimate ErrorBound::before_activation(const Terms& terms, double peak, double fp8_loss) const {
-  const double loss = alpha_ * fp8_loss;
+Estimate ErrorBound::before_activation(const Terms& terms, double peak, double counted_loss) const {
+  if (!std::isfinite(terms.total())) return {terms.total(), 0};
+  const double loss = alpha_ * counted_loss;
   const double magnitudes = std::abs(terms.product) + std::abs(terms.c) + std::abs(terms.bias);
-  return {terms.total(), loss + per_peak_ * (peak + fp8_loss) + per_term_ * (magnitudes + loss) + underflow_};
+  return {terms.total(), loss + per_peak_ * (peak + counted_loss) + per_term_ * (magnitudes + loss) + underflow_};
 }
 
 double ErrorBound::after_smooth(Estimate x) const {
@@ -74,7 +78,7 @@ Estimate ErrorBound::gated(Estimate gate, Estimate up) const {
   const double largest = (std::abs(first.value) + first.error) * (std::abs(second.value) + second.error);
   const double of_factors =
       std::abs(first.value) * second.error + first.error * (std::abs(second.value) + second.error);
-  return {value, of_factors + gating_roundings * rounding_ * largest + smallest_normal_};
+  return {value, of_factors + gating_roundings * rounding_ * largest + least_error_};
 }
 
 }  // namespace tilery::reference

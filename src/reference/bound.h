@@ -11,6 +11,10 @@ namespace tilery::reference {
 /// largest, and then cuts their total to fp32.
 inline constexpr double tensor_core_step_error = 17 * 0x1p-25 + 0x1p-23;
 
+inline bool has_fp32_inputs(const GemmOperands& operands) {
+  return operands.a.dtype == fp32 && operands.b.dtype == fp32;
+}
+
 struct Estimate {
   double value;  // In float64.
   double error;
@@ -20,8 +24,9 @@ class ErrorBound {
  public:
   ErrorBound(const GemmOperands& operands, const Piece& piece, Arithmetic arithmetic);
 
-  /// No sum of consecutive products of this element exceeds `peak` in magnitude.
-  [[nodiscard]] Estimate before_activation(const Terms& terms, double peak, double fp8_loss) const;
+  /// No sum of consecutive products of this element exceeds `peak` in magnitude. With FP8 or fp32 inputs, what the
+  /// sum loses is counted for each element.
+  [[nodiscard]] Estimate before_activation(const Terms& terms, double peak, double counted_loss) const;
   /// These two end before the output is rounded.
   [[nodiscard]] Estimate activated(Estimate x) const;
   [[nodiscard]] Estimate gated(Estimate gate, Estimate up) const;
@@ -35,7 +40,7 @@ class ErrorBound {
   double per_term_;
   double rounding_;
   double activation_error_;
-  double smallest_normal_;
+  double least_error_;
   double underflow_;
 };
 

@@ -27,12 +27,13 @@ Expectation expect_scale(DType element, std::span<const Expectation> block) {
 
 class Checker {
  public:
-  Checker(const GemmOperands& operands, CheckMode mode, Arithmetic arithmetic, bool shares_result = false)
-      : operands_(operands), oracle_(operands, mode, arithmetic), shares_result_(shares_result) {}
+  Checker(const GemmOperands& operands, CheckMode mode, Arithmetic arithmetic, FloatWay way, bool shares_result = false)
+      : operands_(operands), oracle_(operands, mode, arithmetic, way), shares_result_(shares_result) {}
 
   [[nodiscard]] int effort() const { return oracle_.effort(); }
 
-  /// Leaves NaN to `find_unwritten`, so that nothing is counted twice. With fresh scales, `columns` is one whole block.
+  /// Leaves NaN to `find_unwritten`, so that nothing is counted twice, unless NaN may be right. With fresh scales,
+  /// `columns` is one whole block.
   void compare(const Piece& piece, Indices rows, Indices columns) {
     const std::int64_t batch = piece.batch;
     const ScaledMatrix d = result(batch);
@@ -48,7 +49,7 @@ class Checker {
       for (std::size_t j = 0; j < columns.size(); ++j) {
         const Expectation right = as_stored(line[j], d.scale(rows[i], columns[j]));
         const double got = d.at(rows[i], columns[j]);
-        if (std::isnan(got) || got == right.value) continue;
+        if (std::isnan(got) ? !nan_may_be_right_ || std::isnan(right.value) : got == right.value) continue;
         part.max_error = std::max(part.max_error, std::abs(got - right.value));
         if (!right.accepts(got)) record(part, batch, rows[i], columns[j], {{}, got, right.value, right.tolerance()});
       }
@@ -57,6 +58,7 @@ class Checker {
   }
 
   void find_unwritten(const Piece& piece, const Block& block) {
+    if (nan_may_be_right_) return;
     const ScaledMatrix d = result(block.batch);
     CheckReport part;
     for (std::int64_t row = block.first_row; row < block.first_row + block.rows; ++row) {
@@ -107,20 +109,21 @@ class Checker {
 
   const GemmOperands& operands_;
   Oracle oracle_;
+  bool nan_may_be_right_ = oracle_.has_non_finite_floats();
   bool shares_result_;  // Among the batch, which an index then leaves out.
   Findings findings_;
 };
 
 }  // namespace
 
-CheckReport check_gemm(const GemmOperands& operands, CheckMode mode, Arithmetic arithmetic) {
+CheckReport check_gemm(const GemmOperands& operands, CheckMode mode, Arithmetic arithmetic, FloatWay way) {
   if (operands.d.empty()) return {};
   const std::int64_t batches = batch_count(operands.d.shape);
   const std::int64_t m = operands.d.shape[-2];
   const std::int64_t n = operands.d.shape[-1];
   const std::int64_t k = operands.a.shape[-1];
 
-  Checker checker(operands, mode, arithmetic);
+  Checker checker(operands, mode, arithmetic, way);
   for_each_block(batches, m, n, 0,
                  [&](const Block& block) { checker.find_unwritten(whole_piece(operands, block.batch), block); });
   const Sample sample =
@@ -139,7 +142,8 @@ CheckReport check_gemm(const GemmOperands& operands, CheckMode mode, Arithmetic 
 CheckReport check_grouped(const GroupedOperands& operands, const std::optional<TensorView>& before, CheckMode mode,
                           Arithmetic arithmetic) {
   const auto [products, rest] = group_pieces(operands);
-  Checker checker(operands.whole, mode, arithmetic, operands.split == Split::rows || operands.split == Split::columns);
+  Checker checker(operands.whole, mode, arithmetic, {},
+                  operands.split == Split::rows || operands.split == Split::columns);
   for_each_block(products, [&](const Piece& piece, const Block& block) { checker.find_unwritten(piece, block); });
   for_each_block(rest, [&](const Piece& /*piece*/, const Block& block) {
     checker.compare_rest(block, clears_rest(operands) ? std::nullopt : before);

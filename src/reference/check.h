@@ -41,12 +41,21 @@ enum class Arithmetic : unsigned char {
   fast_accumulate,  // As the first, but FP8 sums that no scale interrupts may stay in the tensor core.
 };
 
+/// How fp32 inputs were multiplied, as in GemmChoices. Without a precision, the bound holds for each that the planner
+/// may pick.
+struct FloatWay {
+  std::optional<Precision> precision{};
+  std::optional<int> promotion_interval{};
+};
+
 namespace reference {
 
 /// All views are in host memory: `d` holds the result to be judged and `c` the C that went into it. Inputs must be
-/// finite, for a NaN in `d` counts as an element that was never written. Large results are compared on a sample.
+/// finite or fp32, for a NaN in `d` counts as an element that was never written, unless such inputs make it. Large
+/// results are compared on a sample.
 /// A quantized result is judged and reported by its values: codes times scales.
-CheckReport check_gemm(const GemmOperands& operands, CheckMode mode, Arithmetic arithmetic = Arithmetic::tensor_core);
+CheckReport check_gemm(const GemmOperands& operands, CheckMode mode, Arithmetic arithmetic = Arithmetic::tensor_core,
+                       FloatWay way = {});
 
 /// Likewise, with the sizes clamped and a sample of every group. Rows that a masked product leaves alone must hold what
 /// they do in `before`, which is like `whole.d`, or 0 if there is none.

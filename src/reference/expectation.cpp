@@ -1,7 +1,12 @@
 #include "reference/expectation.h"
 
+#include <atomic>
+#include <cmath>
+
+#include "reference/blocks.h"
 #include "reference/bound.h"
 #include "reference/epilogue.h"
+#include "reference/float_loss.h"
 #include "reference/fp8_loss.h"
 
 namespace tilery::reference {
@@ -47,9 +52,10 @@ bool has_scales_along_k(const GemmOperands& operands) {
 
 }  // namespace
 
-Oracle::Oracle(const GemmOperands& operands, CheckMode mode, Arithmetic arithmetic)
+Oracle::Oracle(const GemmOperands& operands, CheckMode mode, Arithmetic arithmetic, FloatWay way)
     : operands_(operands),
       arithmetic_(arithmetic),
+      float_way_(arithmetic != Arithmetic::float64 && has_fp32_inputs(operands) ? std::optional(way) : std::nullopt),
       decoded_(arithmetic != Arithmetic::float64 && !decodes_to_fp8(operands) ? decoded_input(operands)
                                                                               : Decoded::neither),
       bounded_(mode == CheckMode::bounded && operands.d.dtype != DType::int32),
@@ -57,13 +63,32 @@ Oracle::Oracle(const GemmOperands& operands, CheckMode mode, Arithmetic arithmet
       promoted_(arithmetic != Arithmetic::fast_accumulate || has_scales_along_k(operands) || decodes_to_fp8(operands)) {
 }
 
-int Oracle::effort() const { return (loses_fp8_bits_ ? 8 : 1) * (is_gated(operands_.activation) ? 2 : 1); }
+int Oracle::effort() const {
+  return (bounded_ && float_way_ ? 32 : loses_fp8_bits_ ? 8 : 1) * (is_gated(operands_.activation) ? 2 : 1);
+}
+
+bool Oracle::has_non_finite_floats() const {
+  if (!has_fp32_inputs(operands_)) return false;
+  std::atomic<bool> found = false;
+  for (const TensorView* view : {&operands_.a, &operands_.b}) {
+    for_each_block(batch_count(view->shape), view->shape[-2], view->shape[-1], 0, [&](const Block& block) {
+      const ScaledMatrix matrix = input(*view, {}, block.batch, Decoded::neither);
+      for (std::int64_t row = block.first_row; row < block.first_row + block.rows; ++row) {
+        for (std::int64_t column = block.first_column; column < block.first_column + block.columns; ++column) {
+          if (!std::isfinite(matrix.at(row, column))) found = true;
+        }
+      }
+    });
+  }
+  return found;
+}
 
 ScaledMatrix Oracle::b(std::int64_t batch) const { return input(operands_.b, operands_.b_scaling, batch, Decoded::b); }
 
 ScaledMatrix Oracle::input(const TensorView& view, const std::optional<Scaling>& scaling, std::int64_t batch,
                            Decoded which) const {
   const ScaledMatrix matrix(view, scaling, batch);
+  if (float_way_ && float_way_->precision == Precision::tf32) return matrix.rounded_to_tf32();
   if (decoded_ == Decoded::neither || size_bytes(view.dtype) > 1) return matrix;
   return matrix.rounded_to(has_fp16_input() ? fp16 : bf16, /*in_registers=*/which == decoded_);
 }
@@ -75,10 +100,12 @@ std::vector<Expectation> Oracle::expect(const Piece& piece, Indices rows, Indice
   BlockProduct product(first, second, piece.k, rows, sources);
   std::vector<Excursion> excursions(rows.size() * sources.size());
   while (product.advance()) {
-    if (bounded_) follow(product, has_fp16_input() ? 0x1p-14 : 0x1p-126, excursions);
+    if (bounded_ && !float_way_) follow(product, has_fp16_input() ? 0x1p-14 : 0x1p-126, excursions);
   }
-  const std::vector<double> losses = loses_fp8_bits_ ? fp8_losses(first, second, piece.k, rows, sources, promoted_)
-                                                     : std::vector<double>(excursions.size());
+  const std::vector<double> losses = bounded_ && float_way_
+                                         ? float_losses(first, second, piece.k, rows, sources, *float_way_)
+                                     : loses_fp8_bits_ ? fp8_losses(first, second, piece.k, rows, sources, promoted_)
+                                                       : std::vector<double>(excursions.size());
 
   const Activation activation = operands_.activation;
   const Epilogue epilogue(operands_, piece);

@@ -23,7 +23,7 @@ struct Expectation {
 class Oracle {
  public:
   /// `operands` must outlive it. Its d gives only a type and a shape.
-  Oracle(const GemmOperands& operands, CheckMode mode, Arithmetic arithmetic);
+  Oracle(const GemmOperands& operands, CheckMode mode, Arithmetic arithmetic, FloatWay way = {});
 
   /// For each of `rows` with each of `columns` of the result.
   [[nodiscard]] std::vector<Expectation> expect(const Piece& piece, Indices rows, Indices columns) const;
@@ -31,6 +31,8 @@ class Oracle {
   [[nodiscard]] ScaledMatrix b(std::int64_t batch) const;
   /// How many plain multiply-adds each element costs for each step along K.
   [[nodiscard]] int effort() const;
+  /// Whether the inputs are fp32, and the arithmetic finds an infinity or a NaN in them. This reads them all.
+  [[nodiscard]] bool has_non_finite_floats() const;
 
  private:
   [[nodiscard]] ScaledMatrix input(const TensorView& view, const std::optional<Scaling>& scaling, std::int64_t batch,
@@ -39,7 +41,8 @@ class Oracle {
 
   const GemmOperands& operands_;
   Arithmetic arithmetic_;
-  Decoded decoded_;  // To 16 bits.
+  std::optional<FloatWay> float_way_;  // If a GPU multiplied fp32.
+  Decoded decoded_;                    // To 16 bits.
   bool bounded_;
   bool loses_fp8_bits_;
   bool promoted_;

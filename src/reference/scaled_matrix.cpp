@@ -1,5 +1,7 @@
 #include "reference/scaled_matrix.h"
 
+#include <algorithm>
+#include <cmath>
 #include <utility>
 
 namespace tilery::reference {
@@ -36,6 +38,21 @@ double ScaledMatrix::as_decoded(std::int64_t row, std::int64_t column, DType typ
   double scale = is_transposed_ ? scales_->scale(column, row) : scales_->scale(row, column);
   if (rounds_scales_) scale = rounded(type, scale);
   return rounded(type, rounded(fp32, code(row, column) * scale)) * global_scale_;
+}
+
+ScaledMatrix ScaledMatrix::rounded_to_tf32() const {
+  ScaledMatrix result = *this;
+  result.rounds_to_tf32_ = true;
+  return result;
+}
+
+double ScaledMatrix::as_tf32(std::int64_t row, std::int64_t column) const {
+  constexpr int least_exponent = -126;
+  constexpr int fraction_bits = 10;
+  const double value = codes_.at(row, column);
+  if (!std::isfinite(value)) return value;
+  const double last_place = std::ldexp(1, std::max(std::ilogb(value), least_exponent) - fraction_bits);
+  return rounded(fp32, std::nearbyint(value / last_place) * last_place);
 }
 
 ScaledMatrix ScaledMatrix::transposed() const {

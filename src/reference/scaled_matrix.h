@@ -17,6 +17,7 @@ class ScaledMatrix {
 
   [[nodiscard]] double at(std::int64_t row, std::int64_t column) const {
     if (decoded_to_) return as_decoded(row, column, *decoded_to_);
+    if (rounds_to_tf32_) return as_tf32(row, column);
     return scales_ ? code(row, column) * scale(row, column) : codes_.at(row, column);
   }
   /// Less its zero.
@@ -29,16 +30,19 @@ class ScaledMatrix {
   [[nodiscard]] ScaledMatrix transposed() const;
   /// With the 16-bit values that a GPU makes of a narrow input, by decoding it in registers or by widening it.
   [[nodiscard]] ScaledMatrix rounded_to(DType type, bool in_registers) const;
+  [[nodiscard]] ScaledMatrix rounded_to_tf32() const;
   [[nodiscard]] const Matrix& codes() const { return codes_; }
 
  private:
   [[nodiscard]] double as_decoded(std::int64_t row, std::int64_t column, DType type) const;
+  [[nodiscard]] double as_tf32(std::int64_t row, std::int64_t column) const;
 
   Matrix codes_;
   std::optional<BlockScales> scales_;
   bool is_transposed_ = false;
   bool has_fp16_scales_ = false;
   bool rounds_scales_ = false;
+  bool rounds_to_tf32_ = false;
   std::optional<DType> decoded_to_;
   double global_scale_ = 1;
   int codes_per_byte_down_ = 1;

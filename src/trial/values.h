@@ -9,6 +9,12 @@ namespace tilery {
 enum class Fill : unsigned char {
   integers,  // Small signed integers with varied power-of-two scales: the result must be exact.
   normal,
+  // These are for a and b of fp32, and come from `float_contents`. Other operands get integers.
+  three_bands,  // Exact only if all products of the first so many bands are kept.
+  four_bands,
+  five_bands,
+  whole_range,  // From the least subnormal to the greatest finite number.
+  non_finite,
 };
 
 /// Output number `counter` of the SplitMix64 generator that starts from `key`.
