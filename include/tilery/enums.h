@@ -83,6 +83,15 @@ enum class Reduction : unsigned char {
   cluster,    // The parts of a tile form a cluster, and meet in its shared memory. Only for `split_k`.
 };
 
+/// How a GPU multiplies fp32 inputs. The sums are always fp32.
+enum class Precision : unsigned char {
+  tf32,    // Inputs are rounded to 10 bits of fraction.
+  bf16x6,  // Each value is split into three of bf16, and the tensor cores make the greatest six of the nine products,
+  bf16x8,  // or eight,
+  bf16x9,  // or all.
+  fp32,    // Fused multiply-adds on the CUDA cores.
+};
+
 /// How tiles of the inputs reach shared memory.
 enum class Loader : unsigned char {
   tma,       // An input whose rows do not all start at multiples of 16 bytes is repacked first.

@@ -61,6 +61,8 @@ struct GemmChoices {
   bool batch_invariant = false;  // A row's bits do not depend on M, the batch or the other rows. K is never cut.
   bool constant_b = false;       // A promise that no kernel which may still be running writes b.
   bool fast_accumulate = false;  // FP8 products may be summed with 13 bits of fraction, not promoted to fp32.
+  std::optional<Precision> precision{};     // For fp32 inputs. If unset, the faster of `bf16x8` and `fp32`.
+  std::optional<int> promotion_interval{};  // 16, 32 or 64: how much of K the tensor cores sum of split inputs.
   bool operator==(const GemmChoices&) const = default;
 };
 

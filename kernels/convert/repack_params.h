@@ -10,6 +10,7 @@ struct RepackCopy {
   static constexpr u32 vector_bytes = 16;
   static constexpr u32 thread_vectors = 4;  // All in one row, and `row_threads` apart.
   static constexpr u32 tile_side = 128;
+  static constexpr u32 float_tile_side = 64;
 
   struct Rows {
     char* data;
@@ -29,7 +30,8 @@ struct RepackCopy {
   Rows to;
   BatchShape batch;  // Without the broadcast axes.
 
-  bool transposes;  // Only for bytes. Each column of the source then becomes a row of the copy, and a CTA takes a tile.
+  // Each column of the source becomes a row of the copy. A CTA then takes a tile of bytes, as it always does of floats.
+  bool transposes;
   bool whole_vectors;  // The rows of the source are dense, and all start and end at multiples of 16 bytes.
   Divider tiles_across;
   Divider tiles_down;
@@ -39,7 +41,9 @@ struct RepackParams {
   static constexpr int threads = 256;
   /// On each SM. Left alone, ptxas gives the rare copy by element so many registers that only one or two fit. CTAs that
   /// transpose spend longer with no load in flight, so it takes more of them.
-  TILERY_HOST_DEVICE static constexpr int resident_ctas(int element_bytes) { return element_bytes == 1 ? 4 : 3; }
+  TILERY_HOST_DEVICE static constexpr int resident_ctas(int element_bytes) {
+    return element_bytes == 4 ? 6 : element_bytes == 1 ? 4 : 3;
+  }
 
   RepackCopy copies[2];  // The CTAs of the second follow those of the first. It may have none.
 };

@@ -13,7 +13,7 @@ namespace tilery {
 /// registers.
 TILERY_DEVICE constexpr int held_panels(const Sm90Config& c) {
   const bool small = c.consumers == Consumers::single && c.accumulators() < 64;
-  if (c.consumers == Consumers::pingpong || small || c.promotes || c.decodes()) return 0;
+  if (c.consumers == Consumers::pingpong || small || c.adds_each_step() || c.decodes()) return 0;
   return c.grouped() && c.scales != Scales::none ? most_held_panels / 2 : most_held_panels;  // More would spill.
 }
 
@@ -22,7 +22,8 @@ TILERY_DEVICE void consume(const Sm90Params& p, Sm90Shared<C>& shared, u32 warp)
   using Sums = Sm90Sums<C>;
   constexpr bool cooperative = C.consumers == Consumers::cooperative;
   constexpr bool pingpong = C.consumers == Consumers::pingpong;
-  constexpr bool finish_in_turn = cooperative && !C.promotes && !C.decodes();  // Those would idle the tensor cores.
+  constexpr bool finish_in_turn =
+      cooperative && !C.adds_each_step() && !C.decodes();  // Those would idle the tensor cores.
   constexpr bool stores_plain = stores_early(C) || (cooperative && C.promotes && C.scales == Scales::at_end);
   constexpr bool may_idle = cooperative && C.grouped() && !C.decodes() && C.group_form != GroupForm::trimmed;
   constexpr EpilogueForm form{held_panels(C), C.grouped(), C.group_form == GroupForm::listed, C.gates_rows};
@@ -67,7 +68,9 @@ TILERY_DEVICE void consume(const Sm90Params& p, Sm90Shared<C>& shared, u32 warp)
     };
     decltype(auto) steps_ring = ring_for<C>(work, ring, shared, warp);
     u32 in_use = 0;
-    if constexpr (C.promotes && C.decodes()) {
+    if constexpr (C.has_planes() || C.uses_cores()) {
+      add_steps(mma, steps_ring, epilogue, work.steps());
+    } else if constexpr (C.promotes && C.decodes()) {
       decode_and_promote(mma, shared, ring, epilogue, work.steps());
     } else if constexpr (C.promotes) {
       multiply_and_promote(mma, shared, steps_ring, epilogue, work, warp_row, near_end);
@@ -81,7 +84,7 @@ TILERY_DEVICE void consume(const Sm90Params& p, Sm90Shared<C>& shared, u32 warp)
     if (finish_in_turn && work.last) turns.finish_first();
     epilogue.prepare();
     Sums& sums = mma.finish();
-    if constexpr (!C.promotes) ring.release(in_use);
+    if constexpr (!C.adds_each_step()) ring.release(in_use);
     if (plain) {
       scaling.template store<stores_early(C) ? Panels::rest : Panels::all>(sums, epilogue);
       scaling.release();

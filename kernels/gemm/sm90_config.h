@@ -1,6 +1,7 @@
 // The Hopper GEMM as the host and the device both see it: what is compiled in, what is passed, and the shared memory.
 #pragma once
 
+#include "numbers/planes.h"
 #include "parts/operands.h"
 #include "parts/weight_form.h"
 #include "tilery/scheduler.h"
@@ -57,9 +58,16 @@ struct Sm90Config {
   bool promotes = false;  // Each step's product is added to the sums in fp32, outside the tensor cores.
   WeightForm weight{};    // Of A, if it is decoded to `input`. Its records then hold all but its global scale.
   GroupForm group_form = GroupForm::none;
-  bool gathers = false;     // The tokens, which lie across from the weight.
-  bool gates_rows = false;  // A gated activation pairs rows, and not columns. Only if A is decoded.
+  bool gathers = false;                   // The tokens, which lie across from the weight.
+  bool gates_rows = false;                // A gated activation pairs rows, and not columns. Only if A is decoded.
+  Precision precision = Precision::tf32;  // Only fp32 inputs have another.
+  int promotion_interval = 0;             // Along K, if they are split.
 
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr bool has_planes() const { return bands(precision) > 0; }
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr int planes() const { return has_planes() ? split_planes : 1; }
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr bool uses_cores() const { return precision == Precision::fp32; }
+  /// Whether the warps add to their sums themselves. No MMA then runs on after its step.
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr bool adds_each_step() const { return promotes || uses_cores(); }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr bool grouped() const { return group_form != GroupForm::none; }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int token_input() const { return decodes() ? 1 : 0; }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr bool loads_halves(bool is_a) const {
@@ -75,7 +83,7 @@ struct Sm90Config {
   }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr bool decodes() const { return weight.present(); }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int tile_k() const {
-    return decodes() ? WeightForm::step_k : panel_row_bytes / size_bytes(input);
+    return decodes() ? WeightForm::step_k : has_planes() ? plane_step_k : panel_row_bytes / size_bytes(input);
   }
   /// Each decodes one record. Where that sets the pace, four keep the schedulers busier than two.
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int consumer_groups() const {
@@ -100,7 +108,7 @@ struct Sm90Config {
     if (decodes())
       return round_up(tile_n * tile_k() * size_bytes(input) + tile_m / WeightForm::rows * weight.record_bytes(),
                       swizzle_atom_bytes);
-    return (tile_m + (b_k_major ? tile_n : round_up(tile_n, panel_rows))) * panel_row_bytes;
+    return (tile_m + (b_k_major ? tile_n : round_up(tile_n, panel_rows))) * planes() * panel_row_bytes;
   }
 
   /// What the tensor cores fill at once, if it `promotes`.

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "gemm/sm90_shared.cuh"
+#include "parts/band_mma.cuh"
+#include "parts/core_mma.cuh"
 #include "parts/decoding_mma.cuh"
 #include "parts/fp8_decoding_mma.cuh"
 #include "parts/promoting_mma.cuh"
@@ -121,6 +123,16 @@ TILERY_DEVICE void multiply_and_promote(PromotingMma<C>& mma, Sm90Shared<C>& sha
   } while (++step < work.steps());
 }
 
+/// For the ways of fp32 whose steps are so long that nothing need overlap them.
+template <class Mma, class AnyRing, class Epilogue>
+TILERY_DEVICE void add_steps(Mma& mma, AnyRing& ring, Epilogue& epilogue, int steps) {
+  TILERY_ROLLED
+  do {
+    epilogue.work_meanwhile(--steps);
+    mma.step(ring);
+  } while (steps > 0);
+}
+
 /// The ring as the steps of one tile see it.
 template <Sm90Config C, class AnyWork>
 TILERY_DEVICE decltype(auto) ring_for(const AnyWork& work, Sm90Ring& ring, Sm90Shared<C>& shared, u32 warp) {
@@ -133,6 +145,7 @@ TILERY_DEVICE decltype(auto) ring_for(const AnyWork& work, Sm90Ring& ring, Sm90S
 
 template <Sm90Config C>
 using Sm90Mma = Either<C.decodes(), Either<C.promotes, Fp8DecodingMma<C>, DecodingMma<C>>,
-                       Either<C.promotes, PromotingMma<C>, WarpgroupMma<C>>>;
+                       Either<C.promotes, Either<C.has_planes(), BandMma<C>, PromotingMma<C>>,
+                              Either<C.uses_cores(), CoreMma<C>, WarpgroupMma<C>>>>;
 
 }  // namespace tilery

@@ -31,7 +31,20 @@ struct RecordsStage {
   char records[C.tile_m / WeightForm::rows][C.weight.record_bytes()];
 };
 
+/// With inputs that are split, and lie plane after plane in each step.
 template <Sm90Config C>
-using Sm90Stage = Either<C.decodes(), RecordsStage<C>, TilesStage<C>>;
+struct PlanesStage {
+  using A = OperandTile<C.tile_m, true>;
+  using B = OperandTile<C.tile_n, true>;
+  static constexpr int slabs = split_planes;
+
+  TILERY_DEVICE u16* tile(bool is_a, int slab) { return is_a ? a[slab].elements[0][0] : b[slab].elements[0][0]; }
+
+  A a[slabs];
+  B b[slabs];
+};
+
+template <Sm90Config C>
+using Sm90Stage = Either<C.decodes(), RecordsStage<C>, Either<C.has_planes(), PlanesStage<C>, TilesStage<C>>>;
 
 }  // namespace tilery

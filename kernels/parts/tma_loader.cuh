@@ -52,14 +52,15 @@ class TmaLoader {
 
   TILERY_DEVICE void prefetch(int k) const {
     TILERY_ROLLED
-    for (int box = 0; box < (boxes_vary ? boxes_ : panels()); ++box) ptx::tma_prefetch_to_l2(map(box), origin(box, k));
+    for (int box = 0; box < (boxes_vary ? boxes_ : panels()); ++box)
+      ptx::tma_prefetch_to_l2(map(box), origin(box, k * C.planes()));
   }
 
   TILERY_DEVICE void load(Sm90Stage<C>& stage, int k, ptx::Mbarrier& landed) const {
     landed.arrive_and_expect(Sm90Stage<C>::slabs * load_.bytes);
 #pragma unroll
     for (int slab = 0; slab < Sm90Stage<C>::slabs; ++slab)
-      load_tile(stage.tile(is_a_, slab), k + slab * A::row_elements, landed);
+      load_tile(stage.tile(is_a_, slab), k * C.planes() + slab * A::row_elements, landed);
   }
 
  private:

@@ -61,6 +61,13 @@ TILERY_DEVICE float limit_magnitude(float x, float limit) {
   return result;
 }
 
+/// The same with the greatest number as the limit, which NaN becomes too.
+TILERY_DEVICE float make_finite(float x) {
+  float result;
+  asm("min.xorsign.abs.f32 %0, %1, 0f7f7fffff;" : "=f"(result) : "f"(x));
+  return result;
+}
+
 /// For each element of a word, the one of greater magnitude, with an arbitrary sign. NaN if either is NaN.
 template <DType Type>
 TILERY_DEVICE u32 max_magnitudes(u32 a, u32 b) {

@@ -48,6 +48,8 @@ TILERY_DEVICE constexpr OperandForm operand_form(DType type, bool transposed) {
   if constexpr (Strips == (strips) && N == (n)) {                                                                     \
     if constexpr (A == bf16) TILERY_WGMMA_16("bf16.bf16", a1, b1, a2, b2, strips, n, each, count, flag, a_at, b_at);  \
     if constexpr (A == fp16) TILERY_WGMMA_16("f16.f16", a1, b1, a2, b2, strips, n, each, count, flag, a_at, b_at);    \
+    if constexpr (A == fp32)                                                                                          \
+      TILERY_WGMMA_OF("+f", "k8.f32.tf32.tf32", ", 1, 1", "2", "2", strips, n, each, count, flag, a_at, b_at);        \
     if constexpr (is_fp8(A))                                                                                          \
       TILERY_WGMMA_OF("+f", "k32.f32.e%" #a1 "m%" #a2 ".e%" #b1 "m%" #b2, ", 1, 1", "2", "2", strips, n, each, count, \
                       flag, a_at, b_at);                                                                              \
@@ -57,7 +59,8 @@ TILERY_DEVICE constexpr OperandForm operand_form(DType type, bool transposed) {
 
 /// d (`Strips` times 64 x N, N / 2 values of each in a thread) = a (as many times 64 x K) * b (K x N), plus d itself
 /// if `accumulate`. K is 128 bytes. The compiler is slow over each operand of an asm statement, so all these MMAs share
-/// one. An operand is transposed if its K axis is not the dense one, which only 16-bit ones may be.
+/// one. An operand is transposed if its K axis is not the dense one, which only 16-bit ones may be. fp32 counts
+/// as tf32.
 template <int Strips, int N, DType A, DType B, bool TransposeA, bool TransposeB, class Sum>
 TILERY_DEVICE void wgmma(Sum* d, u64 a, u64 b, bool accumulate) {
   constexpr OperandForm a_form = operand_form(A, TransposeA);
@@ -150,7 +153,7 @@ TILERY_DEVICE void pin(u32& value) { asm volatile("" : "+r"(value)::"memory"); }
 template <class Value, int Count>
 TILERY_DEVICE void pin(Value (&values)[Count]) {
 #pragma unroll
-  for (Value& value : values) pin(value);
+  for (int i = 0; i < Count; ++i) pin(values[i]);  // NOLINT(modernize-loop-convert): NVRTC may not unroll that.
 }
 
 }  // namespace tilery::ptx

@@ -18,6 +18,7 @@ constexpr std::array<std::string_view, 2> raster_names{"along_m", "along_n"};
 constexpr std::array<std::string_view, 3> schedule_names{"data_parallel", "split_k", "stream_k"};
 constexpr std::array<std::string_view, 4> reduction_names{"ordered", "unordered", "separate", "cluster"};
 constexpr std::array<std::string_view, 2> loader_names{"tma", "cp_async"};
+constexpr std::array<std::string_view, 5> precision_names{"tf32", "bf16x6", "bf16x8", "bf16x9", "fp32"};
 constexpr std::array<std::string_view, 3> rule_names{"round_up", "floor", "compressed_tensors"};
 constexpr std::array<std::string_view, 2> layout_names{"rows", "interleaved"};
 
@@ -42,6 +43,7 @@ std::ostream& operator<<(std::ostream& out, Raster raster) { return print(out, r
 std::ostream& operator<<(std::ostream& out, Schedule schedule) { return print(out, schedule, schedule_names); }
 std::ostream& operator<<(std::ostream& out, Reduction reduction) { return print(out, reduction, reduction_names); }
 std::ostream& operator<<(std::ostream& out, Loader loader) { return print(out, loader, loader_names); }
+std::ostream& operator<<(std::ostream& out, Precision precision) { return print(out, precision, precision_names); }
 std::ostream& operator<<(std::ostream& out, ScaleRule rule) { return print(out, rule, rule_names); }
 std::ostream& operator<<(std::ostream& out, ScaleLayout layout) { return print(out, layout, layout_names); }
 
@@ -95,6 +97,9 @@ Reduction parse_reduction(std::string_view name) {
   return parse<Reduction>(name, "gemm: `reduction`", reduction_names);
 }
 Loader parse_loader(std::string_view name) { return parse<Loader>(name, "gemm: `loader`", loader_names); }
+Precision parse_precision(std::string_view name) {
+  return parse<Precision>(name, "gemm: `precision`", precision_names);
+}
 ScaleRule parse_scale_rule(std::string_view name) {
   return parse<ScaleRule>(name, "quantize: `scale_rule`", rule_names);
 }

@@ -18,6 +18,7 @@ std::ostream& operator<<(std::ostream& out, Raster raster);           // along_m
 std::ostream& operator<<(std::ostream& out, Schedule schedule);       // stream_k
 std::ostream& operator<<(std::ostream& out, Reduction reduction);     // ordered
 std::ostream& operator<<(std::ostream& out, Loader loader);           // cp_async
+std::ostream& operator<<(std::ostream& out, Precision precision);     // bf16x9
 std::ostream& operator<<(std::ostream& out, ScaleRule rule);          // round_up
 std::ostream& operator<<(std::ostream& out, ScaleLayout layout);      // interleaved
 std::ostream& operator<<(std::ostream& out, Device device);           // cuda:0
@@ -42,6 +43,7 @@ Raster parse_raster(std::string_view name);
 Schedule parse_schedule(std::string_view name);
 Reduction parse_reduction(std::string_view name);
 Loader parse_loader(std::string_view name);
+Precision parse_precision(std::string_view name);
 ScaleRule parse_scale_rule(std::string_view name);
 ScaleLayout parse_scale_layout(std::string_view name, std::string_view subject);
 

@@ -7,6 +7,7 @@
 #include "core/text.h"
 #include "ops/gpu_gemm.h"
 #include "ops/prepare.h"
+#include "plan/gemm_choices.h"
 #include "reference/gemm.h"
 
 namespace tilery {
@@ -58,6 +59,10 @@ void check_as_planned(const OperandNames& names, OperandRef given, OperandRef pl
     check_as_planned(names.group_index, *matrices->group_index, *planned.quantized->group_index);
 }
 
+DType widest_input(const GemmOperands& operands) {
+  return size_bytes(operands.a.dtype) >= size_bytes(operands.b.dtype) ? operands.a.dtype : operands.b.dtype;
+}
+
 void gemm_on_cpu(OperandRef a, OperandRef b, OperandRef d, const GemmOptions& options, const GemmOperands& operands) {
   if (a.prepared == nullptr && b.prepared == nullptr) return reference::gemm(operands);
   reference::gemm(validate_gemm(CpuOperand(a).ref(), CpuOperand(b).ref(), d, options));
@@ -79,10 +84,11 @@ void gemm(OperandRef a, OperandRef b, OperandRef d, const GemmOptions& options, 
   std::shared_ptr<Driver> driver = driver_for(operands.a.device);
   if (!driver) {
     validate_gemm_for_cpu(options, choices);
+    check_precision(choices, widest_input(operands));
     gemm_on_cpu(a, b, d, options, operands);
     return;
   }
-  validate_gemm_for_gpu(a, b, d, options, operands, driver->gpu());
+  validate_gemm_for_gpu(a, b, d, options, operands, driver->gpu(), /*takes_fp32=*/true);
   const GpuGemm planned(std::move(driver), operands, choices);
   Workspace workspace = options.workspace;
   if (workspace.data == nullptr && planned.workspace_bytes() > 0) {
@@ -124,7 +130,7 @@ GemmPlan plan_gemm(const Operand& a, const Operand& b, const Operand& d, const G
   const GemmOperands operands = validate_gemm(a, b, d, typical);
   GemmPlan::State state{.planned_a = a, .planned_b = b, .planned_d = d, .activation = typical.activation};
   if (std::shared_ptr<Driver> driver = driver_for(operands.a.device)) {
-    validate_gemm_for_gpu(a, b, d, typical, operands, driver->gpu());
+    validate_gemm_for_gpu(a, b, d, typical, operands, driver->gpu(), /*takes_fp32=*/true);
     const GpuGemm& planned = state.gpu.emplace(driver, operands, choices);
     if (planned.folds()) {
       GemmChoices same_kernels = planned.plan().choices();
@@ -136,6 +142,7 @@ GemmPlan plan_gemm(const Operand& a, const Operand& b, const Operand& d, const G
     }
   } else {
     validate_gemm_for_cpu(typical, choices);
+    check_precision(choices, widest_input(operands));
   }
   return GemmPlan(std::make_shared<const GemmPlan::State>(std::move(state)));
 }
@@ -150,7 +157,7 @@ void GemmPlan::State::run(OperandRef a, OperandRef b, OperandRef d, const GemmOp
   }
   const GemmOperands operands = validate_gemm(a, b, d, options);
   if (gpu) {
-    validate_gemm_for_gpu(a, b, d, options, operands, gpu->gpu());
+    validate_gemm_for_gpu(a, b, d, options, operands, gpu->gpu(), /*takes_fp32=*/true);
     (unfolded && !gpu->suits(operands) ? *unfolded : *gpu).run(operands, options.workspace, options.stream);
   } else {
     validate_gemm_for_cpu(options, {});

@@ -40,9 +40,9 @@ void check_extent(std::string_view what, double size);
 /// How a refusal says that a GPU's limits apply to a tensor. It names no GPU, since a call may be planned without one.
 std::string_view is_for_gpu_words(Device device);
 
-/// Refuses a valid call that needs what only the CPU reference has.
+/// Refuses a valid call that needs what only the CPU reference has. Groups take no fp32 inputs.
 void validate_gemm_for_gpu(OperandRef a, OperandRef b, OperandRef d, const GemmOptions& options,
-                           const GemmOperands& operands, const GpuDescription& gpu);
+                           const GemmOperands& operands, const GpuDescription& gpu, bool takes_fp32 = false);
 
 /// What that asks of each tensor.
 void validate_tensor_for_gpu(const Argument& argument, Workspace workspace, const GpuDescription& gpu);

@@ -53,11 +53,16 @@ void check_decodable(std::string_view name, OperandRef given, const Scaling& sca
           "has a `group_index`, so on a GPU K may be at most ", max_k_with_group_index, ". Split the problem.");
 }
 
-void check_gpu_inputs(OperandRef a, OperandRef b, const GemmOperands& operands) {
+void check_gpu_inputs(OperandRef a, OperandRef b, const GemmOperands& operands, bool takes_fp32) {
+  if (takes_fp32 && a.element() == fp32 && b.element() == fp32) {
+    if (!is_fp8(operands.d.dtype)) return;
+    refuse("gemm: `a` and `b` are fp32, and then a GPU has no FP8 result. Ask for a wider one, and quantize that.");
+  }
   for (const auto& [name, operand] : {std::pair("a", a), std::pair("b", b)}) {
     if (size_bytes(operand.element()) <= 2) continue;
     refuse("gemm: ", gemm_argument(name, operand.view), ' ', is_for_gpu_words(a.view.device),
-           ", where inputs must be bf16 or fp16, or have 8 bits or fewer. Convert them, or use the CPU.");
+           ", where inputs must be bf16 or fp16, or have 8 bits or fewer", takes_fp32 ? ", or both be fp32" : "",
+           ". Convert them, or use the CPU.");
   }
   const Decoded decoded = decoded_input(operands);
   if (decoded == Decoded::neither) return;
@@ -105,8 +110,8 @@ void check_workspace_address(Workspace workspace) {
 }
 
 void validate_gemm_for_gpu(OperandRef a, OperandRef b, OperandRef d, const GemmOptions& options,
-                           const GemmOperands& operands, const GpuDescription& gpu) {
-  check_gpu_inputs(a, b, operands);
+                           const GemmOperands& operands, const GpuDescription& gpu, bool takes_fp32) {
+  check_gpu_inputs(a, b, operands, takes_fp32);
   for (const auto& [name, value] : {std::pair("alpha", options.alpha), std::pair("beta", options.beta.value_or(0))}) {
     if (std::isnormal(value) && !std::isnormal(static_cast<float>(value))) {
       refuse("gemm: `", name, "` is ", value, ", but a GPU applies it in fp32, which holds from ",

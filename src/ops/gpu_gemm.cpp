@@ -44,10 +44,14 @@ const Sm90Launch& GpuGemm::launch_within(Workspace workspace) const {
     refuse("gemm: `workspace` holds ", workspace.bytes, " bytes, but the copies that the kernel reads take ",
            copy_bytes_, ". Pass that many", plan().problem.preparation.shuffles ? ", or `prepare` the weight." : ".");
   }
+  if (least.partial_sum_bytes == 0 && plan().config.has_planes()) {
+    refuse("gemm: `workspace` holds ", workspace.bytes, " bytes, but splitting the inputs for the `precision` ",
+           plan().config.precision, " takes ", copy_bytes_, ". Pass that many, or choose tf32 or fp32.");
+  }
   if (least.partial_sum_bytes == 0) {
     refuse("gemm: `workspace` holds ", workspace.bytes, " bytes, but repacking the inputs for TMA takes ", copy_bytes_,
            ". Pass that many, or start every row of `a` and `b` at a multiple of 16 bytes",
-           size_bytes(plan().config.input) == 1 ? ", with K dense." : ".");
+           size_bytes(plan().config.input) != 2 ? ", with K dense." : ".");
   }
   refuse("gemm: `workspace` holds ", workspace.bytes, " bytes, but this ", least.plan.schedule, " plan takes ",
          workspace_bytes(least), " or more. Pass that many, or choose the data_parallel `schedule`.");

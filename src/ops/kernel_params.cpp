@@ -18,6 +18,7 @@ struct Box {
   int columns;
   int rows;
   int swizzle_bytes;  // Also how far apart its rows lie in shared memory.
+  bool rounds_to_tf32 = false;
 };
 
 TensorMap tensor_map(Driver& driver, const MatrixBatch& matrix, const TmaAddressing& tma, Box box, int fetch_bytes) {
@@ -30,7 +31,8 @@ TensorMap tensor_map(Driver& driver, const MatrixBatch& matrix, const TmaAddress
                         .stride_bytes = {as_u64(tma.row_stride_bytes), as_u64(tma.slice_stride_bytes)},
                         .box = {static_cast<u32>(box.columns), static_cast<u32>(box.rows), 1},
                         .swizzle_bytes = box.swizzle_bytes,
-                        .fetch_bytes = fetch_bytes});
+                        .fetch_bytes = fetch_bytes,
+                        .rounds_to_tf32 = box.rounds_to_tf32});
 }
 
 void set_slices(TmaMatrix& matrix, const TmaAddressing& tma) {
@@ -149,6 +151,7 @@ void set_input(InputParams& params, Driver& driver, const GemmLayout& layout, co
   const bool is_long = std::cmp_greater(input.rows * input.columns * size_bytes(input.type), 2 * driver.gpu().l2_bytes);
   const bool in_pairs = use.streamed && (params.evict_first || is_long);
   set_boxes(params, use, size_bytes(input.type), [&](Box box) {
+    box.rounds_to_tf32 = input.type == fp32 && plan.config.precision == Precision::tf32;  // The MMA would truncate.
     return tensor_map(driver, empty ? MatrixBatch{.type = input.type, .rows = 1, .columns = 1} : oriented, tma, box,
                       (in_pairs ? 2 : 1) * l2_line_bytes);
   });

@@ -71,11 +71,13 @@ LoadedKernel load_gemm_kernel(const std::shared_ptr<Driver>& driver, const Sm90P
 }
 
 CopyKernels load_copy_kernels(const std::shared_ptr<Driver>& driver, const Sm90Plan& plan) {
-  thread_local Memo<int, Kernel, 64> repack_kernels;
+  thread_local Memo<std::pair<int, bool>, Kernel, 64> repack_kernels;
   CopyKernels kernels;
   if (plan.repacks_any()) {
     const int bytes = size_bytes(plan.config.input);
-    kernels.repack = repack_kernels.get(driver, bytes, [&] { return driver->load(repack_source(bytes)); });
+    const bool splits = plan.config.has_planes();
+    kernels.repack = repack_kernels.get(driver, std::pair(bytes, splits),
+                                        [&] { return driver->load(repack_source(bytes, splits)); });
   }
   for (const RecordKernel kernel : preparing_kernels(plan.problem))
     kernels.preparing.push_back(driver->load(record_source(kernel)));

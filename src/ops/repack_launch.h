@@ -10,7 +10,7 @@ namespace tilery {
 
 struct RepackJob {
   MatrixBatch from;  // Not empty.
-  MatrixBatch to;    // What `packed_copy` gives, with its data set. Its rows may lie further apart.
+  MatrixBatch to;    // What `packed_copy` or `packed_input` gives, with its data set. Its rows may lie further apart.
 };
 
 struct RepackLaunch {

@@ -23,7 +23,7 @@ StagedInputs::StagedInputs(const Sm90Plan& plan, const GemmLayout& given, void* 
              ", but the plan was made for a multiple of ", alignment,
              " bytes. Align it, or make the plan with this view.");
     }
-    const MatrixBatch copy = place(packed_copy(original, layout.batch));
+    const MatrixBatch copy = place(packed_input(plan.config, original, layout.batch));
     input = placement.orient(copy);
     repacks[repack_count++] = {.from = original, .to = copy};
   };

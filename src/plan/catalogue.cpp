@@ -1,11 +1,13 @@
 #include "plan/catalogue.h"
 
+#include <algorithm>
 #include <iterator>
 #include <tuple>
 
 #include "plan/attention_kernels.h"
 #include "plan/convert_kernels.h"
 #include "plan/decoding_kernels.h"
+#include "plan/gemm_precision.h"
 #include "plan/grouped_kernels.h"
 #include "plan/pairwise_cover.h"
 #include "plan/sm90_kernels.h"
@@ -144,8 +146,39 @@ std::vector<GemmVariant> gemm_variants(Coverage coverage) {
   return variants;
 }
 
+std::vector<Sm90Config> float_configs(Coverage coverage) {
+  std::vector<Sm90Config> configs;
+  for (GemmProblem problem : every_precision({.input = fp32})) {
+    for (const Sm90Tile& tile : problem.tiles()) {
+      for (const DType output : {fp32, bf16, fp16}) {
+        for (int activation = 0; activation <= static_cast<int>(Activation::clamped_swiglu); ++activation) {
+          problem.output = output;
+          problem.activation = static_cast<Activation>(activation);
+          const Sm90Config config = problem.config(tile, /*is_swapped=*/false, /*fast_accumulate=*/false);
+          if (!is_gated(config.activation) || can_gate(config)) configs.push_back(config);
+        }
+      }
+    }
+  }
+  if (coverage == Coverage::whole) return configs;
+  // They share their epilogues with the others, so the cover is of ways and tiles, and the rest take turns.
+  std::vector<Sm90Config> cover;
+  const auto way = [](const Sm90Config& c) {
+    return std::tuple(c.precision, c.promotion_interval, c.consumers, c.tile_m, c.tile_n);
+  };
+  for (auto first = configs.begin(); first != configs.end();) {
+    const auto last = std::find_if(first, configs.end(), [&](const Sm90Config& c) { return way(c) != way(*first); });
+    const bool is_usual = !first->has_planes() || first->promotion_interval == plane_step_k;
+    const bool is_largest = first->tile_n == sm90_tiles_for_planes[0].n && first->precision == Precision::bf16x9;
+    if (is_usual || is_largest) cover.push_back(first[std::ssize(cover) * 7 % (last - first)]);
+    first = last;
+  }
+  return cover;
+}
+
 std::vector<KernelSource> catalogue(Coverage coverage) {
-  std::vector<KernelSource> sources{repack_source(1), repack_source(2),
+  std::vector<KernelSource> sources{repack_source(1), repack_source(2), repack_source(4),
+                                    repack_source(4, /*splits=*/true),
                                     sum_parts_source(DType::int32, Activation::none)};
   for (std::size_t activation = 0; activation < activations; ++activation) {
     for (const DType output : outputs) {
@@ -157,6 +190,7 @@ std::vector<KernelSource> catalogue(Coverage coverage) {
   std::ranges::copy(decoding_configs(coverage), std::back_inserter(configs));
   for (const Sm90Config& config : configs) sources.push_back(sm90_gemm_source(config));
   std::ranges::copy(grouped_and_gated_sources(configs, coverage), std::back_inserter(sources));
+  for (const Sm90Config& config : float_configs(coverage)) sources.push_back(sm90_gemm_source(config));
   for (const RecordKernel kernel : all_record_kernels()) sources.push_back(record_source(kernel));
   for (const ConvertConfig& config : convert_configs(coverage)) sources.push_back(convert_source(config));
   std::ranges::copy(attention_sources(coverage), std::back_inserter(sources));

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/gpu.h"
+#include "gemm/sm90_config.h"
 #include "tilery/gemm.h"
 
 namespace tilery {
@@ -36,8 +37,11 @@ enum class Coverage : unsigned char {
 
 std::vector<GemmVariant> gemm_variants(Coverage coverage);
 
-/// The sources of those variants, of the kernels that decode, of attention and of the helpers. The cover has each
-/// output type and activation of `sum_parts`, but not each pair.
+/// The kernels for fp32 inputs. The cover has each precision with each of its tiles.
+std::vector<Sm90Config> float_configs(Coverage coverage);
+
+/// The sources of those variants, of the kernels that decode or take fp32, of attention and of the helpers. The cover
+/// has each output type and activation of `sum_parts`, but not each pair.
 std::vector<KernelSource> catalogue(Coverage coverage);
 
 }  // namespace tilery

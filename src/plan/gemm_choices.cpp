@@ -48,7 +48,7 @@ void check_gating(const GemmChoices& choices, const GemmProblem& problem) {
 void check_types(const GemmChoices& choices, const GemmProblem& problem) {
   if (problem.weight.present()) check_decoding(choices, problem);
   if (is_gated(problem.activation)) check_gating(choices, problem);
-  if (choices.loader == Loader::cp_async && size_bytes(problem.input) == 1)
+  if (choices.loader == Loader::cp_async && size_bytes(problem.input) != 2)
     refuse("gemm: `loader` is cp_async, which takes only 16-bit inputs, not ", problem.input, ". Leave it unset.");
   if (!is_fp8(problem.output)) return;
   constexpr std::string_view rule = ", but one warp must hold 128 columns of an FP8 result. Leave it unset.";
@@ -64,7 +64,7 @@ void check_tile(const GemmChoices& choices, const GemmProblem& problem) {
   const GemmChoices any_tile{.kernel = choices.kernel, .swap_operands = choices.swap_operands};
   std::vector<TileShape> shapes;
   for (const bool swapped : {false, true}) {
-    for (const Sm90Tile& tile : sm90_tiles_for(problem.input, problem.output, problem.weight.present())) {
+    for (const Sm90Tile& tile : problem.tiles()) {
       if (admits(choices, problem, tile, swapped)) return;
       const TileShape shape = shape_of(tile, swapped);
       if (admits(any_tile, problem, tile, swapped) && std::ranges::find(shapes, shape) == shapes.end())
@@ -72,11 +72,14 @@ void check_tile(const GemmChoices& choices, const GemmProblem& problem) {
     }
   }
   if (shapes.empty() || !choices.tile) {
-    refuse("gemm: `kernel` is ", choices.kernel.value_or(""), ", which has no tile for a result of ", problem.output,
-           ". Leave it unset.");
+    refuse(
+        "gemm: `kernel` is ", choices.kernel.value_or(""), ", which has no tile for ",
+        problem.input == fp32 ? concat("the `precision` ", problem.precision) : concat("a result of ", problem.output),
+        ". Leave it unset.");
   }
   refuse("gemm: `tile` is ", *choices.tile, ", but ", choices.kernel.value_or("a Hopper kernel"),
          is_fp8(problem.output)  ? " with an FP8 result"
+         : problem.input == fp32 ? concat(" with the `precision` ", problem.precision)
          : choices.swap_operands ? " with this `swap_operands`"
                                  : "",
          " takes ", alternatives(shapes), ", each with a K of ", problem.step_k(),
@@ -152,6 +155,22 @@ void check_room_for_layers(const GemmChoices& choices, const GemmProblem& proble
 
 }  // namespace
 
+void check_precision(const GemmChoices& choices, DType input) {
+  check_enum("precision", choices.precision, Precision::fp32);
+  if (choices.precision && input != fp32)
+    refuse("gemm: `precision` is ", *choices.precision, ", but it applies only to fp32 inputs, not to ", input,
+           ". Leave it unset.");
+  if (!choices.promotion_interval) return;
+  const int interval = *choices.promotion_interval;
+  if (input != fp32 || bands(choices.precision.value_or(Precision::bf16x8)) == 0) {
+    refuse("gemm: `promotion_interval` is ", interval,
+           ", but it applies only to fp32 inputs with a `precision` of bf16x6, bf16x8 or bf16x9. Leave it unset.");
+  }
+  if (std::ranges::find(promotion_intervals, interval) == promotion_intervals.end())
+    refuse("gemm: `promotion_interval` is ", interval, ", but must be ", alternatives(promotion_intervals),
+           ", or unset.");
+}
+
 void check_gates(const GemmProblem& problem) {
   if (gates_by_halves(problem.activation) && problem.weight_is_b && problem.n / 2 % WeightForm::rows != 0) {
     refuse("gemm: `activation` is ", problem.activation, " and the ", problem.weight_element, " weight has ",
@@ -170,6 +189,9 @@ std::optional<Schedule> chosen_schedule(const GemmChoices& choices) {
 bool admits(const GemmChoices& choices, const GemmProblem& problem, const Sm90Tile& tile, bool swapped) {
   if (choices.swap_operands.value_or(swapped) != swapped || (swapped && is_fp8(problem.output))) return false;
   if (problem.weight.present() && swapped != problem.weight_is_b) return false;
+  // A swap turns the order within each band, so it must not depend on M.
+  const bool is_named = choices.tile || choices.swap_operands;
+  if (swapped && choices.batch_invariant && bands(problem.precision) > 0 && !is_named) return false;
   if (is_gated(problem.activation) && !can_gate((swapped ? problem.swapped() : problem).config(tile, swapped, false)))
     return false;
   if (choices.kernel && *choices.kernel != kernel_name(tile.consumers)) return false;

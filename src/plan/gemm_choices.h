@@ -12,6 +12,9 @@ inline constexpr int max_swizzle = 8;
 /// Refuses choices that contradict each other or the problem, whatever the planner would pick for the rest.
 void check_choices(const GemmChoices& choices, const GemmProblem& problem, const GpuDescription& gpu);
 
+/// Refuses `precision` and `promotion_interval` where they do not apply, on any device.
+void check_precision(const GemmChoices& choices, DType input);
+
 /// Refuses a decoded weight whose gates and ups would share a record. `check_choices` does so too.
 void check_gates(const GemmProblem& problem);
 

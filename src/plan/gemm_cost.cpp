@@ -22,6 +22,8 @@ constexpr double decode_cycles = 1.6;      // For each instruction, with two war
 constexpr double decode_cycles_of_four = 1.35;
 constexpr double fp8_decode_cycles = 300;        // For one step of a warp.
 constexpr double fp8_decode_issue_cycles = 230;  // Of those, what no other warp can use.
+constexpr double fmas_per_cycle = 128;
+constexpr double quad_load_cycles = 4;  // For a warp that multiplies on the CUDA cores.
 constexpr double cycles_between_tiles = 170;
 constexpr double panel_cycles = 290;           // A warp sends its panels one after the other.
 constexpr double store_bytes_per_cycle = 104;  // With all SMs storing.
@@ -106,11 +108,20 @@ double tensor_cycles(const Sm90Config& c) {
         decode_instructions(c.weight, c.input) * (groups > 2 ? decode_cycles_of_four : decode_cycles);
     return groups * std::sqrt(square(decoding) + square(mmas));
   }
+  if (c.uses_cores()) {
+    const int quads = c.tile_k() / 4 * c.groups_per_tile() * (c.rows_per_group() / 32 + c.tile_n / 4);
+    return c.tile_m * c.tile_n * c.tile_k() / fmas_per_cycle + quads * quad_load_cycles;
+  }
   const double read_bytes = c.tile_m * (1.0 + static_cast<double>(c.tile_n) / c.mma_m) * panel_row_bytes;
   const double busy =
       std::max(c.tile_m * c.tile_n * panel_row_bytes / tensor_bytes_per_cycle, read_bytes / shared_bytes_per_cycle);
   if (!c.promotes) return busy;
   // A warpgroup does one thing after the other.
+  if (c.has_planes()) {
+    const int products = std::array{6, 8, 9}[bands(c.precision) - split_planes];
+    const int passes = bands(c.precision) * (c.tile_k() / c.promotion_interval);
+    return std::max(products * busy, products * busy / c.groups_per_tile() + passes * (c.accumulators() + pass_cycles));
+  }
   const double adding = c.accumulators() * (c.scales == Scales::every_column ? 2.5 : 1);
   return std::max(busy, busy / c.groups_per_tile() + adding + c.passes() * pass_cycles);
 }
@@ -167,7 +178,7 @@ double reduction_us(const Sm90Plan& plan, const Partition& p, const SmDemand& sm
 }  // namespace
 
 bool is_memory_bound(const GemmProblem& problem) {
-  constexpr double flops_per_byte = 256;
+  const double flops_per_byte = problem.precision == Precision::fp32 ? 32 : bands(problem.precision) > 0 ? 96 : 256;
   const auto m = static_cast<double>(problem.m);
   const auto n = static_cast<double>(problem.n);
   return m * n < flops_per_byte * (m + n);

@@ -214,7 +214,7 @@ std::optional<TmaAddressing> tma_addressing(const MatrixBatch& matrix, const Bat
 
 Placement place_input(const MatrixBatch& input, const BatchSizes& batch) {
   if (input.columns == 0 || tma_addressing(input, batch)) return {.k_major = true};
-  if (size_bytes(input.type) == 1) return {.k_major = true, .alignment_bytes = 0};  // The MMA takes no other.
+  if (size_bytes(input.type) != 2) return {.k_major = true, .alignment_bytes = 0};  // The MMA takes no other.
   if (tma_addressing(input.transposed(), batch)) return {.k_major = false};
   // The copy keeps the closer-packed axis dense, so that it reads in order.
   const bool rows_are_closer =
@@ -317,10 +317,18 @@ PackedCopy packed_copy(const MatrixBatch& matrix, const BatchSizes& batch) {
   return copy;
 }
 
+PackedCopy packed_input(const Sm90Config& config, MatrixBatch input, const BatchSizes& batch) {
+  if (config.has_planes()) {
+    input.type = bf16;
+    input.columns = split_planes * round_up<std::int64_t>(input.columns, plane_step_k);
+  }
+  return packed_copy(input, batch);
+}
+
 std::size_t copy_bytes(const Sm90Plan& plan, const GemmLayout& layout) {
   const auto bytes = [&](const MatrixBatch& input, Placement placement) -> std::size_t {
     if (!plan.repacks(placement.alignment_bytes)) return 0;
-    return with_slack(packed_copy(placement.orient(input), layout.batch).bytes);
+    return with_slack(packed_input(plan.config, placement.orient(input), layout.batch).bytes);
   };
   const GemmProblem p = plan.swapped ? plan.problem.swapped() : plan.problem;
   return bytes(layout.a, {p.a_k_major, p.a_alignment_bytes}) + bytes(layout.b, {p.b_k_major, p.b_alignment_bytes});

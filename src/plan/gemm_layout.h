@@ -137,6 +137,9 @@ struct PackedCopy {
 
 PackedCopy packed_copy(const MatrixBatch& matrix, const BatchSizes& batch);
 
+/// The same as that kernel reads it, which may be in planes.
+PackedCopy packed_input(const Sm90Config& config, MatrixBatch input, const BatchSizes& batch);
+
 /// What a piece of the workspace takes, with the slack to start it on a line of L2.
 constexpr std::size_t with_slack(std::size_t bytes) { return bytes > 0 ? bytes + l2_line_bytes : 0; }
 

@@ -35,6 +35,10 @@ GemmProblem GemmProblem::swapped() const {
   return result;
 }
 
+std::span<const Sm90Tile> GemmProblem::tiles() const {
+  return input == fp32 ? sm90_tiles_for(precision) : sm90_tiles_for(input, output, weight.present());
+}
+
 Scales GemmProblem::scales() const {
   constexpr std::int64_t most_int8_products = std::numeric_limits<std::int32_t>::max() / (128 * 128);
   if (weight.present()) return Scales::at_end;
@@ -45,7 +49,7 @@ Scales GemmProblem::scales() const {
 }
 
 bool GemmProblem::needs_promotion(bool fast_accumulate) const {
-  return scales() > Scales::at_end || (is_fp8(input) && (!fast_accumulate || weight.present()));
+  return scales() > Scales::at_end || bands(precision) > 0 || (is_fp8(input) && (!fast_accumulate || weight.present()));
 }
 
 Sm90Config GemmProblem::config(const Sm90Tile& tile, bool is_swapped, bool fast_accumulate) const {
@@ -61,7 +65,9 @@ Sm90Config GemmProblem::config(const Sm90Tile& tile, bool is_swapped, bool fast_
           .scales = scales(),
           .promotes = needs_promotion(fast_accumulate),
           .weight = weight,
-          .gates_rows = is_swapped && is_gated(activation)};
+          .gates_rows = is_swapped && is_gated(activation),
+          .precision = precision,
+          .promotion_interval = promotion_interval};
 }
 
 void GemmCost::correct(double factor) {
@@ -146,6 +152,8 @@ GemmChoices Sm90Plan::choices() const {
                       .batch_invariant = batch_invariant,
                       .constant_b = constant_b,
                       .fast_accumulate = fast_accumulate};
+  if (config.input == fp32) choices.precision = config.precision;
+  if (config.has_planes()) choices.promotion_interval = config.promotion_interval;
   if (schedule != Schedule::data_parallel) choices.reduction = reduction;
   if (schedule == Schedule::split_k) choices.splits = splits;
   if (schedule == Schedule::stream_k) choices.whole_waves = whole_waves;
@@ -165,9 +173,12 @@ std::string Sm90Plan::describe() const {
   }
   if (schedule != Schedule::data_parallel) text += concat(", ", reduction, " reduction");
   if (is_fp8(config.input) && !config.promotes) text += ", fast accumulation";
+  if (config.input == fp32) text += concat(", precision ", config.precision);
+  if (config.has_planes()) text += concat(", promotion interval ", config.promotion_interval);
   if (config.loader == Loader::cp_async) text += ", cp_async loader";
-  if (repacks(given.a_alignment_bytes)) text += ", a repacked";
-  if (repacks(given.b_alignment_bytes)) text += ", b repacked";
+  const char* const copied = config.has_planes() ? " split" : " repacked";
+  if (repacks(given.a_alignment_bytes)) text += concat(", a", copied);
+  if (repacks(given.b_alignment_bytes)) text += concat(", b", copied);
   const auto& [sorts, shuffles, gathers] = problem.preparation;
   if (shuffles) text += concat(", ", swapped ? 'b' : 'a', " shuffled");
   if (gathers) text += concat(", ", swapped ? 'a' : 'b', size_bytes(*gathers) == 1 ? " widened" : " reordered");
@@ -176,7 +187,7 @@ std::string Sm90Plan::describe() const {
 
 std::vector<KernelSource> Sm90Plan::kernels() const {
   std::vector<KernelSource> sources{sm90_gemm_source(config)};
-  if (repacks_any()) sources.push_back(repack_source(size_bytes(config.input)));
+  if (repacks_any()) sources.push_back(repack_source(size_bytes(config.input), config.has_planes()));
   for (const RecordKernel kernel : preparing_kernels(problem)) sources.push_back(record_source(kernel));
   if (sums_separately()) sources.push_back(sum_parts_source(config.output, config.activation));
   return sources;

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -56,19 +57,24 @@ struct GemmProblem {
   DType weight_element = bf16;  // As it is given.
   bool weight_is_b = false;
   Preparation preparation{};
+  Precision precision = Precision::tf32;  // For fp32 inputs, the planner settles these two first.
+  int promotion_interval = 0;
 
   bool operator==(const GemmProblem&) const = default;
 
   /// The same product, as b^T a^T.
   [[nodiscard]] GemmProblem swapped() const;
   [[nodiscard]] int step_k() const {
-    return weight.present() ? WeightForm::step_k : panel_row_bytes / size_bytes(input);
+    return weight.present()       ? WeightForm::step_k
+           : bands(precision) > 0 ? plane_step_k
+                                  : panel_row_bytes / size_bytes(input);
   }
   /// With K = 0 every tile still takes one step, over zeros.
   [[nodiscard]] KSteps k_steps() const {
     return {.count = larger(1U, ceil_div<u32>(static_cast<u32>(k), step_k())),
             .multiple = Sm90Config::cut_multiple_steps};
   }
+  [[nodiscard]] std::span<const Sm90Tile> tiles() const;
   [[nodiscard]] Scales scales() const;
   [[nodiscard]] bool needs_promotion(bool fast_accumulate) const;
   /// Its kernel with that tile and TMA. If it `is_swapped`, that has already been done.

@@ -4,12 +4,14 @@
 #include <limits>
 #include <numeric>
 #include <span>
+#include <vector>
 
 #include "core/text.h"
 #include "gemm/sum_parts_params.h"
 #include "plan/gemm_choices.h"
 #include "plan/gemm_cost.h"
 #include "plan/gemm_layout.h"
+#include "plan/gemm_precision.h"
 #include "plan/targets.h"
 
 namespace tilery {
@@ -48,7 +50,7 @@ class Search {
               .memory_bound = is_memory_bound(problem)} {
     for (int ctas = 1; ctas <= max_cluster_ctas; ++ctas) resident_[ctas] = resident_clusters(gpu, plan_.sm_limit, ctas);
     const bool small_first = plan_.memory_bound && !choices.tile;
-    const std::span<const Sm90Tile> tiles = sm90_tiles_for(problem.input, problem.output, problem.weight.present());
+    const std::span<const Sm90Tile> tiles = problem.tiles();
     bool found_tile = false;
     for (const bool swapped : {false, true}) {
       if (choices.tile && found_tile) break;  // A tile that is named is swapped only if it has to be.
@@ -374,9 +376,22 @@ class Search {
   std::int64_t most_waves_ = -1;
 };
 
-void check(const GemmProblem& problem, const GemmChoices& choices, const GpuDescription& gpu) {
+/// The problem with its precision settled, once the choices are found to suit it.
+GemmProblem checked(const GemmProblem& given, const GemmChoices& choices, const GpuDescription& gpu) {
   require_kernels_for(gpu, "gemm");
-  check_choices(choices, problem, gpu);
+  check_precision(choices, given.input);
+  std::optional<GemmProblem> best;
+  double best_us = std::numeric_limits<double>::infinity();
+  const std::vector<GemmProblem> problems = with_each_precision(given, choices);
+  for (const GemmProblem& problem : problems) {
+    check_choices(choices, problem, gpu);
+    if (problems.size() == 1) return problem;
+    const std::optional<Sm90Plan> plan = Search(problem, choices, gpu, nullptr).best();
+    if (!plan || plan->cost.total_us() >= best_us) continue;
+    best_us = plan->cost.total_us();
+    best = problem;
+  }
+  return best.value_or(problems.front());
 }
 
 std::string main_reason(const Candidates& all) {
@@ -403,11 +418,11 @@ void refuse_splits(const GemmProblem& problem, GemmChoices choices, const GpuDes
 
 }  // namespace
 
-Sm90Plan plan_sm90(const GemmProblem& problem, const GemmChoices& choices, const GpuDescription& gpu) {
-  check(problem, choices, gpu);
+Sm90Plan plan_sm90(const GemmProblem& given, const GemmChoices& choices, const GpuDescription& gpu) {
+  const GemmProblem problem = checked(given, choices, gpu);
   const Search search(problem, choices, gpu, nullptr);
   const auto& best = search.best();
-  return best ? *best : list_candidates(problem, choices, gpu).plans.front();  // That throws, with a reason.
+  return best ? *best : list_candidates(given, choices, gpu).plans.front();  // That throws, with a reason.
 }
 
 std::optional<Sm90Plan> plan_without_partial_sums(const Sm90Plan& plan, const GemmChoices& choices,
@@ -423,8 +438,8 @@ std::optional<Sm90Plan> plan_without_partial_sums(const Sm90Plan& plan, const Ge
   return Search(problem, same_kernel, gpu, nullptr, /*partial_sums_allowed=*/false).best();
 }
 
-Candidates list_candidates(const GemmProblem& problem, const GemmChoices& choices, const GpuDescription& gpu) {
-  check(problem, choices, gpu);
+Candidates list_candidates(const GemmProblem& given, const GemmChoices& choices, const GpuDescription& gpu) {
+  const GemmProblem problem = checked(given, choices, gpu);
   Candidates all;
   const Search search(problem, choices, gpu, &all);
   if (const int stages = choices.stages.value_or(min_stages); stages < min_stages || stages > search.most_stages()) {

@@ -34,6 +34,7 @@ void check_group_choices(const GroupedProblem& problem, GemmChoices choices, con
   refuse_if(swizzle < 1 || swizzle > most_swizzle, "`swizzle` is ", swizzle, ", but must be from 1 to ", most_swizzle);
   choices.swizzle.reset();
   choices.tile.reset();
+  check_precision(choices, problem.whole.input);
   check_choices(choices, problem.whole, gpu);
 }
 

@@ -19,6 +19,7 @@ std::string name_of_inputs(const Sm90Config& c) {
     return concat(w.element, w.blocks > 0 ? concat('_', w.scale, '_', w.step_k / w.blocks, shared) : "",
                   w.zeros ? "_zeros" : "", is_fp8(c.input) ? "_by_" : "_to_", c.b_input);
   }
+  if (c.input == fp32) return concat(c.precision, c.has_planes() ? concat("_every_", c.promotion_interval) : "");
   if (size_bytes(c.input) == 1)
     return concat(c.input, '_', c.b_input, '_', name_of(c.scales), c.promotes ? "_promoting" : "");
   return concat(c.input, '_', c.a_k_major ? 'k' : 'm', c.b_k_major ? 'k' : 'n');
@@ -32,13 +33,14 @@ KernelSource sm90_gemm_source(const Sm90Config& c) {
              '_', c.activation, c.gates_rows ? "_of_rows" : "", c.loader == Loader::tma ? "" : "_cp_async",
              std::array{"", "_groups", "_trimmed_groups", "_listed_groups"}[static_cast<int>(c.group_form)],
              c.gathers ? "_gathered" : "");
-  const std::string function = concat(
-      "sm90_gemm<Sm90Config{Consumers{", static_cast<int>(c.consumers), "}, ", c.tile_m, ", ", c.tile_n,
-      ", DType::", c.input, ", DType::", c.output, ", ", std::boolalpha, c.a_k_major, ", ", c.b_k_major,
-      ", Activation::", c.activation, ", Loader::", c.loader, ", DType::", c.b_input, ", Scales::", name_of(c.scales),
-      ", ", c.promotes, ", {DType::", c.weight.element, ", DType::", c.weight.scale, ", ", c.weight.blocks, ", ",
-      c.weight.zeros, ", SharedScales{", static_cast<int>(c.weight.shared), "}}, GroupForm{",
-      static_cast<int>(c.group_form), "}, ", c.gathers, ", ", c.gates_rows, "}>");
+  const std::string function =
+      concat("sm90_gemm<Sm90Config{Consumers{", static_cast<int>(c.consumers), "}, ", c.tile_m, ", ", c.tile_n,
+             ", DType::", c.input, ", DType::", c.output, ", ", std::boolalpha, c.a_k_major, ", ", c.b_k_major,
+             ", Activation::", c.activation, ", Loader::", c.loader, ", DType::", c.b_input,
+             ", Scales::", name_of(c.scales), ", ", c.promotes, ", {DType::", c.weight.element,
+             ", DType::", c.weight.scale, ", ", c.weight.blocks, ", ", c.weight.zeros, ", SharedScales{",
+             static_cast<int>(c.weight.shared), "}}, GroupForm{", static_cast<int>(c.group_form), "}, ", c.gathers,
+             ", ", c.gates_rows, ", Precision::", c.precision, ", ", c.promotion_interval, "}>");
   KernelSource source = entry_point(name, "gemm/sm90.cuh", "Sm90Params", c.threads(), function);
   if (c.consumer_groups() > 1) source.least_registers = c.registers();
   return source;
@@ -50,7 +52,12 @@ KernelSource sum_parts_source(DType output, Activation activation) {
                      concat("sum_parts<DType::", output, ", Activation::", activation, '>'));
 }
 
-KernelSource repack_source(int element_bytes) {
+KernelSource repack_source(int element_bytes, bool splits) {
+  if (element_bytes == sizeof(float)) {
+    return entry_point(splits ? "tilery_split_floats" : "tilery_repack_floats", "convert/repack_floats.cuh",
+                       "RepackParams", RepackParams::threads, concat(std::boolalpha, "repack_floats<", splits, '>'),
+                       RepackParams::resident_ctas(element_bytes));
+  }
   return entry_point(element_bytes == 1 ? "tilery_repack_bytes" : "tilery_repack", "convert/repack.cuh", "RepackParams",
                      RepackParams::threads, concat("repack<", element_bytes, '>'),
                      RepackParams::resident_ctas(element_bytes));

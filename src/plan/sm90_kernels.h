@@ -92,6 +92,30 @@ inline constexpr auto sm90_tiles_for_decoding = std::to_array<Sm90Tile>({
     {Consumers::cooperative, 128, 16, Unasked::either},
 });
 
+/// A stage has three planes of each input, and a thread a second set of sums.
+inline constexpr auto sm90_tiles_for_planes = std::to_array<Sm90Tile>({
+    {Consumers::cooperative, 128, 128, Unasked::as_given},
+    {Consumers::cooperative, 128, 64, Unasked::either},
+    {Consumers::single, 64, 64, Unasked::as_given},
+});
+
+inline constexpr std::array promotion_intervals{16, 32, plane_step_k};
+
+/// With two strips, each value that a thread reads of B serves four rows.
+inline constexpr auto sm90_tiles_for_cores = std::to_array<Sm90Tile>({
+    {Consumers::cooperative, 256, 128, Unasked::as_given},
+    {Consumers::cooperative, 256, 64, Unasked::either},
+    {Consumers::single, 64, 64, Unasked::as_given},
+    {Consumers::single, 64, 16, Unasked::either},
+});
+
+/// For fp32 inputs. Like 8-bit ones, they must be K-major.
+constexpr std::span<const Sm90Tile> sm90_tiles_for(Precision precision) {
+  if (precision == Precision::tf32) return sm90_tiles_for_bytes;
+  if (precision == Precision::fp32) return sm90_tiles_for_cores;
+  return sm90_tiles_for_planes;
+}
+
 constexpr std::span<const Sm90Tile> sm90_tiles_for(DType input, DType output, bool decodes = false) {
   if (decodes) return std::span(sm90_tiles_for_decoding).subspan(is_fp8(input) ? 0 : 1);
   if (is_fp8(output)) return sm90_tiles_for_fp8_results;
@@ -112,6 +136,7 @@ constexpr bool can_gate(const Sm90Config& c) {
 
 KernelSource sm90_gemm_source(const Sm90Config& config);
 KernelSource sum_parts_source(DType output, Activation activation);
-KernelSource repack_source(int element_bytes);
+/// Only fp32 can be split into planes.
+KernelSource repack_source(int element_bytes, bool splits = false);
 
 }  // namespace tilery

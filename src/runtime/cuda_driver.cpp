@@ -20,8 +20,9 @@ CUcontext primary_context(CUdevice device) {
   return context;
 }
 
-// TMA only moves the bits. With a floating-point type it could round them (to tf32) or fill with NaN.
-CUtensorMapDataType element_type(int element_bytes) {
+// Unless it is to round them, TMA only moves the bits. With a floating-point type it could fill with NaN.
+CUtensorMapDataType element_type(int element_bytes, bool rounds_to_tf32) {
+  if (rounds_to_tf32) return CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
   switch (element_bytes) {
     case 1: return CU_TENSOR_MAP_DATA_TYPE_UINT8;
     case 2: return CU_TENSOR_MAP_DATA_TYPE_UINT16;
@@ -116,8 +117,9 @@ class CudaDriver final : public Driver {
     const ContextScope scope(context_);
     CUtensorMap map{};
     const CUresult result = cuda().encode_tiled.unchecked(
-        &map, element_type(spec.element_bytes), spec.rank, spec.base, spec.sizes.data(), spec.stride_bytes.data(),
-        spec.box.data(), every_element.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_mode(spec.swizzle_bytes),
+        &map, element_type(spec.element_bytes, spec.rounds_to_tf32), spec.rank, spec.base, spec.sizes.data(),
+        spec.stride_bytes.data(), spec.box.data(), every_element.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+        swizzle_mode(spec.swizzle_bytes),
         spec.fetch_bytes == 256 ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B : CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
         CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     if (result != CUDA_SUCCESS) throw_bad_map(spec, result);

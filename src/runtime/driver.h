@@ -38,8 +38,9 @@ struct TensorMapSpec {
   std::array<std::uint64_t, max_rank> sizes{};
   std::array<std::uint64_t, max_rank - 1> stride_bytes{};  // Of axes 1 and up. Axis 0 is dense.
   std::array<std::uint32_t, max_rank> box{};
-  int swizzle_bytes = 0;  // 0, 32, 64 or 128
-  int fetch_bytes = 128;  // What L2 fetches from DRAM on a miss: 128 or 256.
+  int swizzle_bytes = 0;        // 0, 32, 64 or 128
+  int fetch_bytes = 128;        // What L2 fetches from DRAM on a miss: 128 or 256.
+  bool rounds_to_tf32 = false;  // Elements are fp32, and a load rounds them to nearest even.
 };
 
 /// The memory that a launch may touch. A GPU has no use for it; the emulator reports any access outside it.

@@ -20,6 +20,7 @@ __device__ float __fmaf_rn(float a, float b, float c);
 #include "convert/quantize.cuh"
 #include "convert/records.cuh"
 #include "convert/repack.cuh"
+#include "convert/repack_floats.cuh"
 #include "gemm/sm90.cuh"
 #include "gemm/sum_parts.cuh"
 #include "groups/combine.cuh"
@@ -31,6 +32,22 @@ namespace tilery {
 
 template __device__ void
 sm90_gemm<Sm90Config{Consumers::cooperative, 128, 256, bf16, fp32, true, true, Activation::gelu}>(const Sm90Params&);
+template <Precision P>
+constexpr Sm90Config of_floats{.consumers = Consumers::cooperative,
+                               .tile_m = 128,
+                               .tile_n = 128,
+                               .input = fp32,
+                               .output = fp32,
+                               .a_k_major = true,
+                               .b_k_major = true,
+                               .activation = Activation::none,
+                               .promotes = bands(P) > 0,
+                               .precision = P,
+                               .promotion_interval = bands(P) > 0 ? 32 : 0};
+template __device__ void sm90_gemm<of_floats<Precision::bf16x9>>(const Sm90Params&);
+template __device__ void sm90_gemm<of_floats<Precision::fp32>>(const Sm90Params&);
+template __device__ void repack_floats<false>(const RepackParams&);
+template __device__ void repack_floats<true>(const RepackParams&);
 template __device__ void
 sm90_gemm<Sm90Config{Consumers::pingpong, 128, 64, fp16, fp16, false, false, Activation::none}>(const Sm90Params&);
 template __device__ void sm90_gemm<Sm90Config{Consumers::cooperative, 128, 160, bf16, bf16, true, false,

@@ -1,0 +1,110 @@
+#pragma once
+
+#include "parts/stages.cuh"
+#include "parts/warpgroup_mma.cuh"
+#include "ptx/narrow.cuh"
+#include "ptx/thread.cuh"
+
+namespace tilery {
+
+/// One warpgroup's product for one tile, if each value has been split into three planes of bf16. Band n is the products
+/// of planes i and n - i. Each counts 2^8 times less than the one before it.
+///
+/// The tensor cores truncate, so they never add band 0 to the others. Its products have 16 bits, and alone it is nearly
+/// exact. While a warpgroup scales or adds, they work for the other. A is held in registers, as each plane serves up to
+/// three bands.
+template <Sm90Config C>
+class BandMma {
+ public:
+  using Sums = Sm90Sums<C>;
+
+  TILERY_DEVICE BandMma(const PlanesStage<C>* stages, u32 first_row)
+      : a_row_(ptx::shared_address(
+            stages->a[0].elements[0][first_row + ptx::warp_index() % warpgroup_warps * Sums::strip_rows +
+                                     ptx::lane_index() % Sums::strip_rows])),
+        b_(stages->b[0].descriptor(0), sizeof *stages) {
+#pragma unroll
+    for (float& sum : sums_.values) sum = 0;
+  }
+
+  /// Adds one step, and releases its stage.
+  template <class AnyRing>
+  TILERY_DEVICE void step(AnyRing& ring) {
+    const u32 stage = ring.wait_full();
+    TILERY_ROLLED
+    for (int k = 0; k < C.tile_k(); k += C.promotion_interval) {
+      load_a(stage, k);
+      sum_bands_from<1>(stage, k);
+      // Infinity makes NaN of those bands where it meets a residual of 0. Band 0 then has the right result.
+      add([](float value, float sum) { return ptx::fma(ptx::make_finite(value), plane_weight, sum); });
+      multiply<0>(stage, k, /*accumulate=*/false);
+      add([](float value, float sum) { return sum + value; });
+    }
+    ring.release(stage);
+  }
+
+  TILERY_DEVICE Sums& finish() { return sums_; }
+
+ private:
+  static_assert(Sums::strips == 1);
+  static constexpr int mma_k = 16;
+  static constexpr int fragments = C.promotion_interval / mma_k;
+
+  TILERY_DEVICE void load_a(u32 stage, int k) {
+    constexpr u32 unit_bytes = 16;
+    const u32 lane = ptx::lane_index();
+#pragma unroll
+    for (int i = 0; i < split_planes * fragments; ++i) {
+      const int plane = split_planes - 1 - i / fragments;  // The last is needed first.
+      const u32 unit = (k + i % fragments * mma_k) * sizeof(u16) / unit_bytes + lane / Sums::strip_rows;
+      const u32 tile_bytes = stage * sizeof(PlanesStage<C>) + plane * C.tile_m * panel_row_bytes;
+      ptx::load_matrices<false>(a_row_ + tile_bytes + (unit ^ lane % 8) * unit_bytes, a_[plane][i % fragments]);
+    }
+  }
+
+  /// In the units of that band.
+  template <int Band>
+  TILERY_DEVICE void sum_bands_from(u32 stage, int k) {
+    constexpr bool is_last = Band == bands(C.precision) - 1;
+    if constexpr (!is_last) {
+      sum_bands_from<Band + 1>(stage, k);
+#pragma unroll
+      for (int i = 0; i < Sums::size; ++i) part_[i] *= plane_weight;
+    }
+    multiply<Band>(stage, k, !is_last);
+  }
+
+  /// Over one interval. It waits for the result.
+  template <int Band>
+  TILERY_DEVICE void multiply(u32 stage, int k, bool accumulate) {
+    constexpr int first_plane = larger(Band - (split_planes - 1), 0);
+    constexpr int planes = smaller(Band + 1, int{split_planes}) - first_plane;
+    ptx::pin(part_);
+    ptx::wgmma_fence();
+#pragma unroll
+    for (int i = 0; i < planes * fragments; ++i) {
+      const int plane = first_plane + i / fragments;
+      const u64 b = b_.at(stage, (Band - plane) * C.tile_n, (k + i % fragments * mma_k) * sizeof(u16));
+      ptx::wgmma_from_registers<C.tile_n, bf16, bf16>(part_, a_[plane][i % fragments], b, accumulate || i > 0);
+    }
+    ptx::wgmma_commit();
+    wait_for_mma(part_);
+  }
+
+  template <class Add>
+  TILERY_DEVICE void add(Add plus) {
+#pragma unroll
+    for (int i = 0; i < Sums::size; ++i) {
+      sums_.values[i] = plus(part_[i], sums_.values[i]);
+      ptx::pin(sums_.values[i]);  // Or the additions would sink below the next MMA, which overwrites what they read.
+    }
+  }
+
+  Sums sums_;
+  float part_[Sums::size] TILERY_OVERWRITTEN;
+  u32 a_[split_planes][fragments][4];
+  u32 a_row_;  // The address of the one that this lane names to a load of matrices, in the first plane and stage.
+  StageDescriptor b_;
+};
+
+}  // namespace tilery
