@@ -26,10 +26,14 @@ Venue venue_of(Device device);
 
 class CaseList {
  public:
-  /// On small integers, which are checked exactly unless the activation rules that out.
-  void add(std::string name, GemmCase test) { push(std::move(name), std::move(test), Fill::integers); }
+  /// By default on small integers, which are checked exactly unless the activation rules that out.
+  void add(std::string name, GemmCase test, Fill fill = Fill::integers) {
+    name_case(test, std::move(name));
+    test.fill = fill;
+    cases_.push_back(std::move(test));
+  }
   /// On normal data, which uses every bit of the inputs.
-  void add_normal(std::string name, GemmCase test) { push(std::move(name), std::move(test), Fill::normal); }
+  void add_normal(std::string name, GemmCase test) { add(std::move(name), std::move(test), Fill::normal); }
   void add_both(const std::string& name, const GemmCase& test) {
     add(name, test);
     add_normal(name + "_normal", test);
@@ -38,12 +42,6 @@ class CaseList {
   std::vector<GemmCase> take() { return std::move(cases_); }
 
  private:
-  void push(std::string name, GemmCase test, Fill fill) {
-    name_case(test, std::move(name));
-    test.fill = fill;
-    cases_.push_back(std::move(test));
-  }
-
   std::vector<GemmCase> cases_;
 };
 
@@ -72,5 +70,8 @@ void add_large_mixed_cases(CaseList& list);
 /// Gated activations, for each kind of input.
 void add_gated_cases(CaseList& list);
 void add_large_gated_cases(CaseList& list);
+/// fp32 inputs, with every precision.
+void add_float_cases(CaseList& list);
+void add_large_float_cases(CaseList& list);
 
 }  // namespace tilery

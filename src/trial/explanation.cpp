@@ -27,7 +27,7 @@ std::string_view largest_term(const GemmCost& cost) {
 std::vector<Refusal> tiles_not_considered(const GemmChoices& choices, const GemmProblem& problem) {
   std::vector<Refusal> tiles;
   if (choices.kernel || choices.tile) return tiles;
-  for (const Sm90Tile& tile : sm90_tiles_for(problem.input, problem.output, problem.weight.present())) {
+  for (const Sm90Tile& tile : problem.tiles()) {
     if (tile.unasked != Unasked::never) continue;
     tiles.push_back(
         {.candidate = concat(kernel_name(tile.consumers), ' ', TileShape{.m = tile.m, .n = tile.n}),
@@ -60,7 +60,7 @@ Explanation explain_gemm(const GemmCase& test, const GpuDescription& gpu) {
   std::erase_if(candidates.plans, [&](const Sm90Plan& other) { return other.choices() == plan.choices(); });
   result.runners_up = std::move(candidates.plans);
   result.refusals = std::move(candidates.refusals);
-  result.not_considered = tiles_not_considered(test.choices, given.problem);
+  result.not_considered = tiles_not_considered(test.choices, plan.problem);
   return result;
 }
 

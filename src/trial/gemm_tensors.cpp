@@ -6,6 +6,7 @@
 #include "core/text.h"
 #include "ops/gemm.h"
 #include "runtime/machine.h"
+#include "trial/float_contents.h"
 
 namespace tilery {
 namespace {
@@ -105,8 +106,13 @@ void GemmTensors::fill(const Holes& holes) {
     return [values = Values(test_.fill, test_.seed, operand)](std::int64_t index) { return values.at(index); };
   };
   const Contents c_contents = test_.beta.value_or(0) != 0 ? with_holes(contents('c'), holes.c) : Contents();
-  a_.make_up(test_.fill, test_.seed, 'a', holes.a);
-  b_.make_up(test_.fill, test_.seed, 'b', holes.b);
+  if (const Contents floats = float_contents(test_, /*is_a=*/true)) {
+    a_.fill(floats, {});
+    b_.fill(float_contents(test_, /*is_a=*/false), {});
+  } else {
+    a_.make_up(test_.fill, test_.seed, 'a', holes.a);
+    b_.make_up(test_.fill, test_.seed, 'b', holes.b);
+  }
   d_.fill(test_.c_form == CForm::output ? c_contents : Contents(), given_scales(test_));
   if (c_) c_->fill(c_contents);
   if (bias_) bias_->fill(contents('v'));

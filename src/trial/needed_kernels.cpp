@@ -9,7 +9,9 @@
 #include "plan/attention_kernels.h"
 #include "plan/convert_kernels.h"
 #include "plan/decoding_kernels.h"
+#include "plan/gemm_choices.h"
 #include "plan/gemm_planner.h"
+#include "plan/gemm_precision.h"
 #include "plan/grouped_kernels.h"
 #include "plan/sm90_kernels.h"
 #include "trial/attention_explanation.h"
@@ -28,6 +30,17 @@ void add_kernels(const Sm90Plan& plan, std::vector<KernelSource>& sources) {
   for (const RecordJob job : {RecordJob::shuffle, RecordJob::settle, RecordJob::restore})
     add_kernel(record_source({job, plan.problem.weight_element}), sources);
   if (plan.problem.preparation.gathers) add_kernel(record_source({RecordJob::sort, bf16}), sources);  // For act-order.
+}
+
+/// With every precision that the planner weighs, since any may be the fastest at another size.
+void add_candidates(const GemmProblem& problem, const GemmChoices& choices, const GpuDescription& gpu,
+                    std::vector<KernelSource>& sources) {
+  check_precision(choices, problem.input);
+  for (const GemmProblem& settled : with_each_precision(problem, choices)) {
+    GemmChoices named = choices;
+    if (problem.input == fp32) named.precision = settled.precision;
+    for (const Sm90Plan& plan : list_candidates(problem, named, gpu).plans) add_kernels(plan, sources);
+  }
 }
 
 void add_group_kernels(GemmCase test, bool gathers, const GpuDescription& gpu, std::vector<KernelSource>& sources) {
@@ -78,8 +91,7 @@ std::vector<KernelSource> kernels_for_any_size(GemmCase test, const GpuDescripti
         test.n = n;
         test.k = k;
         try {
-          for (const Sm90Plan& plan : list_candidates(case_problem(test, gpu).problem, test.choices, gpu).plans)
-            add_kernels(plan, sources);
+          add_candidates(case_problem(test, gpu).problem, test.choices, gpu, sources);
         } catch (const InvalidArgument&) {
           if (sources.empty()) throw;  // After the first, a choice such as `splits` may just not suit a small size.
         }

@@ -75,6 +75,7 @@ std::vector<GemmCase> selftest_cases(Device device) {
   if (runs_kernels) {
     add_kernel_cases(list);
     add_schedule_cases(list);
+    add_float_cases(list);
   } else {
     add_wide_types(list);
     add_cpu_formats(list);
@@ -84,6 +85,7 @@ std::vector<GemmCase> selftest_cases(Device device) {
     add_large_eight_bit_cases(list);
     add_large_mixed_cases(list);
     add_large_gated_cases(list);
+    add_large_float_cases(list);
   }
 
   std::vector<GemmCase> cases = list.take();

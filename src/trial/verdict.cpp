@@ -5,6 +5,7 @@
 #include "base.h"
 #include "core/text.h"
 #include "numbers/codes.h"
+#include "trial/float_contents.h"
 
 namespace tilery {
 namespace {
@@ -39,7 +40,7 @@ CheckMode check_mode(const GemmCase& test, const GemmOperands& operands, Arithme
   const bool exact = test.fill == Fill::integers && test.k <= longest_exact_k(operands, arithmetic) &&
                      is_short(test.alpha) && is_short(test.beta.value_or(0)) &&
                      (test.activation == Activation::none || test.activation == Activation::relu);
-  return exact ? CheckMode::exact : CheckMode::bounded;
+  return exact || holds_floats_exactly(test) ? CheckMode::exact : CheckMode::bounded;
 }
 
 TrialReport concluded(TrialReport report, TrialWorkspace& workspace, Device device, const Driver* driver) {

@@ -40,14 +40,14 @@ INSTANTIATE_TEST_SUITE_P(Seeds, EmulatedSelftest,
                          testing::Combine(testing::Range<std::size_t>(0, std::size(settings)),
                                           testing::Range<std::size_t>(0, shards)));
 
-/// Each line of the file is a selftest case on normal random inputs, and the hash of its output on an H100 SXM.
+/// Each line of the file is a selftest case whose sums are not exact, and the hash of its output on an H100 SXM.
 void expect_recorded_hashes(Device device) {
   std::map<std::string, GemmCase> cases;
   for (const GemmCase& test : selftest_cases(device)) cases[test.name] = test;
   std::ifstream file(H100_HASHES);
   int count = 0;
   for (std::string name, hash; file >> name >> hash; ++count) {
-    ASSERT_EQ(cases.at(name).fill, Fill::normal) << name;
+    ASSERT_NE(cases.at(name).fill, Fill::integers) << name;
     EXPECT_EQ(concat(std::hex, run_trial(cases.at(name), device, false).output_hash), hash) << name;
   }
   EXPECT_GE(count, 30);

@@ -41,6 +41,8 @@ TEST(Explanation, AgreesWithARealCall) {
       test.a_format = round % 8 == 3 ? formats::fp8_row : formats::fp8_1x128;
       test.b_format = round % 3 == 0 ? formats::fp8_128x128 : formats::fp8_row;
     }
+    if (round % 4 == 1) test.a_type = test.b_type = fp32;
+    if (round % 16 == 1) test.choices.precision = Precision::tf32;
     SCOPED_TRACE(concat(test.m, 'x', test.n, 'x', test.k, " in round ", round));
 
     const auto driver = std::make_shared<RecordingDriver>();
@@ -71,6 +73,7 @@ TEST(NeededKernels, ThoseForAnySizeCoverEveryCandidate) {
                  .a_format = formats::fp8_row,
                  .b_format = formats::fp8_1x128,
                  .d_format = formats::fp8_1x128},
+        GemmCase{.a_type = fp32, .b_type = fp32, .d_type = fp32},
         GemmCase{.a_type = DType::int8, .b_type = DType::int8, .d_type = DType::int32}}) {
     const std::set<std::string> all = names(kernels_for_any_size(form, h100()));
     EXPECT_LT(all.size(), 120);

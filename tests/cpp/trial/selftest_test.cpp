@@ -51,8 +51,9 @@ TEST(Selftest, EveryCaseIsAcceptedAndFailsKernelsThatDoNothing) {
     EXPECT_NO_THROW(report = run_trial(test, Device::cuda(), false));
     EXPECT_EQ(report.passed, reference::batch_count(GemmLayouts(test).d.shape) * test.m * test.n == 0);
   }
-  EXPECT_LE(driver->kernels.size(),
-            gemm_variants(Coverage::pairwise).size() + decoding_configs(Coverage::pairwise).size() + 116)
+  EXPECT_LE(driver->kernels.size(), gemm_variants(Coverage::pairwise).size() +
+                                        decoding_configs(Coverage::pairwise).size() +
+                                        float_configs(Coverage::pairwise).size() + 125)
       << "Each kernel takes a second to compile.";
 }
 
