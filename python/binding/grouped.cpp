@@ -169,7 +169,10 @@ nb::object run_list(const Call& call, const GemmChoices& choices) {
     });
   }
   nb::list results;
-  if (count == 0) return results;
+  if (count == 0) {
+    grouped_gemm(groups, options, choices);  // It may still refuse the choices.
+    return results;
+  }
 
   const Array& first = arrays.front().a.first();
   Queue queue(first);

@@ -40,7 +40,8 @@ def grouped_gemm(
     result are lists too, and `alpha` and `beta` are numbers or lists of numbers.
 
     Args:
-        a, b: Of any types and formats that `gemm` takes. Blocks of scales are those of the whole tensor.
+        a, b: Of any types and formats that `gemm` takes, but fp32 only on the CPU. Blocks of scales are those of the
+            whole tensor.
         offsets: int32 (G,), the cumulative ends. A GPU clamps each between the one before it and the axis's length.
         counts: int32 (G,), the rows of each group. A GPU clamps each to 0..M.
         c: Broadcasts to the result. It is not read where `beta` is 0.
@@ -52,7 +53,7 @@ def grouped_gemm(
         out_dtype: As for `gemm`, but never FP8.
         typical_size: The usual size of a group along the split axis. It only guides the planner.
         check: True waits for the stream, and refuses the first size that would be clamped. The CPU always does.
-        choices: As for `gemm`.
+        choices: As for `gemm`, without `precision` and `promotion_interval`.
 
     Raises:
         InvalidArgument, Unavailable, OutOfMemory, KernelFault: As for `gemm`.

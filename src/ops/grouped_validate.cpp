@@ -107,6 +107,8 @@ void check_grouped_result(const TensorView& d) {
 
 GroupedOperands validate_grouped(OperandRef a, OperandRef b, const GroupSizes& sizes, const TensorView& d,
                                  const GroupedOptions& options, const GemmChoices& choices, const Driver* driver) {
+  if (choices.precision || choices.promotion_interval)
+    refuse("gemm: groups take no `precision` or `promotion_interval`. Leave them unset, or call `gemm` for each.");
   const auto [split, grouping] = form_of(a, b, sizes, options.activation);
   check_grouped_result(d);
   check_factors_per_group(options, d, grouping.groups);
