@@ -28,6 +28,8 @@ void for_each_choice(auto& choices, const auto& visit) {
   visit("batch_invariant", choices.batch_invariant);
   visit("constant_b", choices.constant_b);
   visit("fast_accumulate", choices.fast_accumulate);
+  visit("precision", choices.precision);
+  visit("promotion_interval", choices.promotion_interval);
 }
 
 void read(nb::handle value, Subject subject, bool& flag) { flag = to_flag(value, subject); }
@@ -39,6 +41,10 @@ void read(nb::handle value, Subject subject, Loader& loader) { loader = parse_lo
 
 void read(nb::handle value, Subject subject, Reduction& reduction) {
   reduction = parse_reduction(to_text(value, subject));
+}
+
+void read(nb::handle value, Subject subject, Precision& precision) {
+  precision = parse_precision(to_text(value, subject));
 }
 
 void read(nb::handle value, Subject subject, TileShape& tile) {

@@ -119,8 +119,10 @@ std::int64_t count_wrong(nb::handle a_object, nb::handle b_object, nb::handle d_
   const Device device = a.first().view().device;
   if (device != Device::cpu()) refuse("check: `a` is on ", device, ". Copy the tensors to the CPU.");
   const Arithmetic arithmetic = choices.fast_accumulate ? Arithmetic::fast_accumulate : Arithmetic::tensor_core;
+  const FloatWay way{.precision = choices.precision, .promotion_interval = choices.promotion_interval};
   const nb::gil_scoped_release unlocked;
-  return reference::check_gemm(validate_gemm(a.ref(), b.ref(), d.ref(), {}), CheckMode::bounded, arithmetic).wrong;
+  const GemmOperands operands = validate_gemm(a.ref(), b.ref(), d.ref(), {});
+  return reference::check_gemm(operands, CheckMode::bounded, arithmetic, way).wrong;
 }
 
 }  // namespace

@@ -25,6 +25,8 @@ class Choices(TypedDict, total=False):
     batch_invariant: bool
     constant_b: bool
     fast_accumulate: bool
+    precision: str | None
+    promotion_interval: int | None
 
 
 def gemm(
@@ -48,7 +50,7 @@ def gemm(
     call.
 
     Args:
-        a: (..., M, K). bf16, fp16, FP8, int8 or any format; on the CPU also fp32 or fp64.
+        a: (..., M, K). bf16, fp16, fp32, FP8, int8 or any format; on the CPU also fp64.
         b: (..., K, N). If both have 16 bits or more, it has the type of `a`. Pass `weight.T` for a linear layer.
         c: Broadcasts to the result. It is not read when `beta` is 0.
         alpha: Scales the product.
@@ -63,6 +65,11 @@ def gemm(
         batch_invariant: If True, a row's bits do not depend on M, the batch or the other rows.
         constant_b: True promises that no kernel which may still be running writes `b`, so it is loaded early.
         fast_accumulate: True lets FP8 products be summed with 13 bits of fraction, and not promoted to fp32.
+        precision: How a GPU multiplies two fp32 inputs. "tf32" rounds them to 10 bits of fraction. "bf16x6", "bf16x8"
+            and "bf16x9" split each value into three of bf16, and make that many of the nine products. "fp32" runs on
+            the CUDA cores. The default is the faster of "bf16x8" and "fp32". The CPU always computes in float64.
+        promotion_interval: 16, 32 or 64, the default: how much of K the tensor cores sum of split inputs, before that
+            sum is added in fp32.
 
     The other keywords override the planner, on a GPU or emulated. None, the default, leaves a choice to it:
         kernel, tile, cluster, stages, raster, swizzle, sm_limit: The kernel, its shape and the order of its tiles.

@@ -105,8 +105,8 @@ def test_mixed_devices(stray):
 
 
 @pytest.mark.gpu
-def test_fp32_inputs_never_fall_back_to_the_cpu():
-    a, b, out = (integers(8, 8, device="cuda", dtype=torch.float32) for _ in range(3))
+def test_fp64_inputs_never_fall_back_to_the_cpu():
+    a, b, out = (integers(8, 8, device="cuda", dtype=torch.float64) for _ in range(3))
     assert_refused("must be bf16 or fp16", a=a, b=b, out=out)
 
 

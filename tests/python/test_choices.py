@@ -33,7 +33,11 @@ PROMISES = {
     "--constant-b": {"constant_b": True},
     "--fast-accumulate": {"fast_accumulate": True},
 }
-ALL = {"": {}, **FOR_KERNELS, **PROMISES}
+FOR_FP32 = {
+    "--precision bf16x9": {"precision": "bf16x9"},
+    "--promotion-interval 32": {"promotion_interval": 32},
+}
+ALL = {"": {}, **FOR_KERNELS, **PROMISES, **FOR_FP32}
 
 
 def test_the_type_hints_name_every_choice():

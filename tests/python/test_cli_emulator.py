@@ -62,7 +62,7 @@ def test_every_selftest_thread_is_emulated_and_reports_its_faults(tilery):
         ("gemm 8 8 8 --device emu:sm_80", "sm_90a"),
         ("gemm 8 8 8 --device emu:sm_90a --sms 0", "`sms`"),
         ("gemm 8 8 8 --device emu:sm_90a --budget -1", "`budget`"),
-        ("gemm 8 8 8 --device emu:sm_90a --a fp32", "must be bf16 or fp16"),
+        ("gemm 8 8 8 --device emu:sm_90a --a fp64", "must be bf16 or fp16"),
         ("gemm 8 8 8 --sms 8", "`--sms` sets up the emulator"),
         ("gemm 8 8 8 --device cpu --resident-clusters 0", "`--resident-clusters` sets up the emulator"),
         ("gemm 8 8 8 --device cuda --budget 5", "`--budget` sets up the emulator"),

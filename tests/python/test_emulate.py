@@ -71,7 +71,7 @@ def test_numpy_arrays_run_the_kernel():
 
 def test_wide_types_never_fall_back_to_the_reference():
     with working(), pytest.raises(ty.InvalidArgument, match="must be bf16 or fp16"):
-        ty.gemm(A.float(), B.float())
+        ty.gemm(A.double(), B.double())
 
 
 def test_no_seed_or_residency_changes_the_bits():

@@ -98,7 +98,7 @@ def test_the_plot_needs_matplotlib_and_keeps_the_old_file(tilery, tmp_path, monk
     ("arguments", "message"),
     [
         ("8 8 8 --arch sm_80", "must be sm_90a"),
-        ("8 8 8 --a fp32", "bf16 or fp16"),
+        ("8 8 8 --a fp64", "bf16 or fp16"),
         ("8 8 128 --splits 3", "from 1 to 2"),
         ("8 8 3000000000", "K is 3000000000"),
         ("8 8 8 --plot plan.csv", ".png"),

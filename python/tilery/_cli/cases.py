@@ -35,7 +35,7 @@ M = Annotated[int, typer.Argument(metavar="M", callback=within_64_bits, help="Ro
 N = Annotated[int, typer.Argument(metavar="N", callback=within_64_bits, help="Columns of B and of the result.")]
 K = Annotated[int, typer.Argument(metavar="K", callback=within_64_bits, help="Columns of A and rows of B.")]
 AType = Annotated[
-    str, typer.Option("--a", metavar="TYPE", help="A type such as bf16, e4m3 or int8, or a format such as fp8_1x128.")
+    str, typer.Option("--a", metavar="TYPE", help="A type such as bf16, fp32 or e4m3, or a format such as fp8_1x128.")
 ]
 BType = Annotated[
     str | None, typer.Option("--b", metavar="TYPE", help="As A by default. A format is that of the N x K weight.")

@@ -49,6 +49,15 @@ def _json(found: _core.Explanation) -> dict[str, Any]:
     }
 
 
+def _bound(found: _core.Explanation) -> str:
+    choices = found.plan.choices
+    if found.bound == "tensor" and choices.get("precision") == "fp32":
+        return "the CUDA cores of the busiest SM"
+    if found.bound == "repack" and "promotion_interval" in choices:
+        return "splitting the inputs"
+    return _BOUNDS[found.bound]
+
+
 def _fields(found: _core.Explanation) -> dict[str, str]:
     if not found.launches:
         return {"plan": "nothing is launched, as the result is empty"}
@@ -65,7 +74,7 @@ def _fields(found: _core.Explanation) -> dict[str, str]:
         "predicted": f"{plan.predicted_us:,.1f} us = {in_turn}",
         "main": f"overlaps {overlapping}",
         "correction": f"{plan.correction - 1:+.0%} on every term, fitted to measured times",
-        "bound by": _BOUNDS[found.bound],
+        "bound by": _bound(found),
     }
     if not found.fits_in_memory:
         fields["warning"] = "the tensors and the workspace do not fit in this GPU's memory"
