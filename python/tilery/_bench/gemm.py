@@ -12,9 +12,9 @@ from tilery._bench.operands import Operands, make_sets, to_cpu
 from tilery._bench.race import Contender, Replay
 from tilery._bench.results import Result
 from tilery._bench.shapes import Shape
-from tilery._bench.variants import PLAIN, VARIANTS
+from tilery._bench.variants import CUBLAS_TF32, PLAIN, VARIANTS
 
-__all__ = ["Operands", "make_sets", "measure", "our_contender", "peer_contender", "refusal_of", "setup"]
+__all__ = ["Operands", "cublas_mm", "make_sets", "measure", "our_contender", "peer_contender", "refusal_of", "setup"]
 
 
 def our_contender(sets: Sequence[Operands], choices: Mapping[str, Any]) -> Contender:
@@ -29,13 +29,17 @@ def our_contender(sets: Sequence[Operands], choices: Mapping[str, Any]) -> Conte
     return Contender([partial(gemm, a, b, out=d, **choices) for a, b, d in sets], is_right)
 
 
-def _mm(library: str, a: Any, b: Any, d: Any) -> None:
-    previous = torch.backends.cuda.preferred_blas_library()
-    torch.backends.cuda.preferred_blas_library(library)
+def cublas_mm(peer: str, a: Any, b: Any, d: Any) -> None:
+    """PyTorch's switches are global, and a graph keeps what they said at capture, so every call sets them."""
+    cuda = torch.backends.cuda
+    library, allowed_tf32 = cuda.preferred_blas_library(), cuda.matmul.allow_tf32
+    cuda.preferred_blas_library(peer.removesuffix("_tf32"))
+    cuda.matmul.allow_tf32 = peer in CUBLAS_TF32
     try:
         torch.mm(a, b, out=d)
     finally:
-        torch.backends.cuda.preferred_blas_library(previous)
+        cuda.preferred_blas_library(library)
+        cuda.matmul.allow_tf32 = allowed_tf32
 
 
 def _scaled_mm(a: Any, b: Any, d: Any) -> None:
@@ -47,11 +51,14 @@ def _int_mm(a: Any, b: Any, d: Any) -> None:
 
 
 def peer_contender(sets: Sequence[Operands], peer: str) -> Contender:
-    multiply = {"scaled_mm": _scaled_mm, "int_mm": _int_mm}.get(peer) or partial(_mm, peer)
+    multiply = {"scaled_mm": _scaled_mm, "int_mm": _int_mm}.get(peer) or partial(cublas_mm, peer)
     return Contender([partial(multiply, *operands) for operands in sets])
 
 
 def measure(shape: Shape, choices: Mapping[str, Any], variant: str = PLAIN) -> Result:
+    if precision := VARIANTS[variant].precision:
+        choices = {**choices, "precision": precision}
+
     def make_field() -> Field:
         sets = make_sets(shape, variant)
         kernel = _core.describe_gemm(*sets[0], _core.GemmChoices(**choices))

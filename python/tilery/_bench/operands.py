@@ -9,7 +9,13 @@ from tilery._bench.race import set_count
 from tilery._bench.shapes import Shape
 from tilery._bench.variants import PLAIN, VARIANTS
 
-_PLAIN_TYPES = {"bf16": torch.bfloat16, "int8": torch.int8, "int32": torch.int32}
+_PLAIN_TYPES = {
+    "bf16": torch.bfloat16,
+    "fp16": torch.float16,
+    "fp32": torch.float32,
+    "int8": torch.int8,
+    "int32": torch.int32,
+}
 _FOUR_BIT_FORMATS = ("int4", "nvfp4", "mxfp4")
 _BLOCK = 128
 
@@ -35,7 +41,7 @@ def random_matrix(rows: int, columns: int, name: str, device: str = "cuda", batc
     dtype = _PLAIN_TYPES.get(name)
     if dtype is not None and not dtype.is_floating_point:
         return torch.randint(-127, 128, (*batch, rows, columns), dtype=dtype, device=device)
-    values = torch.randn(*batch, rows, columns, dtype=torch.bfloat16, device=device)
+    values = torch.randn(*batch, rows, columns, dtype=dtype or torch.bfloat16, device=device)
     if dtype is not None:
         return values
     if name in _FOUR_BIT_FORMATS:

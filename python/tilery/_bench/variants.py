@@ -7,10 +7,13 @@ class Variant(NamedTuple):
     types: tuple[str, str, str]  # Of A, the weight and the result, as `--a`, `--b` and `--out` spell them.
     peers: tuple[str, ...]
     decodes: bool = False  # The weight is prepared, and the peers multiply bf16 operands of their own.
+    precision: str | None = None  # Of our call.
 
 
 PLAIN = "bf16"
 CUBLAS = ("cublas", "cublaslt")
+CUBLAS_TF32 = ("cublas_tf32", "cublaslt_tf32")
+_ALL_FP32 = ("fp32", "fp32", "fp32")
 VARIANTS = {
     PLAIN: Variant(("bf16", "bf16", "bf16"), CUBLAS),
     "tensor": Variant(("fp8", "fp8", "bf16"), ("scaled_mm",)),
@@ -23,6 +26,12 @@ VARIANTS = {
     "mxfp4": Variant(("bf16", "mxfp4", "bf16"), CUBLAS, decodes=True),
     "int4_fp8": Variant(("fp8_row", "int4", "bf16"), CUBLAS, decodes=True),
     "w4a4": Variant(("nvfp4", "nvfp4", "bf16"), CUBLAS, decodes=True),
+    "fp16": Variant(("fp16", "fp16", "fp16"), CUBLAS),
+    "tf32": Variant(_ALL_FP32, CUBLAS_TF32, precision="tf32"),
+    "fp32": Variant(_ALL_FP32, CUBLAS),
+    "fp32_bf16x6": Variant(_ALL_FP32, CUBLAS, precision="bf16x6"),
+    "fp32_bf16x9": Variant(_ALL_FP32, CUBLAS, precision="bf16x9"),
+    "fp32_cores": Variant(_ALL_FP32, CUBLAS, precision="fp32"),
 }
 
 # The type of q, k and v in each variant of attention. The result is bf16, and so is all that the peer gets.
@@ -33,6 +42,7 @@ SUITE_VARIANTS = {
     "gemm": [PLAIN],
     "fp8": ["tensor", "row", "block128"],
     "int8": ["int8"],
+    "types": ["fp16", "int8", "tf32", "fp32", "fp32_bf16x6", "fp32_bf16x9", "fp32_cores"],
     "weight4": ["int4", "nvfp4", "mxfp4", "int4_fp8", "w4a4"],
     "grouped": [PLAIN, "block128", "mxfp4"],
     "moe": [PLAIN],

@@ -17,6 +17,7 @@ from tilery._errors import InvalidArgument, Unavailable
 _PEER_NAMES = {
     "scaled_mm": "torch._scaled_mm",
     "int_mm": "torch._int_mm",
+    "cublas_tf32": "both cuBLAS and cuBLASLt with tf32 allowed",
     "grouped_mm": "torch._grouped_mm in bf16",
     "torch": "the same layer made of PyTorch's operations",
     "cudnn": "PyTorch's scaled_dot_product_attention with cuDNN in bf16",
@@ -50,6 +51,15 @@ def _check_attention(work: list[tuple[Shape, str]]) -> None:
         if isinstance(shape, AttentionShape):
             with cases.naming(shape):
                 _core.explain_attention(shape.case(dtype=ATTENTION_TYPES[variant]), gpu)
+
+
+def _check_precision(work: list[tuple[Shape, str]], precision: str | None) -> None:
+    for shape, variant in work:
+        if precision and shape.operation == "gemm" and (own := VARIANTS[variant].precision):
+            raise InvalidArgument(
+                f"`--precision` is {precision}, but the variant {variant} has its own, {own}. "
+                "Leave it out, or give `--variant fp32`."
+            )
 
 
 def _select(shapes: list[Shape], group: str | None) -> list[Shape]:
@@ -89,7 +99,8 @@ def _load_suite(module: str = "gemm") -> ModuleType:
 def _types(shape: Shape, variant: str) -> str:
     if isinstance(shape, AttentionShape):
         return f"{ATTENTION_TYPES[variant]} q, k and v -> bf16"
-    return "{} x {} -> {}".format(*VARIANTS[variant].types)
+    precision = VARIANTS[variant].precision
+    return "{} x {} -> {}".format(*VARIANTS[variant].types) + (f", precision {precision}" if precision else "")
 
 
 def _print_tables(variant: str, results: list[Result]) -> None:
@@ -178,6 +189,7 @@ def bench(
     if operation in _FEW_CHOICES:
         options.allow_only(choices.to_dict(), *_FEW_CHOICES[operation])
     _check_attention(work)
+    _check_precision(work, choices.to_dict().get("precision"))
     if csv:
         _require_writable(csv, source)
     if plot:

@@ -120,7 +120,7 @@ def require_plottable(path: Path) -> None:
 
 
 @contextmanager
-def _saved_figure(path: Path) -> Iterator[Any]:
+def saved_figure(path: Path) -> Iterator[Any]:
     require_plottable(path)
     from matplotlib.figure import Figure
 
@@ -136,7 +136,7 @@ def _saved_figure(path: Path) -> Iterator[Any]:
 
 
 def save_plot(path: Path, plan: _core.Plan, gpu: _core.Gpu, title: str) -> None:
-    with _saved_figure(path) as figure:
+    with saved_figure(path) as figure:
         order = _core.block_order(plan)
         if order.blocks:
             left, right = figure.subplots(1, 2, width_ratios=(5, 4))
@@ -148,7 +148,7 @@ def save_plot(path: Path, plan: _core.Plan, gpu: _core.Gpu, title: str) -> None:
 
 
 def save_grouped_plot(path: Path, found: _core.GroupedExplanation, title: str) -> None:
-    with _saved_figure(path) as figure:
+    with saved_figure(path) as figure:
         if found.entries:
             _draw_groups(figure.subplots(), found)
         figure.suptitle(
@@ -159,7 +159,7 @@ def save_grouped_plot(path: Path, found: _core.GroupedExplanation, title: str) -
 def save_bench_plot(path: Path, results: Sequence[Result], title: str) -> None:
     variants = by_variant(results)
     same_rows = len({tuple(row.shape for row in rows) for rows in variants.values()}) == 1
-    with _saved_figure(path) as figure:
+    with saved_figure(path) as figure:
         for (axes,), (variant, rows) in zip(
             figure.subplots(len(variants), squeeze=False, sharex=same_rows), variants.items(), strict=True
         ):
