@@ -56,7 +56,8 @@ void check_decodable(std::string_view name, OperandRef given, const Scaling& sca
 void check_gpu_inputs(OperandRef a, OperandRef b, const GemmOperands& operands, bool takes_fp32) {
   if (takes_fp32 && a.element() == fp32 && b.element() == fp32) {
     if (!is_fp8(operands.d.dtype)) return;
-    refuse("gemm: `a` and `b` are fp32, and then a GPU has no FP8 result. Ask for a wider one, and quantize that.");
+    refuse("gemm: `out` is ", operands.d.dtype,
+           ", but for fp32 inputs a GPU has no FP8 result. Ask for a wider one, and quantize that.");
   }
   for (const auto& [name, operand] : {std::pair("a", a), std::pair("b", b)}) {
     if (size_bytes(operand.element()) <= 2) continue;

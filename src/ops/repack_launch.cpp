@@ -67,7 +67,7 @@ RepackCopy repack_copy(const RepackJob& job, const BatchSizes& batch, u32 first_
 
 RepackLaunch repack_launch(std::span<const RepackJob> jobs, const BatchSizes& batch) {
   RepackLaunch launch{.shape = {.ctas = 0, .threads = RepackParams::threads}};
-  unsigned& ctas = launch.shape.ctas;  // One for every 512 bytes of the copies at most, which no GPU holds 2^31 times.
+  unsigned& ctas = launch.shape.ctas;  // No copy that a GPU can hold takes 2^31.
   for (std::size_t i = 0; i < std::size(launch.params.copies); ++i) {
     RepackCopy& copy = launch.params.copies[i];
     copy = i < jobs.size() ? repack_copy(jobs[i], batch, ctas) : RepackCopy{.first_cta = ctas};

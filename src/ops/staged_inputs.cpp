@@ -39,7 +39,11 @@ void make_copies(const LaunchQueue& queue, const CopyKernels& kernels, const Ker
     queue.launch(kernels.preparing[i], inputs.launches[i].shape, inputs.launches[i].params);
   if (staged.repack_count == 0) return;
   const RepackLaunch repack = repack_launch(std::span(staged.repacks).first(staged.repack_count), staged.layout.batch);
-  queue.launch(kernels.repack, repack.shape, repack.params);
+  if (repack.shape.ctas <= max_extent) return queue.launch(kernels.repack, repack.shape, repack.params);
+  for (const RepackJob& job : staged.repacks) {  // Even the smallest matrix of floats takes a CTA.
+    const RepackLaunch one = repack_launch({&job, 1}, staged.layout.batch);
+    queue.launch(kernels.repack, one.shape, one.params);
+  }
 }
 
 }  // namespace tilery

@@ -169,7 +169,7 @@ std::vector<Sm90Config> float_configs(Coverage coverage) {
   for (auto first = configs.begin(); first != configs.end();) {
     const auto last = std::find_if(first, configs.end(), [&](const Sm90Config& c) { return way(c) != way(*first); });
     const bool is_usual = !first->has_planes() || first->promotion_interval == plane_step_k;
-    const bool is_largest = first->tile_n == sm90_tiles_for_planes[0].n && first->precision == Precision::bf16x9;
+    const bool is_largest = first->tile_n == sm90_tiles_for_planes[0].n && first->precision == Precision::bf16x8;
     if (is_usual || is_largest) cover.push_back(first[std::ssize(cover) * 7 % (last - first)]);
     first = last;
   }

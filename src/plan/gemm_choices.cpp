@@ -82,8 +82,8 @@ void check_tile(const GemmChoices& choices, const GemmProblem& problem) {
          : problem.input == fp32 ? concat(" with the `precision` ", problem.precision)
          : choices.swap_operands ? " with this `swap_operands`"
                                  : "",
-         " takes ", alternatives(shapes), ", each with a K of ", problem.step_k(),
-         ". Pick one of those, or leave `tile` unset.");
+         " takes ", alternatives(shapes), ", each with a K of ", problem.step_k(), ". Pick one of those, ",
+         problem.input == fp32 ? "name another `precision`, " : "", "or leave `tile` unset.");
 }
 
 void check_cluster(const GemmChoices& choices, const GpuDescription& gpu) {

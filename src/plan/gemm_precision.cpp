@@ -26,13 +26,15 @@ std::vector<GemmProblem> with_each_precision(const GemmProblem& given, const Gem
   if (given.input != fp32) return {given};
   // With six products, subnormal inputs lose bits that fp32 keeps. The ninth adds nothing that a sum could hold.
   constexpr Precision usual = Precision::bf16x8;
-  const bool is_settled = choices.precision || choices.promotion_interval || choices.batch_invariant ||
-                          choices.kernel || choices.tile || choices.stages;
-  if (is_settled)
+  if (choices.precision || choices.promotion_interval)
     return {
         with_precision(given, choices.precision.value_or(usual), choices.promotion_interval.value_or(plane_step_k))};
-  if (given.k > max_split_k) return {with_precision(given, Precision::fp32)};
-  return {with_precision(given, usual), with_precision(given, Precision::fp32)};
+  const int interval = given.k < 2 * least_default_split_k ? plane_step_k / 2 : plane_step_k;
+  const GemmProblem on_cores = with_precision(given, Precision::fp32);
+  if (given.k < least_default_split_k || given.k > max_split_k) return {on_cores};
+  const GemmProblem split = with_precision(given, usual, interval);
+  if (choices.batch_invariant || choices.kernel || choices.tile || choices.stages) return {split};
+  return {split, on_cores};
 }
 
 std::vector<GemmProblem> every_precision(const GemmProblem& given) {

@@ -7,8 +7,12 @@
 
 namespace tilery {
 
-/// Those among which the planner picks by their time. It is one problem, unless the inputs are fp32 and no choice
-/// bears on the way. The choices have passed `check_precision`.
+/// Where one product dwarfs the rest, the tensor cores' truncation outweighs the roundings of a shorter sum in fp32. Up
+/// to twice this, it takes half the usual interval.
+inline constexpr std::int64_t least_default_split_k = 512;
+
+/// Those among which the planner picks by their time. It is one problem, unless the inputs are fp32, K is long and no
+/// choice bears on the way. The choices have passed `check_precision`.
 std::vector<GemmProblem> with_each_precision(const GemmProblem& given, const GemmChoices& choices);
 
 /// With each interval of promotion too.

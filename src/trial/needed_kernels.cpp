@@ -39,6 +39,7 @@ void add_candidates(const GemmProblem& problem, const GemmChoices& choices, cons
   for (const GemmProblem& settled : with_each_precision(problem, choices)) {
     GemmChoices named = choices;
     if (problem.input == fp32) named.precision = settled.precision;
+    if (settled.promotion_interval > 0) named.promotion_interval = settled.promotion_interval;
     for (const Sm90Plan& plan : list_candidates(problem, named, gpu).plans) add_kernels(plan, sources);
   }
 }
@@ -97,6 +98,11 @@ std::vector<KernelSource> kernels_for_any_size(GemmCase test, const GpuDescripti
         }
       }
     }
+  }
+  if (test.a_type == fp32 && !test.choices.precision) {  // Its shortest split K has an interval of its own.
+    test.m = test.n = large;
+    test.k = least_default_split_k;
+    add_candidates(case_problem(test, gpu).problem, test.choices, gpu, sources);
   }
   const std::shared_ptr<const TuningFile> file = loaded_tuning();
   for (const auto& [entry, line] : file->rows) {

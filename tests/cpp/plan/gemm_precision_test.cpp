@@ -27,8 +27,14 @@ Precision picked(const GemmProblem& problem, const GemmChoices& choices = {}) {
 TEST(Precision, ByDefaultSplitsOnlyWhereThatPays) {
   EXPECT_EQ(picked(floats(4096, 4096, 4096)), Precision::bf16x8);
   EXPECT_EQ(picked(floats(1, 4096, 4096)), Precision::fp32);
-  EXPECT_EQ(picked(floats(4096, 4096, 3)), Precision::fp32);
   EXPECT_EQ(picked(floats(512, 512, max_extent)), Precision::fp32);
+}
+
+TEST(Precision, ByDefaultTheTensorCoresSumASixteenthOfKAtMost) {
+  for (const auto& [k, interval] : {std::pair(511, 0), {512, 32}, {1023, 32}, {1024, 64}}) {
+    const Sm90Plan plan = plan_sm90(floats(4096, 4096, k), {.batch_invariant = true}, h100());
+    EXPECT_EQ(plan.config.promotion_interval, interval) << k;
+  }
 }
 
 TEST(Precision, UnderBatchInvarianceDependsOnNoSizeAndNeverSwaps) {
@@ -60,7 +66,7 @@ TEST(Precision, IsRefusedWhereItDoesNotApply) {
       {floats(8, 8, 8), {.precision = Precision::tf32, .promotion_interval = 16}, "with a `precision` of bf16x6"},
       {floats(8, 8, 8), {.promotion_interval = 48}, "must be 16, 32 or 64"},
       {floats(8, 8, 8), {.loader = Loader::cp_async}, "takes only 16-bit inputs"},
-      {floats(8, 8, 8), {.tile = TileShape{128, 256}}, "with the `precision` bf16x8"},
+      {floats(8, 8, 512), {.tile = TileShape{128, 256}}, "with the `precision` bf16x8"},
       {floats(8, 8, 8), {.kernel = "sm90_pingpong", .precision = Precision::fp32}, "no tile for the `precision` fp32"},
       {floats(8, 8, max_extent), {.precision = Precision::bf16x9}, "may be at most 715826517"}};
   for (const auto& test : cases) {
