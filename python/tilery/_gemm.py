@@ -67,9 +67,8 @@ def gemm(
         fast_accumulate: True lets FP8 products be summed with 13 bits of fraction, and not promoted to fp32.
         precision: How a GPU multiplies two fp32 inputs. "tf32" rounds them to 10 bits of fraction. "bf16x6", "bf16x8"
             and "bf16x9" split each value into three of bf16, and make that many of the nine products. "fp32" runs on
-            the CUDA cores. The default is the faster of "bf16x8" and "fp32". The CPU always computes in float64.
-        promotion_interval: 16, 32 or 64, the default: how much of K the tensor cores sum of split inputs, before that
-            sum is added in fp32.
+            the CUDA cores. The default is "bf16x8" or "fp32", by the sizes. The CPU always computes in float64.
+        promotion_interval: 16, 32 or 64: how much of K the tensor cores sum of split inputs before fp32 takes over.
 
     The other keywords override the planner, on a GPU or emulated. None, the default, leaves a choice to it:
         kernel, tile, cluster, stages, raster, swizzle, sm_limit: The kernel, its shape and the order of its tiles.

@@ -68,11 +68,9 @@ def test_each_precision_against_float64(device, target, precision, data):
 
 
 @pytest.mark.parametrize("data", [normal, wide_ranging, positive])
-@pytest.mark.parametrize("k", [64, 1024])
+@pytest.mark.parametrize("k", [64, 512, 1024])
 @pytest.mark.parametrize("choices", [{}, {"batch_invariant": True}], ids=str)
-def test_the_default_is_no_worse_than_fp32(request, device, target, choices, k, data):
-    if target != "cpu" and choices and (k, data) == (64, wide_ranging):
-        request.applymarker(pytest.mark.xfail(strict=True, reason="bf16x8 has 1.6 times the error in so short a sum"))
+def test_the_default_is_no_worse_than_fp32(device, choices, k, data):
     a, b = data(M, k), data(N, k).T
     ours = errors(gemm_on(device, a, b, **choices), a, b)
     assert rms(ours) <= 1.1 * rms(errors(fused_multiply_adds(a, b), a, b))  # The CUDA cores may add in another order.
@@ -254,7 +252,7 @@ def test_explain(tilery, flags, choices, bound):
     ("words", "ways"),
     [
         ("4096 4096 4096", {"bf16x8_every_64"}),
-        ("", {"bf16x8_every_64", "fp32"}),
+        ("", {"bf16x8_every_32", "bf16x8_every_64", "fp32"}),
         ("--precision tf32", {"tf32"}),
         ("types --precision bf16x9 --promotion-interval 32", {"bf16x9_every_32"}),
     ],
