@@ -17,7 +17,7 @@ namespace {
 constexpr std::size_t most_columns = 256;
 constexpr std::size_t terms_per_int = 8;    // Each is below 2^27.
 constexpr std::int16_t no_exponent = -500;  // That of a zero. Even added to the largest, it is below every real one.
-constexpr int least_exponent = -300;
+constexpr int least_exponent = -133;        // Smaller terms are all aligned as if one had this.
 constexpr int double_fraction_bits = 52;
 
 double power_of_two(int exponent) {

@@ -5,6 +5,7 @@
 // exactly, and the total is cut to fp32 or rounded to fp16. F is 25, or for FP8 13, which is also all the fraction that
 // the result keeps.
 // Sums of integers are exact, and wrap at 32 bits.
+// E is never below -133.
 #pragma once
 
 #include <array>
