@@ -108,8 +108,7 @@ TensorView descriptions_view(const DeviceGroups& groups) {
 
 GemmOperands validate_device_groups(const DeviceGroups& groups, const DeviceGroupOptions& options,
                                     const GemmChoices& choices, const Driver* driver) {
-  if (choices.precision || choices.promotion_interval)
-    refuse("gemm: groups take no `precision` or `promotion_interval`. Leave them unset, or call `gemm` for each.");
+  refuse_precision(choices);
   check_array(groups);
   check_size("most_m", groups.most_m, max_extent);
   check_size("most_n", groups.most_n, max_extent);

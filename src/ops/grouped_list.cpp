@@ -70,8 +70,7 @@ void check_matrix(std::string_view name, OperandRef operand) {
 /// A list that is valid for its device.
 struct ValidList {
   ValidList(std::span<const GemmGroup> groups, const GroupListOptions& options, const GemmChoices& choices) {
-    if (choices.precision || choices.promotion_interval)
-      refuse("gemm: groups take no `precision` or `promotion_interval`. Leave them unset, or call `gemm` for each.");
+    refuse_precision(choices);
     if (groups.empty()) return;  // It has no device, so nothing can be said of the other choices.
     driver = driver_for(OperandRef(groups[0].a).view.device);
     if (!driver) validate_gemm_for_cpu(options_of(groups[0], options), choices);

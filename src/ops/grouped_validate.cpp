@@ -99,6 +99,11 @@ Dims grouped_result_shape(OperandRef a, OperandRef b, const GroupSizes& sizes, A
   return result_shape_of(a, b, activation, form_of(a, b, sizes, activation).grouping);
 }
 
+void refuse_precision(const GemmChoices& choices) {
+  if (choices.precision || choices.promotion_interval)
+    refuse("gemm: groups take no `precision` or `promotion_interval`. Leave them unset, or call `gemm` for each.");
+}
+
 void check_grouped_result(const TensorView& d) {
   if (d.dtype <= fp64 || d.dtype == DType::int32) return;
   refuse("gemm: ", gemm_argument("out", d), " must be bf16, fp16, fp32, fp64 or int32. Ask for one of those",
@@ -107,8 +112,7 @@ void check_grouped_result(const TensorView& d) {
 
 GroupedOperands validate_grouped(OperandRef a, OperandRef b, const GroupSizes& sizes, const TensorView& d,
                                  const GroupedOptions& options, const GemmChoices& choices, const Driver* driver) {
-  if (choices.precision || choices.promotion_interval)
-    refuse("gemm: groups take no `precision` or `promotion_interval`. Leave them unset, or call `gemm` for each.");
+  refuse_precision(choices);
   const auto [split, grouping] = form_of(a, b, sizes, options.activation);
   check_grouped_result(d);
   check_factors_per_group(options, d, grouping.groups);

@@ -17,6 +17,9 @@ GroupedOperands validate_grouped(OperandRef a, OperandRef b, const GroupSizes& s
 /// Refuses the first size that would be clamped.
 void check_group_sizes(const GroupedOperands& operands, Driver* driver, Stream stream);
 
+/// If the choices name one, or an interval of promotion.
+void refuse_precision(const GemmChoices& choices);
+
 /// Refuses a type that the result of `gemm` may have, but not that of a group.
 void check_grouped_result(const TensorView& d);
 
