@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import tilery as ty
-from support import assert_same, integers, product
+from support import assert_same, integers, product, run_examples
 
 SPLIT = ["bf16x6", "bf16x8", "bf16x9"]
 PRECISIONS = ["tf32", *SPLIT, "fp32"]
@@ -287,3 +287,7 @@ def test_tune_refuses(tilery, tmp_path):
     run = tilery("tune", 256, 256, 256, "--a", "fp32", "--output", tmp_path / "h100.tuning")
     assert (run.code, (tmp_path / "h100.tuning").exists()) == (2, False)
     assert "no entries for fp32 inputs" in run.err
+
+
+def test_the_examples_of_the_manual():
+    run_examples("fp32.md")
