@@ -3,9 +3,8 @@
 // Products are exact. E is the largest exponent among them and the old sum, where a product's is the sum of its
 // factors' and zeros do not count. Every term is cut towards zero to a multiple of 2^(E - F), the terms are added
 // exactly, and the total is cut to fp32 or rounded to fp16. F is 25, or for FP8 13, which is also all the fraction that
-// the result keeps.
+// the result keeps. E is never below -133.
 // Sums of integers are exact, and wrap at 32 bits.
-// E is never below -133.
 #pragma once
 
 #include <array>

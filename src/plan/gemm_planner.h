@@ -11,7 +11,7 @@ namespace tilery {
 
 /// The candidate that the model expects to be fastest. Throws InvalidArgument for choices that no kernel can follow,
 /// and Unavailable for a GPU that has no kernel.
-Sm90Plan plan_sm90(const GemmProblem& problem, const GemmChoices& choices, const GpuDescription& gpu);
+Sm90Plan plan_sm90(const GemmProblem& given, const GemmChoices& choices, const GpuDescription& gpu);
 
 /// The best plan with the same kernel that needs no room for partial sums, if the caller's own `choices` allow one.
 std::optional<Sm90Plan> plan_without_partial_sums(const Sm90Plan& plan, const GemmChoices& choices,
@@ -28,6 +28,6 @@ struct Candidates {
 };
 
 /// All that `plan_sm90` weighs, and what it turns down. It throws as that does.
-Candidates list_candidates(const GemmProblem& problem, const GemmChoices& choices, const GpuDescription& gpu);
+Candidates list_candidates(const GemmProblem& given, const GemmChoices& choices, const GpuDescription& gpu);
 
 }  // namespace tilery
