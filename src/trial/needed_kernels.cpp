@@ -157,9 +157,11 @@ std::vector<KernelSource> kernels_for_attention(const AttentionCase& test, const
       other.seq_q = queries;
       other.seq_kv = keys;
       other.heads = other.kv_heads * heads_per_kv;
+      other.cache.reset();
+      if (!test.is_paged()) add_for(other);
+      if (!test.cache && !test.latent) continue;  // Only a latent kernel needs a cache.
       for (const std::int64_t page_size : {1, page_box_rows}) {
-        if (test.cache || test.latent)
-          other.cache = TrialCache{.lengths = {0, 0}, .page_size = test.is_paged() ? page_size : 0};
+        other.cache = TrialCache{.lengths = {0, 0}, .page_size = test.is_paged() ? page_size : 0};
         add_for(other);
       }
     }
