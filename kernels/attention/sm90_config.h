@@ -9,7 +9,7 @@ namespace tilery {
 enum class Paging : unsigned char {
   none,
   rows,   // By cp.async.
-  boxes,  // By TMA, in boxes of `page_box_rows` that lie within a page. That is up to a quarter faster.
+  boxes,  // By TMA, in boxes of `page_box_rows` that lie within a page. That is faster.
 };
 
 inline constexpr int page_box_rows = 16;

@@ -27,23 +27,17 @@ class FloatTile {
   static constexpr u32 side = RepackCopy::float_tile_side;
   using Words = u32[side][side + 1];  // Padded, so that lanes may lie along either axis.
 
-  TILERY_DEVICE FloatTile(const RepackCopy& copy, u32 cta, Words& words) : copy_(copy), words_(words) {
-    const auto [strip, across] = copy.tiles_across.divide(cta);
-    const auto [matrix, down] = copy.tiles_down.divide(strip);
-    first_row_ = down * side;
-    first_column_ = across * side;
-    from_ = copy.from.data + copy.batch.offset(matrix, copy.from.batch_stride_bytes);
-    to_ = copy.to.data + copy.batch.offset(matrix, copy.to.batch_stride_bytes);
-  }
+  TILERY_DEVICE FloatTile(const RepackCopy& copy, u32 cta, Words& words)
+      : copy_(copy), words_(words), at_(copy, cta, side) {}
 
   /// Zeros past the edges. Lanes lie along the rows of the source, which may be the columns of the copy.
   TILERY_DEVICE void load() const {
     constexpr u32 rows_at_once = RepackParams::threads / side;
     const u32 row = ptx::thread_index() / side;
     const u32 column = ptx::thread_index() % side;
-    const char* const first =
-        from_ + (first_row_ + row) * copy_.from.stride_bytes + (first_column_ + column) * copy_.column_stride_bytes;
-    const u32 rows = first_column_ + column < copy_.columns ? copy_.rows.divisor() - first_row_ : 0;
+    const char* const first = at_.from + (at_.first_row + row) * copy_.from.stride_bytes +
+                              (at_.first_column + column) * copy_.column_stride_bytes;
+    const u32 rows = at_.first_column + column < copy_.columns ? copy_.rows.divisor() - at_.first_row : 0;
     u32 words[side / rows_at_once];
 #pragma unroll
     for (u32 i = 0; i < side; i += rows_at_once)
@@ -58,15 +52,15 @@ class FloatTile {
   TILERY_DEVICE void store() const {
     constexpr u32 count = RepackCopy::vector_bytes / (Splits ? sizeof(u16) : sizeof(float));
     constexpr u32 line_threads = side / count;
-    const u32 first_line = copy_.transposes ? first_column_ : first_row_;
-    const u32 first_k = copy_.transposes ? first_row_ : first_column_;
+    const u32 first_line = copy_.transposes ? at_.first_column : at_.first_row;
+    const u32 first_k = copy_.transposes ? at_.first_row : at_.first_column;
     const u32 lines = (copy_.transposes ? copy_.columns : copy_.rows.divisor()) - first_line;
     const u32 length = (copy_.transposes ? copy_.rows.divisor() : copy_.columns) - first_k;
     const u32 k = ptx::thread_index() % line_threads * count;
     TILERY_ROLLED
     for (u32 line = ptx::thread_index() / line_threads; line < smaller(lines, side);
          line += RepackParams::threads / line_threads) {
-      auto* const to = reinterpret_cast<RepackVector*>(to_ + (first_line + line) * copy_.to.stride_bytes);
+      auto* const to = reinterpret_cast<RepackVector*>(at_.to + (first_line + line) * copy_.to.stride_bytes);
       const u32* const words = &words_[line][k];
       if constexpr (Splits) {
         store_planes(words, to + (split_planes * first_k + k) / count);
@@ -96,10 +90,7 @@ class FloatTile {
 
   const RepackCopy& copy_;
   Words& words_;
-  const char* from_;
-  char* to_;
-  u32 first_row_;  // Of the tile, in the source.
-  u32 first_column_;
+  RepackTile at_;
 };
 
 template <bool Splits>

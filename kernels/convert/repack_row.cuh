@@ -12,6 +12,23 @@ struct alignas(RepackCopy::vector_bytes) RepackVector {
   u32 words[size];
 };
 
+/// The square tile that a CTA copies.
+struct RepackTile {
+  TILERY_DEVICE RepackTile(const RepackCopy& copy, u32 cta, u32 side) {
+    const auto [strip, across] = copy.tiles_across.divide(cta);
+    const auto [matrix, down] = copy.tiles_down.divide(strip);
+    first_row = down * side;
+    first_column = across * side;
+    from = copy.from.data + copy.batch.offset(matrix, copy.from.batch_stride_bytes);
+    to = copy.to.data + copy.batch.offset(matrix, copy.to.batch_stride_bytes);
+  }
+
+  const char* from;  // This and the next are those of its matrix.
+  char* to;
+  u32 first_row;  // In the source.
+  u32 first_column;
+};
+
 /// Reads a row of the source, at any alignment. Vectors count from its first element.
 template <u32 ElementBytes>
 class RepackRow {

@@ -24,17 +24,11 @@ class TransposedTile {
 /// One thread's part in a tile. It reads the same vector of four rows, which makes one word in each of 16 lines.
 class TransposeShare {
  public:
-  TILERY_DEVICE TransposeShare(const RepackCopy& copy, u32 cta, TransposedTile& tile) : copy_(copy), tile_(tile) {
-    const auto [strip, across] = copy.tiles_across.divide(cta);
-    const auto [matrix, down] = copy.tiles_down.divide(strip);
-    first_row_ = down * side;
-    first_column_ = across * side;
-    from_ = copy.from.data + copy.batch.offset(matrix, copy.from.batch_stride_bytes);
-    to_ = copy.to.data + copy.batch.offset(matrix, copy.to.batch_stride_bytes);
-  }
+  TILERY_DEVICE TransposeShare(const RepackCopy& copy, u32 cta, TransposedTile& tile)
+      : copy_(copy), tile_(tile), at_(copy, cta, side) {}
 
   TILERY_DEVICE void load() const {
-    const u32 vector = first_column_ / vector_bytes + place();
+    const u32 vector = at_.first_column / vector_bytes + place();
     if (copy_.whole_vectors) {
       load_whole(vector);
     } else if (row(0).can_shift(vector, vector) && row(word_bytes - 1).can_shift(vector, vector)) {
@@ -46,10 +40,10 @@ class TransposeShare {
 
   TILERY_DEVICE void store() const {
     constexpr u32 groups = RepackParams::threads / line_vectors;
-    const u32 byte = first_row_ + place() * vector_bytes;
+    const u32 byte = at_.first_row + place() * vector_bytes;
     if (byte >= copy_.rows.divisor()) return;
-    const u32 column = first_column_ + group();
-    char* to = to_ + column * copy_.to.stride_bytes + byte;
+    const u32 column = at_.first_column + group();
+    char* to = at_.to + column * copy_.to.stride_bytes + byte;
 #pragma unroll
     for (u32 step = 0; step < side; step += groups, to += groups * copy_.to.stride_bytes) {
       const RepackVector& value = tile_.vector(step / band_lines + group() / band_lines, group() % band_lines, place());
@@ -71,8 +65,8 @@ class TransposeShare {
 
   /// The last row stands in for those past it, which become padding.
   [[nodiscard]] TILERY_DEVICE RepackRow<1> row(u32 i) const {
-    const u32 index = smaller(first_row_ + group() * word_bytes + i, copy_.rows.divisor() - 1);
-    return {copy_, from_ + index * copy_.from.stride_bytes};
+    const u32 index = smaller(at_.first_row + group() * word_bytes + i, copy_.rows.divisor() - 1);
+    return {copy_, at_.from + index * copy_.from.stride_bytes};
   }
 
   [[nodiscard]] TILERY_DEVICE u32& word(u32 byte) const {
@@ -123,10 +117,7 @@ class TransposeShare {
 
   const RepackCopy& copy_;
   TransposedTile& tile_;
-  const char* from_;
-  char* to_;
-  u32 first_row_;  // Of the tile, in the source.
-  u32 first_column_;
+  RepackTile at_;
 };
 
 }  // namespace tilery

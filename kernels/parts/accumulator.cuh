@@ -29,6 +29,11 @@ struct Accumulator {
     return Integers ? ptx::float_from_bits(ptx::bits_of(a) + ptx::bits_of(b)) : a + b;
   }
 
+  TILERY_DEVICE void clear() {
+#pragma unroll
+    for (float& value : values) value = 0;
+  }
+
   /// Exchanges neighbours, which only renames registers.
   ///
   /// An addition takes two clocks if both terms lie in even registers, or both in odd ones. Partial sums travel in

@@ -23,8 +23,7 @@ class BandMma {
             stages->a[0].elements[0][first_row + ptx::warp_index() % warpgroup_warps * Sums::strip_rows +
                                      ptx::lane_index() % Sums::strip_rows])),
         b_(stages->b[0].descriptor(0), sizeof *stages) {
-#pragma unroll
-    for (float& sum : sums_.values) sum = 0;
+    sums_.clear();
   }
 
   /// Adds one step, and releases its stage.

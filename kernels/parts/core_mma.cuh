@@ -18,8 +18,7 @@ class CoreMma {
       : stages_(stages),
         row_(first_row + ptx::warp_index() % warpgroup_warps * Sums::strip_rows + lane_row()),
         column_(lane_column()) {
-#pragma unroll
-    for (float& sum : sums_.values) sum = 0;
+    sums_.clear();
   }
 
   /// Adds one step, and releases its stage.

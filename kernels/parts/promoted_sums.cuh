@@ -9,10 +9,7 @@ template <Sm90Config C>
 struct PromotedSums {
   static constexpr int pass_values = C.pass_accumulators();
 
-  TILERY_DEVICE void clear() {
-#pragma unroll
-    for (float& sum : total.values) sum = 0;
-  }
+  TILERY_DEVICE void clear() { total.clear(); }
 
   /// If the kernel has scales at each step, those of four values come from `scales.of(index)`.
   template <class Factors>
