@@ -21,10 +21,20 @@ namespace tilery::ptx {
 #define TILERY_FP8_TYPES ".row.col.f32.e%10m%11.e%12m%13.f32"
 // clang-format on
 
+/// How many sums an element holds. A word without a sign is two of fp16.
+template <class Sum>
+inline constexpr int sums_in = 1;
+template <>
+inline constexpr int sums_in<u32> = 2;
+
 /// Turing's take half of K, and for int8 half of the rows too.
 template <DType A, class Sum>
 TILERY_DEVICE void turing_mma(Sum* d, const u32* a, u32 b) {
-  if constexpr (A == fp16) {
+  if constexpr (sums_in<Sum> == 2) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f16.f16.f16.f16 {%0, %1}, {%2, %3}, {%4}, {%0, %1};"
+        : "+r"(d[0]), "+r"(d[1])
+        : "r"(a[0]), "r"(a[1]), "r"(b));
+  } else if constexpr (A == fp16) {
     asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
         : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
         : "r"(a[0]), "r"(a[1]), "r"(b));
@@ -49,6 +59,7 @@ template <DType A, DType B, class Sum>
 TILERY_DEVICE void mma(Sum* d, const u32* a, const u32* b) {
   [[maybe_unused]] constexpr OperandForm a_form = operand_form(A, false);
   [[maybe_unused]] constexpr OperandForm b_form = operand_form(B, false);
+  static_assert(sums_in<Sum> == 1 || A == fp16);
   if constexpr (is_fp8(A) && target < 89) {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {  // The order along K does not matter, as long as both inputs have the same.
@@ -60,6 +71,10 @@ TILERY_DEVICE void mma(Sum* d, const u32* a, const u32* b) {
   } else if constexpr (target < 80) {
     turing_mma<A>(d, a, b[0]);
     turing_mma<A>(d, a + 2, b[1]);
+  } else if constexpr (sums_in<Sum> == 2) {
+    asm("mma.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 {%0, %1}, {%2, %3, %4, %5}, {%6, %7}, {%0, %1};"
+        : "+r"(d[0]), "+r"(d[1])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
   } else if constexpr (A == fp32) {
     const u32 rounded[] = {round_to_tf32(a[0]), round_to_tf32(a[1]), round_to_tf32(a[2]), round_to_tf32(a[3])};
     asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, "

@@ -59,8 +59,8 @@ TILERY_DEVICE void clear_unless(bool accumulate, Sum* d) {
   for (int i = 0; i < Count; ++i) d[i] = 0;
 }
 
-/// Over 32 bytes of K. Each fragment of B serves all strips.
-template <int Strips, int N, DType A, DType B, bool TransposeB, class Sum>
+/// Over 32 bytes of K. Each fragment of B serves all strips, which begin `StripSums` elements apart in d.
+template <int Strips, int N, DType A, DType B, bool TransposeB, int StripSums = N / 2, class Sum>
 TILERY_DEVICE void multiply_fragments(Sum* d, const u32 (*a)[4], u32 b) {
 #pragma unroll
   for (int column = 0; column < N; column += 16) {
@@ -68,7 +68,7 @@ TILERY_DEVICE void multiply_fragments(Sum* d, const u32 (*a)[4], u32 b) {
     load_matrices<TransposeB>(at_column<TransposeB>(b, column), fragments);
 #pragma unroll
     for (int i = 0; i < 2 * Strips; ++i)
-      mma<A, B>(d + (i / 2 * N + column + i % 2 * 8) / 2, a[i / 2], fragments + i % 2 * 2);
+      mma<A, B>(d + i / 2 * StripSums + (column + i % 2 * 8) / 2 / sums_in<Sum>, a[i / 2], fragments + i % 2 * 2);
   }
 }
 
