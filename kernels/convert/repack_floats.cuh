@@ -1,9 +1,10 @@
-// Copies matrices of fp32, or the parts of complex ones, into rows along K, as they are or split into planes of bf16. A
-// CTA turns a square tile in shared memory, so that it both reads and writes whole lines of L2.
+// Copies matrices of fp32 or fp64, or the parts of complex ones, into rows along K, as they are or split into planes of
+// bf16. A CTA turns a square tile in shared memory, so that it both reads and writes whole lines of L2.
 #pragma once
 
 #include "convert/repack_row.cuh"
 #include "numbers/planes.h"
+#include "ptx/doubles.cuh"
 #include "ptx/grid.cuh"
 #include "ptx/narrow.cuh"
 #include "ptx/thread.cuh"
@@ -26,7 +27,8 @@ template <int ElementBytes>
 class FloatTile {
  public:
   static constexpr u32 side = RepackCopy::float_tile_side;
-  using Words = u32[side][side + 1];  // Padded, so that lanes may lie along either axis.
+  using Word = Either<ElementBytes == sizeof(u64), u64, u32>;
+  using Words = Word[side][side + 1];  // Padded, so that lanes may lie along either axis.
 
   TILERY_DEVICE FloatTile(const RepackCopy& copy, u32 cta, Words& words)
       : copy_(copy), words_(words), at_(copy, cta, side) {}
@@ -37,14 +39,14 @@ class FloatTile {
     const u32 row = ptx::thread_index() / side;
     const u32 column = ptx::thread_index() % side;
     const u32 parities = row % 2 * 2 + column % 2;
-    const u32 sign = (copy_.negated >> parities & 1) << (8 * ElementBytes - 1);
+    const Word sign = Word{copy_.negated >> parities & 1} << (8 * ElementBytes - 1);
     const char* const first = at_.from + (at_.first_row + row) * copy_.from.stride_bytes +
                               (at_.first_column + column) * copy_.column_stride_bytes + copy_.extra_bytes[parities];
     const u32 rows = at_.first_column + column < copy_.columns ? copy_.rows.divisor() - at_.first_row : 0;
-    u32 words[side / rows_at_once];
+    Word words[side / rows_at_once];
 #pragma unroll
     for (u32 i = 0; i < side; i += rows_at_once)
-      words[i / rows_at_once] = ptx::load_if<ElementBytes>(row + i < rows, first + i * copy_.from.stride_bytes);
+      words[i / rows_at_once] = load_word_if(row + i < rows, first + i * copy_.from.stride_bytes);
 #pragma unroll
     for (u32 i = 0; i < side; i += rows_at_once)
       (copy_.transposes ? words_[column][row + i] : words_[row + i][column]) = words[i / rows_at_once] ^ sign;
@@ -64,14 +66,13 @@ class FloatTile {
     for (u32 line = ptx::thread_index() / line_threads; line < smaller(lines, side);
          line += RepackParams::threads / line_threads) {
       auto* const to = reinterpret_cast<RepackVector*>(at_.to + (first_line + line) * copy_.to.stride_bytes);
-      const u32* const words = &words_[line][k];
+      const Word* const words = &words_[line][k];
       if constexpr (Splits) {
         store_planes(words, to + (split_planes * first_k + k) / count);
       } else if (k < length) {
         RepackVector vector;
 #pragma unroll
-        for (u32 i = 0; i < RepackVector::size; ++i)
-          vector.words[i] = ElementBytes == 4 ? words[i] : words[2 * i] | words[2 * i + 1] << 16;
+        for (u32 i = 0; i < RepackVector::size; ++i) vector.words[i] = word_of(words, i);
         to[(first_k + k) / count] = vector;
       }
     }
@@ -79,6 +80,20 @@ class FloatTile {
 
  private:
   static_assert(side == plane_step_k);
+
+  TILERY_DEVICE static Word load_word_if(bool valid, const char* global) {
+    if constexpr (ElementBytes == sizeof(u64)) {
+      return __double_as_longlong(ptx::load_double_if(valid, global));
+    } else {
+      return ptx::load_if<ElementBytes>(valid, global);
+    }
+  }
+
+  /// Four bytes of the elements, if those lay side by side.
+  TILERY_DEVICE static u32 word_of(const Word* words, u32 index) {
+    if constexpr (ElementBytes == sizeof(u64)) return words[index / 2] >> index % 2 * 32;
+    return ElementBytes == 4 ? words[index] : words[2 * index] | words[2 * index + 1] << 16;
+  }
 
   TILERY_DEVICE static void store_planes(const u32* words, RepackVector* to) {
     constexpr u32 count = 2 * RepackVector::size;

@@ -61,7 +61,7 @@ struct GemmConfig {
   GroupForm group_form = GroupForm::none;
   bool gathers = false;                   // The tokens, which lie across from the weight.
   bool gates_rows = false;                // A gated activation pairs rows, and not columns. Only if A is in records.
-  Precision precision = Precision::tf32;  // Only fp32 inputs have another.
+  Precision precision = Precision::tf32;  // Only fp32 inputs have another, and fp64 on the CUDA cores.
   int promotion_interval = 0;             // Along K, if they are split.
   bool sparse = false;                    // A is 2:4 sparse.
   bool complex = false;                   // Each two columns of the result are the parts of a complex one.
@@ -115,6 +115,7 @@ struct GemmConfig {
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int accumulators() const {
     return rows_per_group() * columns_per_group() / warpgroup_threads;
   }
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr int sum_bytes() const { return input == fp64 ? 8 : 4; }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int threads() const {
     return ((portable ? 0 : 1) + consumer_groups()) * warpgroup_threads;
   }

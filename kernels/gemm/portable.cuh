@@ -4,7 +4,8 @@
 
 #include "gemm/portable_ring.cuh"
 #include "gemm/steps.cuh"
-#include "parts/epilogue.cuh"
+#include "parts/double_epilogue.cuh"
+#include "parts/double_mma.cuh"
 #include "parts/pipelined_mma.cuh"
 #include "ptx/grid.cuh"
 
@@ -57,7 +58,8 @@ TILERY_DEVICE void do_work(const GemmParams& p, const PortableShared<C>& shared,
   const int row = static_cast<int>(group_row + warp % warpgroup_warps * C.warp_rows);
   auto mma = [&] {
     if constexpr (spreads_loads(C)) {
-      return PipelinedMma<C>{shared.stages, group_row, static_cast<u32>(column)};
+      using Mma = Either<C.input == fp64, DoubleMma<C>, PipelinedMma<C>>;
+      return Mma{shared.stages, group_row, static_cast<u32>(column)};
     } else {
       return GemmMma<C>{shared.stages, group_row};
     }
@@ -69,7 +71,7 @@ TILERY_DEVICE void do_work(const GemmParams& p, const PortableShared<C>& shared,
 
   const EpilogueParams& output = operands_of<C>(p, work).epilogue;
   const Corner tile = corner_of<C>(p, work);
-  Epilogue<Sums, C.output, C.activation, form> epilogue{output, p.batch, shared.staging(warp)};
+  EpilogueFor<Sums, C.output, C.activation, form> epilogue{output, p.batch, shared.staging(warp)};
   epilogue.begin(output, {tile.batch, tile.row + row, tile.column + column});
   const bool finishes =
       is_whole(p, work) ||

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "gemm/sum_parts_params.h"
-#include "parts/epilogue.cuh"
+#include "parts/double_epilogue.cuh"
 #include "ptx/async_copy.cuh"
 #include "ptx/grid.cuh"
 
@@ -16,24 +16,30 @@ struct SumPartsShared {
 /// The parts pass through shared memory only so that all of them can be in flight at once.
 template <class Piece>
 TILERY_DEVICE Piece sum_piece(const SumPartsParams& p, SumPartsShared& shared, const BlockParts& parts, u32 piece) {
+  using Vector = typename Piece::Vector;
+  constexpr int half = Piece::size / 2;
   const u32 lane = ptx::lane_index();
   const u32 block_pieces = p.schedule.cluster().tiles() * p.strips_per_tile.divisor() * p.pieces_per_strip.divisor();
   auto* const buffer = shared.parts;
   Piece sums;
-  for (float& value : sums.values) value = Piece::nothing;
+  for (auto& value : sums.values) value = Piece::nothing;
   TILERY_ROLLED
   for (u32 first = 0; first < parts.count; first += p.parts_at_once) {
     const u32 count = smaller(parts.count - first, p.parts_at_once);
     for (u32 i = 0; i < count; ++i) {
       const Quad* const from = p.slots + (parts.slot(first + i) * block_pieces + piece) * p.piece_quads + lane;
-      for (int half = 0; half < 2; ++half)
-        ptx::copy_async(&buffer[i][half][lane], from + half * warp_threads, sizeof(Quad));
+      for (int j = 0; j < 2; ++j) ptx::copy_async(&buffer[i][j][lane], from + j * warp_threads, sizeof(Quad));
     }
     ptx::wait_for_async_copies();
+#if TILERY_TARGET < 75  // Unrolled, its integers spill.
+#pragma unroll 1
+#endif
     for (u32 i = 0; i < count; ++i) {
-      const Quad halves[] = {buffer[i][0][lane], buffer[i][1][lane]};
+      const auto* const part = reinterpret_cast<const Vector*>(buffer[i]) + lane;
+      const Vector halves[] = {part[0], part[warp_threads]};
 #pragma unroll
-      for (int j = 0; j < Piece::size; ++j) sums.values[j] = Piece::plus(sums.values[j], halves[j / 4].values[j % 4]);
+      for (int j = 0; j < Piece::size; ++j)
+        sums.values[j] = Piece::plus(sums.values[j], halves[j / half].values[j % half]);
     }
   }
   return sums;
@@ -41,16 +47,17 @@ TILERY_DEVICE Piece sum_piece(const SumPartsParams& p, SumPartsShared& shared, c
 
 template <DType Output, Activation Act, bool Complex = false>
 TILERY_DEVICE void sum_parts(const SumPartsParams& p) {
-  using Piece = Accumulator<1, SumPartsParams::piece_side, Output == DType::int32>;
+  using Piece = SumsFor<1, SumPartsParams::piece_columns(Output), Output>;
   static_assert(sizeof(Staging) == SumPartsParams::staging_bytes_per_warp);
   const u32 warp = ptx::warp_index();
   auto& shared = *reinterpret_cast<SumPartsShared*>(&ptx::dynamic_shared<char>() + warp * p.shared_bytes_per_warp());
-  Epilogue<Piece, Output, Act, EpilogueForm{.complex = Complex}> epilogue{p.epilogue, p.batch, shared.staging};
+  EpilogueFor<Piece, Output, Act, EpilogueForm{.complex = Complex}> epilogue{p.epilogue, p.batch, shared.staging};
   const ClusterLayout& cluster = p.schedule.cluster();
   const u32 tile_rows = p.strips_per_tile.divisor() * p.piece_side / p.groups_across;
-  const u32 group_columns = p.pieces_per_strip.divisor() * p.piece_side;
+  const u32 group_columns = p.pieces_per_strip.divisor() * Piece::columns;
 
-  if (p.epilogue.d_lines != Lines::none && ptx::elect_one()) ptx::prefetch_tensor_map(p.epilogue.d_tma.map);
+  if (Output != fp64 && p.epilogue.d_lines != Lines::none && ptx::elect_one())
+    ptx::prefetch_tensor_map(p.epilogue.d_tma.map);
   ptx::allow_next_grid();
   ptx::wait_for_earlier_grids();
   for (u32 piece = ptx::cta_index() * p.warps + warp; piece < p.pieces; piece += ptx::cluster_count() * p.warps) {
@@ -68,7 +75,7 @@ TILERY_DEVICE void sum_parts(const SumPartsParams& p) {
     const Corner corner{
         .batch = tile.batch,
         .row = static_cast<int>(tile.m * tile_rows + row),
-        .column = static_cast<int>((tile.n * p.groups_across + across) * group_columns + in_strip * p.piece_side)};
+        .column = static_cast<int>((tile.n * p.groups_across + across) * group_columns + in_strip * Piece::columns)};
     epilogue.begin(p.epilogue, corner);
     if (parts.count == 1 || !epilogue.inside()) continue;
     const u32 in_block = (cluster.place(tiles) * p.strips_per_tile.divisor() + strip) * p.pieces_per_strip.divisor();

@@ -5,7 +5,8 @@
 
 namespace tilery {
 
-/// The partial sums of the cut blocks are taken in pieces of 16 by 16, one for each warp at a time.
+/// The partial sums of the cut blocks are taken in pieces of 16 by 16, one for each warp at a time. Those of fp64 are
+/// half as wide.
 struct SumPartsParams {
   static constexpr int piece_side = 16;
   static constexpr int piece_quads = piece_side * piece_side / 4;
@@ -25,6 +26,7 @@ struct SumPartsParams {
   BatchShape batch;
   bool crossed;  // Neighbouring sums have changed places in the slots.
 
+  TILERY_HOST_DEVICE static constexpr int piece_columns(DType output) { return piece_side / (output == fp64 ? 2 : 1); }
   [[nodiscard]] TILERY_HOST_DEVICE u32 shared_bytes_per_warp() const {
     return staging_bytes_per_warp + parts_at_once * piece_quads * static_cast<u32>(sizeof(Quad));
   }

@@ -10,28 +10,32 @@ struct NoFactors {};
 /// One warp's share of a tile, in registers: strips of 16 rows. In each strip, value 4j + 2h + e of lane l is row
 /// l / 4 + 8h, column 8j + 2 (l % 4) + e. A warpgroup's four warps lie one below the other, so a warp's second strip is
 /// 64 rows below its first. With `Integers`, the values are the bits of int32 sums.
-template <int Strips, int Columns, bool Integers = false>
+template <int Strips, int Columns, bool Integers = false, class Value = float>
 struct Accumulator {
+  using Vector = Either<sizeof(Value) == sizeof(float), Quad, Doubles>;
+
   static constexpr bool integers = Integers;
-  static constexpr float nothing = Integers ? 0.0F : -0.0F;  // Added to anything, it changes no bit.
+  static constexpr Value nothing = Integers ? 0.0F : -0.0F;  // Added to anything, it changes no bit.
   static constexpr int strips = Strips;
   static constexpr int columns = Columns;
   static constexpr int strip_rows = 16;
   static constexpr int strip_distance = warpgroup_warps * strip_rows;
   static constexpr int strip_values = strip_rows * Columns / warp_threads;
   static constexpr int size = Strips * strip_values;
-  static constexpr int quads = size / 4;
+  static constexpr int vector_values = sizeof(Vector) / sizeof(Value);
+  static constexpr int quads = size / vector_values;
 
   /// Where the values of a column begin, if it is a multiple of 8.
   TILERY_DEVICE static constexpr int index(int strip, int column) { return strip * strip_values + column / 2; }
 
-  TILERY_DEVICE static float plus(float a, float b) {
-    return Integers ? ptx::float_from_bits(ptx::bits_of(a) + ptx::bits_of(b)) : a + b;
+  TILERY_DEVICE static Value plus(Value a, Value b) {
+    if constexpr (Integers) return ptx::float_from_bits(ptx::bits_of(a) + ptx::bits_of(b));
+    return a + b;
   }
 
   TILERY_DEVICE void clear() {
 #pragma unroll
-    for (float& value : values) value = 0;
+    for (Value& value : values) value = 0;
   }
 
   /// Exchanges neighbours, which only renames registers.
@@ -42,7 +46,7 @@ struct Accumulator {
   TILERY_DEVICE void cross() {
 #pragma unroll
     for (int i = 0; i < size; i += 2) {
-      const float first = values[i];
+      const Value first = values[i];
       values[i] = values[i + 1];
       values[i + 1] = first;
     }
@@ -67,15 +71,40 @@ struct Accumulator {
 
   /// Adds partial sums, given this lane's first.
   TILERY_DEVICE void add(const Quad* from) {
-#pragma unroll
-    for (int i = 0; i < quads; ++i) {
-      const Quad quad = from[i * warp_threads];
-#pragma unroll
-      for (int j = 0; j < 4; ++j) values[4 * i + j] = plus(values[4 * i + j], quad.values[j]);
+    if constexpr (vector_values == 2 && quads > 16) {
+      // Without a loop in its way, ptxas loads all of them before it adds any, and spills.
+      TILERY_ROLLED
+      for (int half = 0; half < 2; ++half) half == 0 ? add<0, quads / 2>(from) : add<quads / 2, quads>(from);
+    } else {
+      add<0, quads>(from);
     }
   }
 
-  float values[size];
+  template <int Begin, int End>
+  TILERY_DEVICE void add(const Quad* from) {
+#pragma unroll
+    for (int i = Begin; i < End; ++i) {
+      const Vector vector = reinterpret_cast<const Vector*>(from)[i * warp_threads];
+#pragma unroll
+      for (int j = 0; j < vector_values; ++j)
+        values[vector_values * i + j] = plus(values[vector_values * i + j], vector.values[j]);
+    }
+  }
+
+  [[nodiscard]] TILERY_DEVICE Vector vector(int index) const {
+    const Value* const first = values + vector_values * index;
+    if constexpr (vector_values == 2) {
+      return {first[0], first[1]};
+    } else {
+      return {first[0], first[1], first[2], first[3]};
+    }
+  }
+
+  Value values[size];
 };
+
+/// The sums that a result of that type is made of.
+template <int Strips, int Columns, DType Output>
+using SumsFor = Accumulator<Strips, Columns, Output == DType::int32, Either<Output == fp64, double, float>>;
 
 }  // namespace tilery

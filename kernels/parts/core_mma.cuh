@@ -3,11 +3,12 @@
 #include "parts/fragment.cuh"
 #include "parts/stages.cuh"
 #include "parts/warpgroup_mma.cuh"
+#include "ptx/doubles.cuh"
 
 namespace tilery {
 
-/// One warpgroup's product for one tile of fp32, by fused multiply-adds in the order of K. A thread has the same sums
-/// as from a tensor core, so all that follows is shared.
+/// One warpgroup's product for one tile of fp32 or fp64, by fused multiply-adds in the order of K. A thread has the
+/// same sums as from a tensor core, so all that follows is shared.
 template <GemmConfig C>
 class CoreMma {
  public:
@@ -34,26 +35,28 @@ class CoreMma {
   TILERY_DEVICE Sums& finish() { return sums_; }
 
  private:
-  /// Four values of K in one line of a tile. Lines that are a multiple of 8 `further` have the same swizzle.
+  using Vector = typename Sums::Vector;
+
+  /// 16 bytes of K in one line of a tile. Lines that are a multiple of 8 `further` have the same swizzle.
   template <class Tile>
-  TILERY_DEVICE static Quad load(const Tile& tile, u32 line, int further, u32 quad) {
-    return reinterpret_cast<const Quad*>(tile.elements[0][line + further])[quad ^ line % 8];
+  TILERY_DEVICE static Vector load(const Tile& tile, u32 line, int further, u32 quad) {
+    return reinterpret_cast<const Vector*>(tile.elements[0][line + further])[quad ^ line % 8];
   }
 
   TILERY_DEVICE void add(const TilesStage<C>& stage, u32 quad) {
     constexpr int rows = 2 * Sums::strips;
-    Quad a[rows];
+    Vector a[rows];
 #pragma unroll
     for (int row = 0; row < rows; ++row)
       a[row] = load(stage.a, row_, row / 2 * Sums::strip_distance + row % 2 * 8, quad);
 #pragma unroll
     for (int column = 0; column < C.tile_n; column += 8) {
-      const Quad b[] = {load(stage.b, column_, column, quad), load(stage.b, column_ + 1, column, quad)};
+      const Vector b[] = {load(stage.b, column_, column, quad), load(stage.b, column_ + 1, column, quad)};
 #pragma unroll
-      for (int k = 0; k < 4; ++k) {
+      for (int k = 0; k < Sums::vector_values; ++k) {
 #pragma unroll
         for (int i = 0; i < 2 * rows; ++i) {
-          float& sum = sums_.values[Sums::index(i / 4, column) + i % 4];
+          auto& sum = sums_.values[Sums::index(i / 4, column) + i % 4];
           sum = ptx::fma(a[i / 2].values[k], b[i % 2].values[k], sum);
         }
       }

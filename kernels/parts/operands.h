@@ -73,7 +73,7 @@ struct alignas(128) InputParams {  // So that a map which a kernel writes is one
   bool turns;            // Some entries share it between two CTAs, so if K is dense it always comes in two boxes.
 
   int k;
-  int vector_bytes;          // 4, 8 or 16: what all of `dense_rows` start at a multiple of.
+  int vector_bytes;          // Up to 16: what all of `dense_rows` start at a multiple of.
   StridedMatrix dense_rows;  // Turned so that its rows are dense. If it is decoded, these are rows of records.
   const u32* sources;        // If it is gathered: which of `dense_rows` each row is.
 };
@@ -119,7 +119,7 @@ struct EpilogueParams {
   int tma_columns;
   float alpha;
   float beta;
-  StridedVector alphas;  // For each group, in fp32. They multiply alpha.
+  StridedVector alphas;  // For each group. They multiply alpha, and are fp32 unless d is fp64.
   StridedVector betas;
   const char* bias;  // Null if absent.
   i64 bias_stride_bytes;
@@ -133,6 +133,8 @@ struct EpilogueParams {
   StridedMatrix d_scales;  // For FP8: fp32, by rows and panels. Null data stands for ones.
   bool writes_scales;      // Otherwise it reads one for each matrix.
   ImaginaryParams imaginary;
+  double fp64_alpha;  // For fp64, these stand in for the two above. Groups have theirs in `alphas` and `betas`.
+  double fp64_beta;
 };
 
 /// All that differs between the groups of a list.
@@ -150,6 +152,11 @@ struct TableParams {
 /// Four partial sums of one lane. Those of a warp's lanes lie side by side.
 struct alignas(16) Quad {
   float values[4];
+};
+
+/// What takes the place of one if the sums are fp64.
+struct alignas(16) Doubles {
+  double values[2];
 };
 
 inline constexpr u32 arrival_counters = 4096;

@@ -4,6 +4,7 @@
 
 #include "parts/operands.h"
 #include "ptx/atomic.cuh"
+#include "ptx/doubles.cuh"
 #include "ptx/thread.cuh"
 #include "ptx/tma.cuh"
 #include "tilery/scheduler.h"
@@ -127,21 +128,21 @@ class Reducer {
 
   TILERY_DEVICE void give(const Sums& sums) const {
     Quad* const to = slot(mine_);
-    const float* const values = sums.values;
     if (adds_atomically_) {
 #pragma unroll
-      for (int i = 0; i < quads; ++i) ptx::add_atomically<Sums::integers>(to + i * warp_threads, values + 4 * i);
+      for (int i = 0; i < quads; ++i)
+        ptx::add_atomically<Sums::integers>(to + i * warp_threads, sums.values + Sums::vector_values * i);
     } else {
 #pragma unroll
-      for (int i = 0; i < quads; ++i)
-        to[i * warp_threads] = {values[4 * i], values[4 * i + 1], values[4 * i + 2], values[4 * i + 3]};
+      for (int i = 0; i < quads; ++i) reinterpret_cast<typename Sums::Vector*>(to)[i * warp_threads] = sums.vector(i);
     }
   }
 
   TILERY_DEVICE void load_first_part_if(bool wanted, Sums& sums) const {
     const Quad* const from = slot(0);
 #pragma unroll
-    for (int i = 0; i < quads; ++i) ptx::replace_if(wanted, sums.values + 4 * i, from + i * warp_threads);
+    for (int i = 0; i < quads; ++i)
+      ptx::replace_if(wanted, sums.values + Sums::vector_values * i, from + i * warp_threads);
   }
 
   Reduction kind_;

@@ -8,7 +8,7 @@
 namespace tilery {
 
 template <GemmConfig C>
-using GemmSums = Accumulator<C.rows_per_group() / C.mma_m, C.columns_per_group(), C.output == DType::int32>;
+using GemmSums = SumsFor<C.rows_per_group() / C.mma_m, C.columns_per_group(), C.output>;
 
 // If the first MMA reads registers that nothing wrote, an NVRTC before 12.9 serialises all of them. mma.sync always
 // reads them.

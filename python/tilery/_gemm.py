@@ -57,8 +57,9 @@ def gemm(
     device and current stream. Autograd does not record the call.
 
     Args:
-        a: (..., M, K). bf16, fp16, fp32, FP8, int8, complex64 or any format; on the CPU also fp64. If it is complex,
-            so are `b`, `c`, `bias` and the result, and there is no `activation`.
+        a: (..., M, K). bf16, fp16, fp32, fp64, FP8, int8, complex64 or any format. If it is complex, so are `b`, `c`,
+            `bias` and the result, and there is no `activation`. On a GPU, fp64 likewise needs all of them to be fp64,
+            and has no gated activation.
         b: (..., K, N). If both have 16 bits or more, it has the type of `a`. Pass `weight.T` for a linear layer.
         c: Broadcasts to the result. It is not read when `beta` is 0.
         alpha: Scales the product. Like `beta`, it may be complex if the product is.

@@ -40,8 +40,8 @@ def grouped_gemm(
     result are lists too, and `alpha` and `beta` are numbers or lists of numbers. Only lists may be complex.
 
     Args:
-        a, b: Of any types and formats that `gemm` takes, but never `Sparse`, and on a GPU fp32 only in lists. Blocks of
-            scales are those of the whole tensor.
+        a, b: Of any types and formats that `gemm` takes, but never `Sparse`, and on a GPU fp32 and fp64 only in lists.
+            Blocks of scales are those of the whole tensor.
         offsets: int32 (G,), the cumulative ends. A GPU clamps each between the one before it and the axis's length.
         counts: int32 (G,), the rows of each group. A GPU clamps each to 0..M.
         c: Broadcasts to the result. It is not read where `beta` is 0.

@@ -17,6 +17,7 @@ inline constexpr Type b16{.bits = 16};
 inline constexpr Type b32{.bits = 32};
 inline constexpr Type b64{.bits = 64};
 inline constexpr Type f32{.kind = Type::Kind::floating, .bits = 32};
+inline constexpr Type f64{.kind = Type::Kind::floating, .bits = 64};
 inline constexpr Type pred{.kind = Type::Kind::predicate, .bits = 1};
 
 enum class Space : unsigned char { generic, global, param, shared_cta, shared_cluster };
@@ -91,7 +92,7 @@ class Decoder {
 };
 
 /// Each family adds a function for each of its opcodes. The longest that begins an instruction decodes it. Where floats
-/// share an opcode with integers, theirs is listed as "add float".
+/// share an opcode with integers, theirs is listed as "add float". Any with an f64 is listed as "add double".
 using Opcodes = std::map<std::string, std::function<void(Decoder&)>, std::less<>>;
 
 void add_async_copy(Opcodes& opcodes);
@@ -99,6 +100,7 @@ void add_atomic(Opcodes& opcodes);
 void add_barrier(Opcodes& opcodes);
 void add_control(Opcodes& opcodes);
 void add_convert(Opcodes& opcodes);
+void add_doubles(Opcodes& opcodes);
 void add_floating(Opcodes& opcodes);
 void add_integer(Opcodes& opcodes);
 void add_load_store(Opcodes& opcodes);
@@ -108,6 +110,7 @@ void add_mma(Opcodes& opcodes);
 void add_move(Opcodes& opcodes);
 void add_tensor_map_update(Opcodes& opcodes);
 void add_tma(Opcodes& opcodes);
+void add_volta_mma(Opcodes& opcodes);
 void add_warp_exchange(Opcodes& opcodes);
 void add_wgmma(Opcodes& opcodes);
 

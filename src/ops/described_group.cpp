@@ -41,6 +41,7 @@ GroupDescription description(const GemmOperands& operands, const GemmLayout& lay
                          .b = group_matrix(codes(layout.b, layout.b_scales).transposed()),
                          .d = group_matrix(layout.d),
                          .c = group_matrix(layout.c.value_or(MatrixBatch{}))};
+  if (operands.d.dtype == fp64) group.beta = operands.c ? 1 : 0;  // It only says whether there is a C.
   if (const auto& bias = operands.bias) group.bias = {bias->data, 0, bias->shape[0] > 1 ? bias->strides[0] : 0};
   if (const auto& scales = layout.a_scales) {
     group.a_scales = group_matrix(scales->blocks);

@@ -102,7 +102,7 @@ void gemm(OperandRef a, OperandRef b, OperandRef d, const GemmOptions& options, 
     gemm_on_cpu(a, b, d, options, operands);
     return;
   }
-  validate_gemm_for_gpu(a, b, d, options, operands, driver->gpu(), /*takes_fp32=*/true);
+  validate_gemm_for_gpu(a, b, d, options, operands, driver->gpu(), /*takes_wide=*/true);
   const GpuGemm planned(std::move(driver), operands, choices);
   Workspace workspace = options.workspace;
   if (workspace.data == nullptr && planned.workspace_bytes() > 0) {
@@ -144,7 +144,7 @@ GemmPlan plan_gemm(const Operand& a, const Operand& b, const Operand& d, const G
   const GemmOperands operands = validate_gemm(a, b, d, typical);
   GemmPlan::State state{.planned_a = a, .planned_b = b, .planned_d = d, .activation = typical.activation};
   if (std::shared_ptr<Driver> driver = driver_for(operands.a.device)) {
-    validate_gemm_for_gpu(a, b, d, typical, operands, driver->gpu(), /*takes_fp32=*/true);
+    validate_gemm_for_gpu(a, b, d, typical, operands, driver->gpu(), /*takes_wide=*/true);
     const GpuGemm& planned = state.gpu.emplace(driver, operands, choices);
     if (planned.folds()) {
       GemmChoices same_kernels = planned.plan().choices();
@@ -171,7 +171,7 @@ void GemmPlan::State::run(OperandRef a, OperandRef b, OperandRef d, const GemmOp
   }
   const GemmOperands operands = validate_gemm(a, b, d, options);
   if (gpu) {
-    validate_gemm_for_gpu(a, b, d, options, operands, gpu->gpu(), /*takes_fp32=*/true);
+    validate_gemm_for_gpu(a, b, d, options, operands, gpu->gpu(), /*takes_wide=*/true);
     (unfolded && !gpu->suits(operands) ? *unfolded : *gpu).run(operands, options.workspace, options.stream);
   } else {
     validate_gemm_for_cpu(options, {});

@@ -75,11 +75,35 @@ void check_beside_sparse(const GemmOperands& operands, bool is_b, OperandRef oth
   }
 }
 
-void check_gpu_inputs(OperandRef a, OperandRef b, const GemmOperands& operands, bool takes_fp32) {
+bool has_fp64_inputs(const GemmOperands& operands) { return operands.a.dtype == fp64 && operands.b.dtype == fp64; }
+
+void check_beside_doubles(OperandRef d, const GemmOptions& options) {
+  if (is_gated(options.activation)) {
+    refuse("gemm: `activation` is ", options.activation,
+           ", but for fp64 inputs a GPU has no gated one. Pair the columns of a plain result, or use the CPU.");
+  }
+  const auto require = [](std::string_view name, const TensorView& view, std::string_view way_out) {
+    if (view.dtype == fp64) return;
+    refuse("gemm: ", gemm_argument(name, view), ' ', is_for_gpu_words(view.device),
+           ", where beside fp64 inputs it must be fp64 too. ", way_out, ", or use the CPU.");
+  };
+  require("out", d.view, "Ask for that and convert it");
+  if (options.c) require("c", *options.c, "Convert it");
+  if (options.bias) require("bias", *options.bias, "Convert it");
+}
+
+void check_memory_of(const Argument& argument, Workspace workspace, const GpuDescription& gpu) {
+  check_gpu_view(argument, gpu.memory_bytes);
+  const auto pairs = static_cast<std::int64_t>(std::min(workspace.bytes, gpu.memory_bytes) / 2);
+  if (workspace.data != nullptr && overlap({workspace.data, bf16, {pairs}, argument.view.device}, argument.view))
+    refuse(argument.operation, ": `workspace` overlaps ", argument, ". Give it memory of its own.");
+}
+
+void check_gpu_inputs(OperandRef a, OperandRef b, const GemmOperands& operands, bool takes_wide) {
   if (const auto& sparse = operands.sparse) return check_beside_sparse(operands, sparse->is_b, sparse->is_b ? a : b);
   if (is_complex(a.element())) return;
   const bool both_fp32 = a.element() == fp32 && b.element() == fp32;
-  if (takes_fp32 && both_fp32) {
+  if (takes_wide && both_fp32) {
     if (!is_fp8(operands.d.dtype)) return;
     refuse("gemm: `out` is ", operands.d.dtype,
            ", but for fp32 inputs a GPU has no FP8 result. Ask for a wider one, and quantize that.");
@@ -87,8 +111,9 @@ void check_gpu_inputs(OperandRef a, OperandRef b, const GemmOperands& operands, 
   for (const auto& [name, operand] : {std::pair("a", a), std::pair("b", b)}) {
     if (size_bytes(operand.element()) <= 2) continue;
     refuse("gemm: ", gemm_argument(name, operand.view), ' ', is_for_gpu_words(a.view.device),
-           ", where inputs must be bf16 or fp16, or have 8 bits or fewer", takes_fp32 ? ", or both be fp32" : "",
-           ". Convert them, ", both_fp32 ? "pass the groups as lists of matrices, " : "", "or use the CPU.");
+           ", where inputs must be bf16 or fp16, or have 8 bits or fewer",
+           takes_wide ? ", or both be fp32 or fp64" : "", ". Convert them, ",
+           both_fp32 || has_fp64_inputs(operands) ? "pass the groups as lists of matrices, " : "", "or use the CPU.");
   }
   const Decoded decoded = decoded_input(operands);
   if (decoded == Decoded::neither) return;
@@ -112,32 +137,7 @@ void check_gpu_inputs(OperandRef a, OperandRef b, const GemmOperands& operands, 
   }
 }
 
-}  // namespace
-
-std::string_view is_for_gpu_words(Device device) {
-  return device == Device::cpu() ? "is on cpu with an emulated GPU" : "is meant for a GPU";
-}
-
-void validate_tensor_for_gpu(const Argument& argument, Workspace workspace, const GpuDescription& gpu) {
-  const Device device = argument.view.device;
-  if (argument.view.dtype == fp64) {
-    refuse(argument.operation, ": ", argument, ' ', is_for_gpu_words(device),
-           ", where it must be bf16, fp16 or fp32. Convert it, or use the CPU.");
-  }
-  check_gpu_view(argument, gpu.memory_bytes);
-  const auto pairs = static_cast<std::int64_t>(std::min(workspace.bytes, gpu.memory_bytes) / 2);
-  if (workspace.data != nullptr && overlap({workspace.data, bf16, {pairs}, device}, argument.view))
-    refuse(argument.operation, ": `workspace` overlaps ", argument, ". Give it memory of its own.");
-}
-
-void check_workspace_address(Workspace workspace) {
-  if (workspace.data != nullptr || workspace.bytes == 0) return;
-  refuse("gemm: `workspace` has ", workspace.bytes, " bytes, but its address is null. Pass memory, or leave it unset.");
-}
-
-void validate_gemm_for_gpu(OperandRef a, OperandRef b, OperandRef d, const GemmOptions& options,
-                           const GemmOperands& operands, const GpuDescription& gpu, bool takes_fp32) {
-  check_gpu_inputs(a, b, operands, takes_fp32);
+void check_factors_fit_fp32(const GemmOptions& options) {
   for (const auto& [name, value] : {std::pair("alpha", options.alpha),
                                     {"beta", options.beta.value_or(0)},
                                     {"alpha.imag", options.alpha_imaginary},
@@ -147,8 +147,40 @@ void validate_gemm_for_gpu(OperandRef a, OperandRef b, OperandRef d, const GemmO
              std::numeric_limits<float>::min(), " to ", std::numeric_limits<float>::max(), ". Scale an input instead.");
     }
   }
+}
+
+}  // namespace
+
+std::string_view is_for_gpu_words(Device device) {
+  return device == Device::cpu() ? "is on cpu with an emulated GPU" : "is meant for a GPU";
+}
+
+void validate_tensor_for_gpu(const Argument& argument, Workspace workspace, const GpuDescription& gpu) {
+  if (argument.view.dtype == fp64) {
+    refuse(argument.operation, ": ", argument, ' ', is_for_gpu_words(argument.view.device),
+           ", where it must be bf16, fp16 or fp32 beside these inputs. Convert it, or use the CPU.");
+  }
+  check_memory_of(argument, workspace, gpu);
+}
+
+void check_workspace_address(Workspace workspace) {
+  if (workspace.data != nullptr || workspace.bytes == 0) return;
+  refuse("gemm: `workspace` has ", workspace.bytes, " bytes, but its address is null. Pass memory, or leave it unset.");
+}
+
+void validate_gemm_for_gpu(OperandRef a, OperandRef b, OperandRef d, const GemmOptions& options,
+                           const GemmOperands& operands, const GpuDescription& gpu, bool takes_wide) {
+  const bool in_fp64 = takes_wide && has_fp64_inputs(operands);
+  if (in_fp64) {
+    check_beside_doubles(d, options);
+  } else {
+    check_gpu_inputs(a, b, operands, takes_wide);
+    check_factors_fit_fp32(options);
+  }
   check_workspace_address(options.workspace);
-  const auto check = [&](const Argument& argument) { validate_tensor_for_gpu(argument, options.workspace, gpu); };
+  const auto check = [&](const Argument& argument) {
+    (in_fp64 ? check_memory_of : validate_tensor_for_gpu)(argument, options.workspace, gpu);
+  };
   for_each_input(a, b, options, check);
   for_each_tensor(out_names, d, check);
 }

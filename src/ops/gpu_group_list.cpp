@@ -28,6 +28,7 @@ class GroupList {
     Arena arena;
     arena.take<GroupDescription>(members_.size());
     arena.take<ComplexGroup>(is_complex() ? members_.size() : 0);
+    arena.take<DoubleFactors>(is_fp64() ? members_.size() : 0);
     arena.take(gemm_.workspace_bytes());
     for (Member& member : members_) {
       const KernelPlan own = plan_of(member);
@@ -50,10 +51,12 @@ class GroupList {
     Arena arena(workspace);
     auto* const descriptions = arena.take<GroupDescription>(members_.size());
     auto* const complex = is_complex() ? arena.take<ComplexGroup>(members_.size()) : nullptr;
+    auto* const factors = is_fp64() ? arena.take<DoubleFactors>(members_.size()) : nullptr;
     void* const scratch = arena.take(gemm_.workspace_bytes());
 
     std::vector<GroupDescription> described;
     std::vector<ComplexGroup> described_complex;
+    std::vector<DoubleFactors> described_factors;
     GemmLayout model;
     for (const Member& member : members_) {
       char* const copies = arena.take(member.copy_bytes);
@@ -67,11 +70,13 @@ class GroupList {
       model.c = any_c;
       described.push_back(description(*member.operands, layout));
       if (is_complex()) described_complex.push_back(complex_params(*member.operands, staged.layout, own.swapped));
+      if (is_fp64()) described_factors.push_back({member.operands->alpha, member.operands->beta});
     }
     upload(queue, descriptions, std::as_bytes(std::span(described)));
     upload(queue, complex, std::as_bytes(std::span(described_complex)));
+    upload(queue, factors, std::as_bytes(std::span(described_factors)));
     const std::optional<TensorView>& bias = members_.front().operands->bias;
-    gemm_.run(queue, descriptions, model, bias ? part_type(bias->dtype) : fp32, scratch, complex);
+    gemm_.run(queue, descriptions, model, bias ? part_type(bias->dtype) : fp32, scratch, complex, factors);
   }
 
  private:
@@ -83,6 +88,7 @@ class GroupList {
   };
 
   [[nodiscard]] bool is_complex() const { return gemm_.plan().gemm.config.complex; }
+  [[nodiscard]] bool is_fp64() const { return gemm_.plan().gemm.config.input == fp64; }
 
   void upload(const LaunchQueue& queue, void* to, std::span<const std::byte> bytes) const {
     UploadParams params{.to = static_cast<u64*>(to)};

@@ -29,7 +29,8 @@ std::size_t GpuListedGroups::workspace_bytes() const {
 }
 
 void GpuListedGroups::run(const LaunchQueue& queue, const GroupDescription* groups, const GemmLayout& model,
-                          DType bias_type, void* workspace, const ComplexGroup* complex) const {
+                          DType bias_type, void* workspace, const ComplexGroup* complex,
+                          const DoubleFactors* factors) const {
   if (plan().most_blocks == 0) return;
   const KernelPlan& gemm = plan().gemm;
   const GemmConfig& c = gemm.config;
@@ -46,6 +47,10 @@ void GpuListedGroups::run(const LaunchQueue& queue, const GroupDescription* grou
   GemmParams params = gemm_params(queue.driver, {}, gemm.swapped ? layout.swapped() : layout, gemm);
   params.epilogue.bias_type = bias_type;
   params.epilogue.bias_by_row = gemm.swapped;
+  if (factors != nullptr) {
+    params.epilogue.alphas = {reinterpret_cast<const char*>(&factors->alpha), sizeof(DoubleFactors)};
+    params.epilogue.betas = {reinterpret_cast<const char*>(&factors->beta), sizeof(DoubleFactors)};
+  }
   params.listed = listed;
 
   constexpr u32 groups_per_cta = DescribeParams::threads / warp_threads;

@@ -7,6 +7,12 @@
 
 namespace tilery {
 
+/// A GroupDescription holds only fp32 factors.
+struct DoubleFactors {
+  double alpha;
+  double beta;
+};
+
 /// A GEMM over groups that are described in the GPU's memory, planned for that GPU and with its kernels loaded.
 class GpuListedGroups {
  public:
@@ -17,7 +23,7 @@ class GpuListedGroups {
 
   /// Of the model, in the caller's terms, only the types, the blocks of scales and the dense axis of d count.
   void run(const LaunchQueue& queue, const GroupDescription* groups, const GemmLayout& model, DType bias_type,
-           void* workspace, const ComplexGroup* complex = nullptr) const;
+           void* workspace, const ComplexGroup* complex = nullptr, const DoubleFactors* factors = nullptr) const;
 
  private:
   TableLaunch launch_;

@@ -84,7 +84,7 @@ struct ValidList {
         operands.push_back(validate_gemm(group.a, group.b, group.d, own));
         check_alike(group, operands.back(), groups[0], operands[0]);
         if (driver)
-          validate_gemm_for_gpu(group.a, group.b, group.d, own, operands.back(), driver->gpu(), /*takes_fp32=*/true);
+          validate_gemm_for_gpu(group.a, group.b, group.d, own, operands.back(), driver->gpu(), /*takes_wide=*/true);
       });
     }
     check_precision(choices, operands[0].widest_part());

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <limits>
+#include <numeric>
 #include <utility>
 
 #include "plan/complex_layout.h"
@@ -140,6 +141,8 @@ void set_input(InputParams& params, Driver& driver, const GemmLayout& layout, co
   if (plan.config.loader == Loader::cp_async || (plan.config.gathers && is_a != plan.config.decodes())) {
     params.dense_rows = strided_matrix(oriented);
     params.vector_bytes = row_alignment_bytes(oriented);
+    if (use.in_halves && !use.k_major)  // The ups begin inside a row.
+      params.vector_bytes = static_cast<int>(std::gcd(params.vector_bytes, input.rows / 2 * size_bytes(input.type)));
     params.edge_rows = use.is_split ? 1 : 0;
     if (params.k == 0) {
       params.vector_bytes = tma_alignment_bytes;
@@ -230,6 +233,8 @@ void set_epilogue(EpilogueParams& params, const GemmOperands& operands, const Ge
   params.columns = static_cast<int>(layout.d.columns);
   params.alpha = static_cast<float>(operands.alpha);
   params.beta = static_cast<float>(operands.beta);
+  params.fp64_alpha = operands.alpha;
+  params.fp64_beta = operands.beta;
   if (layout.c) {
     params.c = strided_matrix(*layout.c);
     params.c_lines = vector_lines(*layout.c);
@@ -299,20 +304,21 @@ SumPartsLaunch sum_parts_launch(Driver& driver, const GemmParams& gemm, const Ge
                                 const KernelPlan& plan) {
   constexpr int side = SumPartsParams::piece_side;
   const GemmConfig& c = plan.config;
+  const int columns = SumPartsParams::piece_columns(c.output);
   const Partition& partition = gemm.schedule.partition();
   SumPartsParams p{
       .epilogue = gemm.epilogue,
       .schedule = gemm.schedule,
       .slots = gemm.reduction.slots,
-      .pieces = partition.cut_blocks() * gemm.schedule.cluster().tiles() * (c.tile_m / side) * (c.tile_n / side),
+      .pieces = partition.cut_blocks() * gemm.schedule.cluster().tiles() * (c.tile_m / side) * (c.tile_n / columns),
       .parts_at_once = 0,
       .strips_per_warp = static_cast<u32>(c.rows_per_group() / c.mma_m),
       .groups_across = static_cast<u32>(c.groups_across()),
-      .pieces_per_strip = Divider(c.columns_per_group() / side),
+      .pieces_per_strip = Divider(c.columns_per_group() / columns),
       .strips_per_tile = Divider(c.groups_across() * c.tile_m / side),
       .batch = gemm.batch,
       .crossed = c.promotes && !c.portable};
-  set_output_map(p.epilogue, driver, layout, side, driver.gpu().is_hopper());
+  set_output_map(p.epilogue, driver, layout, columns, driver.gpu().is_hopper() && c.output != fp64);
   const auto sms = static_cast<u32>(plan.sm_limit);
   constexpr u32 least_warp_bytes = SumPartsParams::staging_bytes_per_warp + SumPartsParams::piece_quads * sizeof(Quad);
   p.warps = std::min<u32>({ceil_div(p.pieces, sms), SumPartsParams::most_threads / warp_threads,

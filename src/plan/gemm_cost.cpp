@@ -24,6 +24,7 @@ constexpr double fp8_decode_cycles = 300;        // For one step of a warp.
 constexpr double fp8_decode_issue_cycles = 230;  // Of those, what no other warp can use.
 constexpr double fmas_per_cycle = 128;
 constexpr double quad_load_cycles = 4;  // For a warp that multiplies on the CUDA cores.
+constexpr double barrier_cycles = 150;  // For each step of the portable kernel.
 constexpr double cycles_between_tiles = 170;
 constexpr double panel_cycles = 290;           // A warp sends its panels one after the other.
 constexpr double store_bytes_per_cycle = 104;  // With all SMs storing.
@@ -99,7 +100,6 @@ double decode_instructions(const WeightForm& form, DType mma) {
 
 /// No older GPU was measured, so these are an A100's rated speeds.
 double portable_tensor_cycles(const GemmConfig& c) {
-  constexpr double barrier_cycles = 150;
   const double depth = c.has_planes() ? products(c.precision) : c.decodes() ? size_bytes(c.input) : 1;
   const double mmas = c.tile_m * c.tile_n * panel_row_bytes / (tensor_bytes_per_cycle / (c.sparse ? 1 : 2));
   const double reads = (c.rows_per_group() + warpgroup_warps * c.columns_per_group()) * c.groups_per_tile();
@@ -108,7 +108,13 @@ double portable_tensor_cycles(const GemmConfig& c) {
   return depth * overlapped(mmas, reads) + decoding + barrier_cycles;
 }
 
-double tensor_cycles(const GemmConfig& c) {
+/// As rated. Few GPUs are made for fp64.
+double fp64_fmas_per_cycle(const GpuDescription& gpu) {
+  return gpu.is_hopper() ? 128 : gpu.capability == 80 ? 64 : gpu.capability == 70 ? 32 : 2;
+}
+
+double tensor_cycles(const GemmConfig& c, const GpuDescription& gpu) {
+  if (c.input == fp64) return c.tile_m * c.tile_n * c.tile_k() / fp64_fmas_per_cycle(gpu) + barrier_cycles;
   if (c.portable && !c.uses_cores()) return portable_tensor_cycles(c);
   if (c.decodes()) {
     const int groups = c.consumer_groups();
@@ -197,7 +203,9 @@ double reduction_us(const KernelPlan& plan, const Partition& p, const SmDemand& 
 }  // namespace
 
 bool is_memory_bound(const GemmProblem& problem) {
-  const double flops_per_byte = problem.precision == Precision::fp32 ? 32 : bands(problem.precision) > 0 ? 96 : 256;
+  const double flops_per_byte = problem.precision == Precision::fp32                    ? 32
+                                : bands(problem.precision) > 0 || problem.input == fp64 ? 96
+                                                                                        : 256;
   const auto m = static_cast<double>(problem.m);
   const auto n = static_cast<double>(problem.n);
   return m * n < flops_per_byte * (m + n);
@@ -209,19 +217,21 @@ CostModel::CostModel(const KernelPlan& plan, const GpuDescription& gpu)
     : sms_(gpu.sm_count), inputs_(inputs_demand(plan)) {
   const GemmConfig& c = plan.config;
   const GemmProblem& problem = plan.problem;
-  tensor_us_ = tensor_cycles(c) / cycles_per_us;
+  tensor_us_ = tensor_cycles(c, gpu) / cycles_per_us;
   load_us_ = load_cycles(plan, inputs_) / cycles_per_us;
   least_step_us_ = step_us(tensor_us_, load_us_);
 
-  // The kernel transposes only 16-bit results. What TMA cannot store takes a warp several times as long.
+  // The kernel transposes only 16-bit results. What TMA cannot store takes a warp several times as long,
+  // but for fp64, which leaves in the same way in any layout.
   const int element_bytes = size_bytes(problem.output);
-  const bool by_tma = problem.d_lines == Lines::rows || (problem.d_lines == Lines::columns && element_bytes == 2);
+  const bool by_tma = problem.d_lines == Lines::rows || problem.output == fp64 ||
+                      (problem.d_lines == Lines::columns && element_bytes == 2);
   const int panels = c.rows_per_group() / c.mma_m * ceil_div(c.tile_n * element_bytes, panel_row_bytes);
   const std::int64_t tile_elements =
       std::min<std::int64_t>(c.tile_m, problem.m) * std::min<std::int64_t>(c.tile_n, problem.n);
   panels_us_ = panels * (by_tma ? 1 : 3) * (panel_cycles / cycles_per_us);
   store_us_ = static_cast<double>(tile_elements * element_bytes) / (store_bytes_per_cycle * cycles_per_us);
-  tile_bytes_ = 4.0 * c.tile_n * std::min(c.tile_m, round_up(static_cast<int>(problem.m), c.warp_rows));
+  tile_bytes_ = 1.0 * c.sum_bytes() * c.tile_n * std::min(c.tile_m, round_up(static_cast<int>(problem.m), c.warp_rows));
   const double d_bytes =
       static_cast<double>(problem.batch * problem.m) * static_cast<double>(problem.n) * element_bytes;
   l2_writes_us_ = d_bytes * (problem.d_lines == Lines::columns ? narrow_write_cost : 1) / sms_ *

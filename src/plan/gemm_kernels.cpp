@@ -1,5 +1,7 @@
 #include "plan/gemm_kernels.h"
 
+#include <algorithm>
+
 #include "convert/repack_params.h"
 #include "core/text.h"
 #include "gemm/sum_parts_params.h"
@@ -20,6 +22,7 @@ std::string name_of_inputs(const GemmConfig& c) {
                   w.zeros ? "_zeros" : "", is_fp8(c.input) ? "_by_" : "_to_", c.b_input);
   }
   if (c.input == fp32) return concat(c.precision, c.has_planes() ? concat("_every_", c.promotion_interval) : "");
+  if (c.input == fp64) return c.uses_cores() ? "fp64_on_cores" : "fp64";
   if (size_bytes(c.input) == 1)
     return concat(c.input, '_', c.b_input, '_', name_of(c.scales), c.promotes ? "_promoting" : "");
   return concat(c.input, '_', c.a_k_major ? 'k' : 'm', c.b_k_major ? 'k' : 'n');
@@ -48,8 +51,7 @@ KernelSource gemm_source(const GemmConfig& c) {
   KernelSource source =
       entry_point(name, c.portable ? "gemm/portable.cuh" : "gemm/sm90.cuh", "GemmParams", c.threads(), function);
   if (c.portable) {
-    source.text.insert(0,
-                       concat("#ifndef TILERY_TARGET\n#define TILERY_TARGET ", newest_portable_target, "\n#endif\n"));
+    make_portable(source);
   } else if (c.consumer_groups() > 1) {
     source.least_registers = c.registers();
   }
@@ -69,10 +71,11 @@ KernelSource repack_source(RepackKernel kernel) {
   if (kernel.by_float_tiles()) {
     const char* const name = kernel.splits        ? "tilery_split_floats"
                              : element_bytes == 2 ? "tilery_repack_parts"
+                             : element_bytes == 8 ? "tilery_repack_doubles"
                                                   : "tilery_repack_floats";
     return entry_point(name, "convert/repack_floats.cuh", "RepackParams", RepackParams::threads,
                        concat("repack_floats<", element_bytes, ", ", std::boolalpha, kernel.splits, '>'),
-                       RepackParams::resident_ctas(sizeof(float)));
+                       RepackParams::resident_ctas(std::max(element_bytes, size_bytes(fp32))));
   }
   return entry_point(element_bytes == 1 ? "tilery_repack_bytes" : "tilery_repack", "convert/repack.cuh", "RepackParams",
                      RepackParams::threads, concat("repack<", element_bytes, '>'),

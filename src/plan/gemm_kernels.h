@@ -147,7 +147,7 @@ struct RepackKernel {
   bool splits = false;   // Into planes, which only fp32 can be.
   bool complex = false;  // It takes the parts of such numbers.
 
-  [[nodiscard]] bool by_float_tiles() const { return element_bytes == sizeof(float) || complex; }
+  [[nodiscard]] bool by_float_tiles() const { return element_bytes >= size_bytes(fp32) || complex; }
   bool operator==(const RepackKernel&) const = default;
 };
 

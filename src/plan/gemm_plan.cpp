@@ -80,7 +80,7 @@ GemmConfig GemmProblem::config(const GemmTile& tile, bool is_swapped, bool fast_
           .promotes = needs_promotion(fast_accumulate),
           .weight = weight,
           .gates_rows = is_swapped && is_gated(activation),
-          .precision = precision,
+          .precision = input == fp64 && target < 80 ? Precision::fp32 : precision,
           .promotion_interval = promotion_interval,
           .sparse = sparse != Side::neither,
           .complex = expanded != Side::neither,
@@ -169,6 +169,7 @@ GemmChoices KernelPlan::choices() const {
                       .batch_invariant = batch_invariant,
                       .constant_b = constant_b,
                       .fast_accumulate = fast_accumulate};
+  if (config.portable && repacks_any() && !names_loader) choices.loader.reset();
   if (config.input == fp32) choices.precision = config.precision;
   if (config.has_planes()) choices.promotion_interval = config.promotion_interval;
   if (schedule != Schedule::data_parallel) choices.reduction = reduction;
@@ -191,6 +192,7 @@ std::string KernelPlan::describe() const {
   if (schedule != Schedule::data_parallel) text += concat(", ", reduction, " reduction");
   if (is_fp8(config.input) && !config.promotes) text += ", fast accumulation";
   if (config.input == fp32) text += concat(", precision ", config.precision);
+  if (config.input == fp64 && config.uses_cores()) text += ", on the CUDA cores";
   if (config.has_planes()) text += concat(", promotion interval ", config.promotion_interval);
   if (config.loader == Loader::cp_async && !config.portable) text += ", cp_async loader";
   const char* const copied = config.has_planes() ? " split" : " repacked";

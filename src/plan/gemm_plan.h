@@ -50,7 +50,7 @@ struct GemmProblem {
   bool a_k_major = true;
   bool b_k_major = true;
   Activation activation = Activation::none;
-  int a_alignment_bytes = 16;  // Of its rows: 16 to 128 if TMA can load it, 8 or 4 if only cp.async can, else 0.
+  int a_alignment_bytes = 16;  // Of its rows: 16 to 128 if TMA can load it, less if only threads may, else 0.
   int b_alignment_bytes = 16;
   Lines d_lines = Lines::rows;
   DType b_input = input;
@@ -82,7 +82,7 @@ struct GemmProblem {
   }
   /// Whether a tuning file can have an entry for it.
   [[nodiscard]] bool may_be_tuned() const {
-    return input != fp32 && sparse == Side::neither && expanded == Side::neither;
+    return input != fp32 && input != fp64 && sparse == Side::neither && expanded == Side::neither;
   }
   [[nodiscard]] int step_k() const {
     return weight.present()       ? WeightForm::step_k
@@ -143,6 +143,7 @@ struct KernelPlan {
   bool constant_b = false;
   bool fast_accumulate = false;
   bool memory_bound = false;
+  bool names_loader = false;  // The caller did, which spares the portable kernel the copies of dense rows.
   GemmCost cost;
   Axis split_axis = Axis::m;  // If the kernel takes groups.
   bool turns_pairs = false;
@@ -163,8 +164,12 @@ struct KernelPlan {
   [[nodiscard]] int head_start_steps() const;
   /// How many steps before its last load a CTA lets the next kernel start.
   [[nodiscard]] int next_grid_lead_steps() const;
+  /// Of the rows that its loader can take.
+  [[nodiscard]] int least_alignment_bytes() const {
+    return config.portable ? 1 : config.loader == Loader::tma ? 16 : 4;
+  }
   [[nodiscard]] bool repacks(int alignment_bytes) const {
-    return alignment_bytes < (config.loader == Loader::tma || config.grouped() ? 16 : 4);
+    return alignment_bytes < (config.grouped() ? 16 : least_alignment_bytes());
   }
   [[nodiscard]] bool repacks_any() const {
     return repacks(problem.a_alignment_bytes) || repacks(problem.b_alignment_bytes);
@@ -197,7 +202,7 @@ struct KernelPlan {
 
   /// One block's partial sums.
   [[nodiscard]] std::size_t slot_bytes() const {
-    return sizeof(float) * config.tile_m * config.tile_n * cluster.m * cluster.n;
+    return std::size_t{1} * config.sum_bytes() * config.tile_m * config.tile_n * cluster.m * cluster.n;
   }
   /// How many blocks may be in parts at once.
   [[nodiscard]] u32 most_meeting_points() const;

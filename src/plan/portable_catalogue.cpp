@@ -77,7 +77,7 @@ bool has_epilogue(const GemmProblem& p) {
 void add_group_forms(std::vector<GemmConfig>& configs, GemmConfig c) {
   if (c.sparse) return;
   for (const GroupForm form : {GroupForm::shifted, GroupForm::trimmed, GroupForm::listed}) {
-    if ((c.input == fp32 || c.complex) && form != GroupForm::listed) continue;
+    if ((size_bytes(c.input) > 2 || c.complex) && form != GroupForm::listed) continue;
     for (const bool gathers : {false, true}) {
       c.group_form = form;
       c.gathers = gathers;
@@ -96,6 +96,11 @@ void add_tiles(std::vector<GemmConfig>& configs, const GemmProblem& problem, boo
       add_group_forms(configs, configs.back());
     }
   }
+}
+
+void add_doubles(std::vector<GemmConfig>& configs, const GpuDescription& gpu) {
+  for (const Activation activation : {Activation::none, Activation::relu, Activation::gelu, Activation::silu})
+    add_tiles(configs, on_gpu({.input = fp64, .output = fp64, .activation = activation}, {}, gpu), false);
 }
 
 }  // namespace
@@ -117,6 +122,7 @@ std::vector<GemmConfig> plannable_configs(const GpuDescription& gpu, const std::
       }
     }
   }
+  add_doubles(configs, gpu);
   std::erase_if(configs, [&](const GemmConfig& c) { return !fits(c, gpu); });
   return configs;
 }
@@ -125,10 +131,11 @@ std::vector<GemmConfig> portable_configs(Coverage coverage, const GpuDescription
   std::vector<GemmConfig> configs = plannable_configs(gpu, std::string(portable_kernel_name));
   if (coverage == Coverage::whole) return configs;
   return one_of_each(configs, [](const GemmConfig& c) {
+    // A kind's place decides its kernel, and so the names of selftest cases. Those of fp64 come last.
     // Groups add only a way to find their tiles, so they tell apart only what takes more registers.
     const DType input = c.grouped() || size_bytes(c.input) == 2 ? fp16 : is_fp8(c.input) ? e4m3 : c.input;
-    return std::tuple(c.group_form, c.gathers, c.tile_m, c.tile_n, c.decodes(), c.sparse, input, c.adds_each_step(),
-                      c.has_planes());
+    return std::tuple(c.input == fp64, c.group_form, c.gathers, c.tile_m, c.tile_n, c.decodes(), c.sparse, input,
+                      c.adds_each_step(), c.has_planes());
   });
 }
 

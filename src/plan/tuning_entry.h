@@ -23,7 +23,7 @@ struct TuningKey {
   bool operator==(const TuningKey& other) const;
 };
 
-/// Nothing if the caller names a choice that is no part of a key, or if the inputs are fp32.
+/// Nothing if the caller names a choice that is no part of a key, or if the inputs are fp32 or fp64.
 std::optional<TuningKey> tuning_key(const GemmProblem& problem, const GemmChoices& choices, const GpuDescription& gpu);
 
 struct TuningEntry {

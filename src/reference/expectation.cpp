@@ -54,7 +54,7 @@ bool has_scales_along_k(const GemmOperands& operands) {
 
 Oracle::Oracle(const GemmOperands& operands, CheckMode mode, Arithmetic arithmetic, FloatWay way, TensorCores cores)
     : operands_(operands),
-      arithmetic_(arithmetic),
+      arithmetic_(operands.a.dtype == fp64 ? Arithmetic::float64 : arithmetic),  // Wherever it is multiplied.
       cores_(cores),
       float_way_(arithmetic != Arithmetic::float64 && has_fp32_inputs(operands) ? std::optional(way) : std::nullopt),
       decoded_(arithmetic != Arithmetic::float64 && !decodes_to_fp8(operands) ? decoded_input(operands)

@@ -76,6 +76,9 @@ void add_large_gated_cases(CaseList& list);
 /// fp32 inputs, with every precision.
 void add_float_cases(CaseList& list);
 void add_large_float_cases(CaseList& list);
+/// fp64 inputs. On every GPU they take the portable kernel.
+void add_double_cases(CaseList& list);
+void add_large_double_cases(CaseList& list);
 /// Complex inputs. Those that differ only in their choices are added if `runs_kernels`.
 void add_complex_cases(CaseList& list, bool runs_kernels);
 void add_large_complex_cases(CaseList& list);

@@ -41,15 +41,15 @@ MadeUpCall::MadeUpCall(const GemmCase& test, const GemmLayouts& layouts)
   if (layouts.bias) options.bias = layouts.bias->view(made_up_address(8), Device::cuda());
 }
 
-void MadeUpCall::validate_for_gpu(const GemmOperands& operands, GpuDescription gpu, bool takes_fp32) const {
+void MadeUpCall::validate_for_gpu(const GemmOperands& operands, GpuDescription gpu, bool takes_wide) const {
   gpu.memory_bytes = std::numeric_limits<std::size_t>::max();
-  validate_gemm_for_gpu(a, b, d, options, operands, gpu, takes_fp32);
+  validate_gemm_for_gpu(a, b, d, options, operands, gpu, takes_wide);
 }
 
 CaseProblem case_problem(const GemmCase& test, const GpuDescription& gpu) {
   const MadeUpCall call(test, GemmLayouts(test));
   const GemmOperands operands = validate_gemm(call.a, call.b, call.d, call.options);
-  call.validate_for_gpu(operands, gpu, /*takes_fp32=*/true);
+  call.validate_for_gpu(operands, gpu, /*takes_wide=*/true);
   const Side expanded = input_to_expand(operands, test.choices);
   if (operands.d.empty()) return {.problem = problem_without_tiles(operands, expanded)};
 

@@ -17,7 +17,7 @@ struct MadeUpCall {
   MadeUpCall(const GemmCase& test, const GemmLayouts& layouts);
 
   /// As a call would, if the GPU had room for any tensor.
-  void validate_for_gpu(const GemmOperands& operands, GpuDescription gpu, bool takes_fp32 = false) const;
+  void validate_for_gpu(const GemmOperands& operands, GpuDescription gpu, bool takes_wide = false) const;
 
   Operand a;
   Operand b;

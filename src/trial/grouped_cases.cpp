@@ -322,6 +322,25 @@ void add_float_lists(GroupedList& list, bool runs_kernels) {
   list.add(complex_prefix + "planned", float_list(of_type(complex64)), Fill::normal);
 }
 
+/// Every GPU has the same.
+void add_double_lists(GroupedList& list, bool is_emulated) {
+  const std::string prefix = "grouped/list/fp64/";
+  GemmCase whole = of_type(fp64);
+  whole.choices.tile = {64, 64};
+  add_float_list_operands(list, prefix, whole);
+  GroupedCase test = float_list(whole);
+  test.whole.alpha = 1e-200 / 3;  // Each group's factors are fp64 too.
+  test.whole.beta = 1e-200 / 7;
+  test.whole.bias = false;
+  list.add(prefix + "factors_past_fp32", test, Fill::normal);
+  test = float_list(of_type(fp64));
+  test.listed = {{137, 70, 41}, {100, 9, 72}};
+  test.whole.activation = Activation::silu;
+  list.add(prefix + "planned_silu", test, Fill::normal);
+  test.listed = {{700, 515, 1027}, {3, 2048, 4100}, {1000, 130, 300}};
+  if (!is_emulated) list.add("large/" + prefix + "planned_silu", test, Fill::normal);
+}
+
 /// Nothing repacks such groups, so their lines must be aligned even with 8 bits.
 GroupedCase described(GroupedCase test) {
   test.passing = Passing::described;
@@ -429,8 +448,12 @@ std::vector<GroupedCase> grouped_cases(Device device) {
   add_float_lists(list, runs_kernels);
   add_described(list, runs_kernels);
   if (runs_kernels && !is_emulated) add_large_cases(list);
-  if (runs_kernels) return cases_for(selftest_gpu(device), std::move(list.cases));
-  for (GroupedCase& test : list.cases) test.whole.choices = {};
+  if (runs_kernels) {
+    list.cases = cases_for(selftest_gpu(device), std::move(list.cases));
+    add_double_lists(list, is_emulated);
+  } else {
+    for (GroupedCase& test : list.cases) test.whole.choices = {};
+  }
   return std::move(list.cases);
 }
 

@@ -112,6 +112,10 @@ std::vector<GemmCase> selftest_cases(Device device) {
     const GpuDescription gpu = selftest_gpu(device);
     cases = cases_for(gpu, std::move(cases));
     std::ranges::move(portable_kernel_cases(gpu), std::back_inserter(cases));
+    CaseList doubles;  // Every GPU has the same.
+    add_double_cases(doubles);
+    if (!is_emulated) add_large_double_cases(doubles);
+    std::ranges::move(doubles.take(), std::back_inserter(cases));
     return cases;
   }
   constexpr double most_work = 3e8;

@@ -46,7 +46,9 @@ TuneReport tune_gemm(const GemmCase& test, Device device, std::optional<std::siz
   const GemmProblem problem = case_problem(test, driver->gpu()).problem;
   if (problem.m == 0) refuse("tune: the result is empty, so there is nothing to time. Give sizes of 1 or more.");
   if (!problem.may_be_tuned())
-    refuse("tune: a tuning file has no entries for fp32, complex or sparse inputs. Pass choices to the call instead.");
+    refuse(
+        "tune: a tuning file has no entries for fp32, fp64, complex or sparse inputs. Pass choices to the call "
+        "instead.");
   const std::optional<TuningKey> key = tuning_key(problem, test.choices, driver->gpu());
   if (!key)
     refuse(

@@ -37,6 +37,7 @@ template __device__ void sm90_gemm<of_floats<Precision::bf16x9>>(const GemmParam
 template __device__ void sm90_gemm<of_floats<Precision::fp32>>(const GemmParams&);
 template __device__ void repack_floats<4, false>(const RepackParams&);
 template __device__ void repack_floats<4, true>(const RepackParams&);
+template __device__ void repack_floats<8, false>(const RepackParams&);
 template __device__ void repack_floats<2, false>(const RepackParams&);
 template __device__ void
 sm90_gemm<GemmConfig{Consumers::pingpong, 128, 64, fp16, fp16, false, false, Activation::none}>(const GemmParams&);
@@ -184,6 +185,7 @@ dequantize<ConvertConfig{Conversion::dequantize_mapped, fp16, DType::int4, DType
 template __device__ void repack<1>(const RepackParams&);
 template __device__ void repack<2>(const RepackParams&);
 template __device__ void sum_parts<bf16, Activation::none>(const SumPartsParams&);
+template __device__ void sum_parts<fp64, Activation::relu>(const SumPartsParams&);
 template __device__ void sum_parts<fp32, Activation::none, true>(const SumPartsParams&);
 
 template __device__ void sm90_attention<AttentionConfig{bf16, 128, 128, 64, 3, 2, 3, 3}>(const AttentionParams&);

@@ -11,4 +11,8 @@
 __device__ unsigned long __cvta_generic_to_shared(const void* pointer);
 __device__ void* __cvta_shared_to_generic(unsigned long address);
 __device__ float __fmaf_rn(float a, float b, float c);
+__device__ double __fma_rn(double a, double b, double c);
+__device__ long long __double_as_longlong(double x);
+__device__ double erfc(double x);
+__device__ double exp(double x);
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)

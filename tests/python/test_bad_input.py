@@ -105,9 +105,9 @@ def test_mixed_devices(stray):
 
 
 @pytest.mark.gpu
-def test_fp64_inputs_never_fall_back_to_the_cpu():
-    a, b, out = (integers(8, 8, device="cuda", dtype=torch.float64) for _ in range(3))
-    assert_refused("must be bf16 or fp16", a=a, b=b, out=out)
+def test_what_only_the_cpu_computes_never_falls_back_to_it():
+    a, b = (integers(8, 8, device="cuda", dtype=torch.float64) for _ in range(2))
+    assert_refused("it must be fp64 too", a=a, b=b, out=integers(8, 8, device="cuda"))
 
 
 @pytest.mark.parametrize(("side", "size"), [(2**24, "512 TiB"), (2**31 - 1, "8 EiB"), (2**40, "EiB")])

@@ -14,6 +14,7 @@ _PLAIN_TYPES = {
     "bf16": torch.bfloat16,
     "fp16": torch.float16,
     "fp32": torch.float32,
+    "fp64": torch.float64,
     "complex64": torch.complex64,
     "int8": torch.int8,
     "int32": torch.int32,

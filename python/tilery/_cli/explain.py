@@ -51,7 +51,7 @@ def _json(found: _core.Explanation) -> dict[str, Any]:
 
 def _bound(found: _core.Explanation) -> str:
     choices = found.plan.choices
-    if found.bound == "tensor" and choices.get("precision") == "fp32":
+    if found.bound == "tensor" and (choices.get("precision") == "fp32" or "CUDA cores" in found.plan.kernel):
         return "the CUDA cores of the busiest SM"
     if found.bound == "repack" and "promotion_interval" in choices:
         return "splitting the inputs"

@@ -41,8 +41,9 @@ u64 apply(Operation operation, Type type, u64 old, u64 value, u64 replacement) {
   return old == value ? replacement : old;
 }
 
-/// Subnormals survive only in shared memory.
-u64 add_floats(u64 old, u64 value, Pointer pointer) {
+/// Subnormals of fp32 survive only in shared memory.
+u64 add_floats(Type type, u64 old, u64 value, Pointer pointer) {
+  if (type.bits == 64) return std::bit_cast<u64>(std::bit_cast<double>(old) + std::bit_cast<double>(value));
   const bool flush = !pointer.is_shared();
   return bits_of(flushed(flushed(float_of(old), flush) + flushed(float_of(value), flush), flush));
 }
@@ -54,10 +55,9 @@ void decode_atomic(Decoder& d, bool returns) {
   const auto operation =
       static_cast<Operation>(d.require_any({"add", "min", "max", "and", "or", "xor", "inc", "dec", "exch", "cas"}));
   const Type type = d.type();
-  if (type.bits < 32 || (type.kind == Type::Kind::floating && (type.bits != 32 || operation != Operation::add)))
-    d.unknown();
+  if (type.bits < 32 || (type.kind == Type::Kind::floating && operation != Operation::add)) d.unknown();
   const std::size_t count = 1U << (d.take_any({"v2", "v4"}) + 1);
-  if (count > 1 && (type.kind != Type::Kind::floating || space != Space::global)) d.unknown();
+  if (count > 1 && (type.kind != Type::Kind::floating || type.bits != 32 || space != Space::global)) d.unknown();
   const std::vector<Slot> to = returns ? d.destinations(count) : std::vector<Slot>(count, Symbols::sink);
   const Address address = d.address(space);
   const std::vector<Slot> values = d.sources(count, type);
@@ -72,7 +72,7 @@ void decode_atomic(Decoder& d, bool returns) {
         std::memcpy(&old, data, type.bytes());
         const u64 value = step[values[i]][lane];
         const u64 result = type.kind == Type::Kind::floating
-                               ? add_floats(old, value, pointer)
+                               ? add_floats(type, old, value, pointer)
                                : apply(operation, type, type.extend(old), type.extend(value), step[replacement][lane]);
         std::memcpy(data, &result, type.bytes());
         step[to[i]][lane] = old;

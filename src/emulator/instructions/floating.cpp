@@ -96,21 +96,11 @@ void decode_extreme(Decoder& d, bool largest) {
   emit_arithmetic<2>(d, extreme);
 }
 
-unsigned decode_relation(Decoder& d) {
-  if (d.take("num")) return ~outcome::unordered;
-  if (d.take("nan")) return outcome::unordered;
-  const int or_unordered = d.take_any({"equ", "neu", "ltu", "leu", "gtu", "geu"});
-  if (or_unordered >= 0) return outcomes_of_relation[or_unordered] | outcome::unordered;
-  return outcomes_of_relation[d.require_any({"eq", "ne", "lt", "le", "gt", "ge"})];
-}
-
 void decode_setp(Decoder& d) {
   d.require("f32");
   const bool flush = d.take("ftz");
   emit_comparison(d, f32, decode_relation(d), [flush](std::uint64_t a_bits, std::uint64_t b_bits) {
-    const float a = flushed(float_of(a_bits), flush);
-    const float b = flushed(float_of(b_bits), flush);
-    return a < b ? outcome::less : a > b ? outcome::greater : a == b ? outcome::equal : outcome::unordered;
+    return compare_floats(flushed(float_of(a_bits), flush), flushed(float_of(b_bits), flush));
   });
 }
 

@@ -52,6 +52,26 @@ TEST(Integers, WrapAndKeepTheirSign) {
   });
 }
 
+TEST(Doubles, RoundOnceAndKeepSubnormals) {
+  const auto bits = [](double value) { return std::bit_cast<std::uint64_t>(value); };
+  expect_values({
+      {"add.f64 %d0, 0.1, 0.2", 0x3fd3333333333334},
+      {"sub.rn.f64 %d0, 0d0010000000000000, 0d0000000000000001", 0x000fffffffffffff},
+      {"mul.rn.f64 %d0, 0d3ff0000000000001, 0d3ff0000000000001", 0x3ff0000000000002},
+      {"fma.rn.f64 %d0, 0d3ff0000000000001, 0d3ff0000000000001, 0dbff0000000000002", bits(0x1p-104)},
+      {"div.rn.f64 %d0, 1.0, 3.0", 0x3fd5555555555555},
+      {"rcp.approx.ftz.f64 %d0, 3.0", 0x3fd5555500000000},
+      {"rcp.approx.ftz.f64 %d0, 0d8000000100000000", 0xfff0000000000000},
+      {"neg.f64 %d0, 0.0", bits(-0.0)},
+      {"abs.f64 %d0, -2.5", bits(2.5)},
+      {"setp.lt.f64 %p0, 1.0, 0d3ff0000000000001", 1},
+      {"setp.ge.f64 %p0, 0d7ff8000000000000, 1.0", 0},
+      {"setp.geu.f64 %p0, 0d7ff8000000000000, 1.0", 1},
+      {"red.global.add.f64 [%data], 0d0000000000000003; atom.global.add.f64 %d0, [%data], 1.0", 3},
+      {"mov.f64 %d1, 0d4340000000000000; add.f64 %d0, %d1, 1.0", bits(0x1p53)},
+  });
+}
+
 TEST(Integers, HaveTheirBitsMoved) {
   expect_values({
       {"and.b32 %r0, 12, 10", 8},

@@ -77,6 +77,19 @@ TEST(Check, HoldsTheCpuToATighterBound) {
   EXPECT_FALSE(check_gemm(product.operands, CheckMode::bounded, Arithmetic::float64).passed());
 }
 
+TEST(Check, HoldsFp64InputsToThatBoundOnAGpuToo) {
+  HostMatrix a(fp64, {8, 256}, Values(Fill::normal, 0, 0));
+  HostMatrix b(fp64, {256, 8}, Values(Fill::normal, 0, 1));
+  HostMatrix d(fp64, {8, 8});
+  const GemmOperands operands{a.view(), b.view(), d.view()};
+  gemm(operands);
+  const double right = d.at(9);
+  for (const auto& [error, passes] : {std::pair(0x1p-46, true), {0x1p-34, false}}) {
+    d.set(9, right + error);
+    EXPECT_EQ(check_gemm(operands, CheckMode::bounded, Arithmetic::tensor_core).passed(), passes) << error;
+  }
+}
+
 TEST(Check, SeesADroppedStepInNearlyEveryElement) {
   constexpr std::int64_t k = 14336;
   for (const auto& [output, share] : {std::pair{fp32, 0.95}, {bf16, 0.9}}) {
