@@ -85,7 +85,7 @@ enum class Schedule : unsigned char {
 /// How the parts of a tile are added up. All but `unordered` give the same bits on every run.
 enum class Reduction : unsigned char {
   ordered,    // Whichever CTA finishes last adds them in a fixed order.
-  unordered,  // Atomic additions, in order of arrival. They flush subnormal sums to zero.
+  unordered,  // Atomic additions, in order of arrival. They flush subnormal fp32 sums to zero.
   separate,   // A second launch spreads the additions and the epilogue over all SMs.
   cluster,    // The parts of a tile form a cluster, and meet in its shared memory. Only for `split_k`.
 };
@@ -102,7 +102,7 @@ enum class Precision : unsigned char {
 /// How tiles of the inputs reach shared memory.
 enum class Loader : unsigned char {
   tma,       // An input whose rows do not all start at multiples of 16 bytes is repacked first.
-  cp_async,  // Slower, but multiples of 4 bytes will do.
+  cp_async,  // Slower, but multiples of 4 bytes will do, and in the portable kernel any alignment.
 };
 
 }  // namespace tilery

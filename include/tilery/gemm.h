@@ -88,7 +88,7 @@ class GemmPlan {
  public:
   /// Never compiles or synchronises on a GPU, and allocates only if many new streams or captures have used up the
   /// spare arrival counters. The views must have the planned types, shapes and strides. An a or b that is not repacked
-  /// must start at a multiple of 16 bytes, or of 4 with the cp_async loader.
+  /// must start at a multiple of 16 bytes, or of 4 with Hopper's cp_async loader. The portable kernel takes any.
   void run(const TensorView& a, const TensorView& b, const TensorView& d, const GemmOptions& options = {}) const;
   void run(const Operand& a, const Operand& b, const Operand& d, const GemmOptions& options = {}) const;
 

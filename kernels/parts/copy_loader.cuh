@@ -6,7 +6,8 @@
 
 namespace tilery {
 
-/// Loads one operand's tiles by cp.async, from the first so many threads, if its rows start at multiples of 4 bytes.
+/// Loads one operand's tiles by cp.async, from the first so many threads. Its rows are dense. In Hopper's kernels they
+/// start at multiples of 4 bytes, and in the portable ones anywhere.
 template <class Tile, int Threads = warpgroup_threads, int ElementBytes = 2>
 class CopyLoader {
  public:
@@ -23,9 +24,9 @@ class CopyLoader {
     for (int panel = 0; panel < Tile::panels; ++panel) {
       if (input_->vector_bytes == 16) {
         copy<16>(tile, panel, k);
-      } else if (input_->vector_bytes == 8) {
+      } else if (input_->vector_bytes == 8 || ElementBytes == 8) {
         copy<8>(tile, panel, k);
-      } else {
+      } else if constexpr (ElementBytes < 8) {
         copy<4>(tile, panel, k);
       }
     }
@@ -42,6 +43,21 @@ class CopyLoader {
   int left_ = 0;  // Of the extent, from the tile's start.
 
  private:
+  /// cp.async takes no address below a multiple of 4. Such a word is put together in a register, and stored at once.
+  template <int Width>
+  TILERY_DEVICE void copy_piece(u16* to, const char* from, u32 bytes) const {
+    if constexpr (!ptx::is_hopper && Width == 4 && ElementBytes < 4) {
+      if (input_->vector_bytes < 4) {
+        u32 word = 0;
+#pragma unroll
+        for (u32 at = 0; at < Width; at += ElementBytes)
+          word |= ptx::load_if<ElementBytes>(at < bytes, from + at) << 8 * at;
+        return ptx::store_word(ptx::shared_address(to), word);
+      }
+    }
+    ptx::copy_async<Width>(to, from, bytes);
+  }
+
   /// What lies past either end of K becomes 0. Rows past the end of a K-major operand are left as they are.
   template <int Width>
   TILERY_DEVICE void copy(Tile& tile, int panel, int k) const {
@@ -57,8 +73,8 @@ class CopyLoader {
     int row = static_cast<int>(thread / threads_per_row);
     const char* from = address(k, row, panel * panel_row_bytes + byte);
     const auto copy_next = [&] {
-      ptx::copy_async<Width>(&tile.elements[panel][row][byte / 2 ^ (row & 7) * 8], from,
-                             Tile::k_major || (row < rows && k + row >= 0) ? bytes : 0);
+      copy_piece<Width>(&tile.elements[panel][row][byte / 2 ^ (row & 7) * 8], from,
+                        Tile::k_major || (row < rows && k + row >= 0) ? bytes : 0);
       row += rows_at_once;
       from += rows_at_once * stride_bytes;
     };

@@ -50,8 +50,10 @@ const GemmLaunch& GpuGemm::launch_within(Workspace workspace) const {
            plan().config.precision, " takes ", copy_bytes_, ". Pass that many, or choose tf32 or fp32.");
   }
   if (least.partial_sum_bytes == 0) {
-    refuse("gemm: `workspace` holds ", workspace.bytes, " bytes, but repacking the inputs for TMA takes ", copy_bytes_,
-           ". Pass that many, or start every row of `a` and `b` at a multiple of 16 bytes",
+    refuse("gemm: `workspace` holds ", workspace.bytes, " bytes, but repacking the inputs",
+           plan().config.portable ? "" : " for TMA", " takes ", copy_bytes_, ". Pass that many, or ",
+           plan().config.portable ? "choose the cp_async `loader` and pass dense rows"
+                                  : "start every row of `a` and `b` at a multiple of 16 bytes",
            size_bytes(plan().config.input) != 2 ? ", with K dense." : ".");
   }
   refuse("gemm: `workspace` holds ", workspace.bytes, " bytes, but this ", least.plan.schedule, " plan takes ",

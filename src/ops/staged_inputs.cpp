@@ -17,7 +17,7 @@ StagedInputs::StagedInputs(const KernelPlan& plan, const GemmLayout& given, void
   const auto stage_input = [&](bool is_b, MatrixBatch& input, Placement placement) {
     const MatrixBatch original = placement.orient(input);
     if (!plan.repacks(placement.alignment_bytes)) {
-      const int alignment = plan.config.loader == Loader::tma ? tma_alignment_bytes : 4;
+      const int alignment = plan.least_alignment_bytes();
       if (input.columns == 0 || reinterpret_cast<std::uintptr_t>(input.data) % alignment == 0) return;
       refuse("gemm: `", is_b ? "b" : "a", "` starts at ", static_cast<void*>(input.data),
              ", but the plan was made for a multiple of ", alignment,

@@ -53,21 +53,28 @@ void set_weight(GemmProblem& problem, const GemmLayout& layout, bool is_b, DType
   (is_b ? problem.b_scales : problem.a_scales) = ScaleKind::tensor;
 }
 
-/// The ups must begin where TMA can start a box, and where a block of scales does.
-void allow_for_halves(GemmProblem& problem) {
+/// The ups must begin where a block of scales does and, unless the kernel `takes_dense_rows` as they lie, where TMA can
+/// start a box.
+void allow_for_halves(GemmProblem& problem, bool takes_dense_rows) {
   const std::int64_t gates = problem.n / 2;
+  if (problem.b_scales == ScaleKind::blocks && gates % GemmConfig::wide_block != 0)
+    problem.b_scales = ScaleKind::row_blocks;
+  if (takes_dense_rows) return;
   if (!problem.b_k_major && gates * size_bytes(problem.b_input) % tma_alignment_bytes != 0) {
     problem.b_k_major = true;
     problem.b_alignment_bytes = 0;
   }
   for (int* alignment : {&problem.a_alignment_bytes, &problem.b_alignment_bytes})
-    *alignment = *alignment < tma_alignment_bytes ? 0 : *alignment;  // cp.async loads no halves.
-  if (problem.b_scales == ScaleKind::blocks && gates % GemmConfig::wide_block != 0)
-    problem.b_scales = ScaleKind::row_blocks;
+    *alignment = *alignment < tma_alignment_bytes ? 0 : *alignment;  // Hopper's cp.async loads no halves.
 }
 
 bool has_dense_rows(const MatrixBatch& matrix) {
   return !matrix.parts && (matrix.columns <= 1 || matrix.column_stride_bytes == size_bytes(matrix.type));
+}
+
+/// Of rows that TMA cannot load, even if they are aligned enough for it.
+int alignment_without_tma(const MatrixBatch& matrix) {
+  return std::min(row_alignment_bytes(matrix), tma_alignment_bytes / 2);
 }
 
 bool valid_tma_stride(std::int64_t bytes) {
@@ -249,7 +256,8 @@ Placement place_input(const MatrixBatch& input, const BatchSizes& batch) {
   const bool rows_are_closer =
       input.row_stride_bytes != 0 && std::abs(input.row_stride_bytes) < std::abs(input.column_stride_bytes);
   Placement placement{.k_major = !rows_are_closer};
-  placement.alignment_bytes = std::min(row_alignment_bytes(placement.orient(input)), tma_alignment_bytes / 2);
+  const int alignment_bytes = alignment_without_tma(placement.orient(input));
+  placement.alignment_bytes = alignment_bytes >= 4 ? alignment_bytes : 0;
   return placement;
 }
 
@@ -257,19 +265,22 @@ int row_alignment_bytes(const MatrixBatch& matrix) {
   if (!has_dense_rows(matrix)) return 0;
   std::int64_t offsets = reinterpret_cast<std::intptr_t>(matrix.data) | matrix.row_stride_bytes | tma_alignment_bytes;
   for (const std::int64_t stride : matrix.batch_stride_bytes) offsets |= stride;
-  const auto lowest_bit = static_cast<int>(offsets & -offsets);
-  return lowest_bit >= 4 ? lowest_bit : 0;
+  return static_cast<int>(offsets & -offsets);
 }
 
 GemmProblem gemm_problem(const GemmLayout& layout, Activation activation, std::optional<Loader> loader,
                          const Preparation& preparation) {
   const bool decodes = layout.decodes_a() || layout.decodes_b();
+  // Hopper's kernels refuse that loader for most inputs, and repack what is aligned too little for it.
+  const bool takes_dense_rows = loader == Loader::cp_async && layout.expanded == Side::neither;
   const auto place = [&](const MatrixBatch& input) {
     if (layout.has_records(&input == &layout.a ? Side::a : Side::b)) return Placement{.alignment_bytes = l2_line_bytes};
     Placement placement = place_input(input, layout.batch);
     const bool by_tma = placement.alignment_bytes == tma_alignment_bytes;
     if ((decodes || layout.expanded != Side::neither) && !(by_tma && placement.k_major))
-      return Placement{.alignment_bytes = 0};
+      placement = {.alignment_bytes = 0};
+    if (placement.alignment_bytes < tma_alignment_bytes && takes_dense_rows)
+      return Placement{placement.k_major, alignment_without_tma(placement.orient(input))};
     if (layout.sparse != Side::neither && !by_tma) placement.alignment_bytes = 0;
     const bool anywhere = input.columns > 0 && reinterpret_cast<std::uintptr_t>(input.data) % tma_alignment_bytes != 0;
     if (anywhere && loader != Loader::cp_async) placement.alignment_bytes = 0;
@@ -304,7 +315,7 @@ GemmProblem gemm_problem(const GemmLayout& layout, Activation activation, std::o
                       .preparation = preparation,
                       .sparse = layout.sparse,
                       .expanded = layout.expanded};
-  if (gates_by_halves(activation) && !layout.has_records(Side::b)) allow_for_halves(problem);
+  if (gates_by_halves(activation) && !layout.has_records(Side::b)) allow_for_halves(problem, takes_dense_rows);
   if (decodes) set_weight(problem, layout, layout.decodes_b(), layout.decodes_b() ? layout.a.type : layout.b.type);
   return problem;
 }

@@ -136,11 +136,12 @@ struct Placement {
 
 Placement place_input(const MatrixBatch& input, const BatchSizes& batch);
 
-/// The largest of 16, 8 and 4 that all rows start at a multiple of, if they are dense. Otherwise 0.
+/// The largest power of two up to 16 that all rows start at a multiple of, if they are dense. Otherwise 0.
 int row_alignment_bytes(const MatrixBatch& matrix);
 
 /// What the planner needs to know of a layout, after `fold_batch_into_m`. Unless `loader` asks for cp.async, an input
-/// that starts off a 16-byte boundary is repacked, since a plan for such a one must run at any address.
+/// that starts off a 16-byte boundary is repacked, since a plan for such a one must run at any address. So is one that
+/// TMA cannot load, except for rows of 16-bit values that are aligned to 4 bytes.
 GemmProblem gemm_problem(const GemmLayout& layout, Activation activation, std::optional<Loader> loader,
                          const Preparation& preparation);
 

@@ -48,7 +48,8 @@ class Search {
               .batch_invariant = choices.batch_invariant,
               .constant_b = choices.constant_b,
               .fast_accumulate = choices.fast_accumulate,
-              .memory_bound = is_memory_bound(problem)} {
+              .memory_bound = is_memory_bound(problem),
+              .names_loader = choices.loader.has_value()} {
     for (int ctas = 1; ctas <= max_cluster_ctas; ++ctas) resident_[ctas] = resident_clusters(gpu, plan_.sm_limit, ctas);
     const bool small_first = plan_.memory_bound && !choices.tile;
     const std::span<const GemmTile> tiles = problem.tiles();

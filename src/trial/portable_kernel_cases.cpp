@@ -4,6 +4,7 @@
 #include "core/complex.h"
 #include "core/text.h"
 #include "plan/gemm_choices.h"
+#include "plan/gemm_layout.h"
 #include "plan/portable_catalogue.h"
 #include "plan/portable_kernels.h"
 #include "trial/float_cases.h"
@@ -87,12 +88,13 @@ void add_schedules(CaseList& list, const std::string& name, const GemmConfig& c)
   }
 }
 
-/// Lines that are aligned to 4 and 8 bytes are loaded as they lie, in smaller pieces.
+/// Lines that are aligned to less than 16 bytes are loaded as they lie, in smaller pieces.
 void add_alignments(CaseList& list, const std::string& name, const GemmConfig& c) {
-  for (const int bytes : {4, 8}) {
-    const int elements = bytes / size_bytes(c.input);
+  for (int bytes = size_bytes(c.b_input); bytes < tma_alignment_bytes; bytes *= 2) {
+    const int elements = bytes / size_bytes(c.b_input);
     GemmCase test = tiled(c, 2, 2, 2);
-    test.a.offset = test.a.line_alignment = test.b.offset = test.b.line_alignment = elements;
+    test.b.offset = test.b.line_alignment = elements;
+    if (!c.has_records()) test.a.offset = test.a.line_alignment = elements;
     test.choices.loader = Loader::cp_async;
     list.add(concat("portable/aligned_to_", bytes, '/', name), test);
   }
@@ -123,7 +125,7 @@ std::vector<GemmCase> portable_kernel_cases(const GpuDescription& gpu) {
     list.add_normal(concat("portable/variant/", name, "_epilogue"), with_epilogue(tiled(c, 1, 2, 2)));
     add_stages(list, name, c, gpu);
     add_schedules(list, name, c);
-    if (!c.has_records() && !c.has_planes() && !c.complex) add_alignments(list, name, c);
+    if (!c.has_planes() && !c.complex) add_alignments(list, name, c);
     if (!std::exchange(has_orders, true)) add_orders(list, c);
   }
   return list.take();
