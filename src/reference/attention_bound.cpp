@@ -18,7 +18,6 @@ constexpr std::int64_t products_per_step = 16;
 constexpr double score_roundings = 8;
 // Two products of scales, for the scores. For the result, a product, a reciprocal and another product.
 constexpr double scale_roundings = 4;
-constexpr std::int64_t least_part_keys = 128;  // Where keys are cut.
 // A sum, its reciprocal, which counts twice, and the product.
 constexpr double division_roundings = 4;
 constexpr double reference_lag = 8;    // Of a kernel's reference. The error of `exp` covers the roundings of more.
@@ -36,9 +35,10 @@ struct Model {
   double value_floor;   // In the codes of v.
   double merge = 0;     // Of a part's weight.
   bool has_fp16_sums = false;
+  std::int64_t least_part_keys = 128;  // Where keys are cut.
 };
 
-Model model_of(const AttentionOperands& operands, Arithmetic arithmetic) {
+Model model_of(const AttentionOperands& operands, Arithmetic arithmetic, TensorCores cores) {
   if (arithmetic == Arithmetic::float64) {
     // Twice the error of one computation, because the reference is no better than the result that it judges.
     constexpr double step = products_per_step * 0x1p-51;
@@ -52,20 +52,26 @@ Model model_of(const AttentionOperands& operands, Arithmetic arithmetic) {
   // 8-bit values meet weights of 2^7 times the size, unless the sums are fp16. Then the values are made smaller.
   const double weight_unit = size_bytes(values) == 1 && !has_fp16_sums ? 0x1p-7 : 1;
   const double sum_unit = values == DType::e4m3 ? 0x1p9 : values == DType::int8 ? 0x1p7 : 1;
+  const bool is_hopper = cores == TensorCores::hopper;
+  const double step = error_of_16_products(cores);
+  // A newer GPU may widen FP8 to fp16 to run the instruction of an older one.
+  const bool has_16_bit_scores = size_bytes(operands.q.dtype) > 1 || (is_fp8(operands.q.dtype) && !is_hopper);
+  const double fp16_roundings = products_per_step / products_in_a_step(cores) + 1;  // The last is of the rescaling.
   return {.rounding = 0x1p-24,
-          .score_step = size_bytes(operands.q.dtype) == 1 ? 0 : tensor_core_step_error,
+          .score_step = has_16_bit_scores ? step : 0,
           .tanh = 0x1p-11,
           .exp = 0x1p-13,
           .weight = operands.q.dtype == bf16 ? 0x1p-8 : 0x1p-11,
           .weight_floor = values == bf16 ? flushed : half_fp16_subnormal * weight_unit,
-          .value_step = tensor_core_step_error + (has_fp16_sums ? 2 * 0x1p-11 : 0x1p-24),
-          .value_floor = has_fp16_sums ? 2 * half_fp16_subnormal * sum_unit : flushed,
+          .value_step = step + (has_fp16_sums ? fp16_roundings * 0x1p-11 : 0x1p-24),
+          .value_floor = has_fp16_sums ? fp16_roundings * half_fp16_subnormal * sum_unit : flushed,
           .merge = 0x1p-20,
-          .has_fp16_sums = has_fp16_sums};
+          .has_fp16_sums = has_fp16_sums,
+          .least_part_keys = is_hopper ? 128 : 64};
 }
 
 /// The most that FP8 tensor cores cut from the product of each row's codes with each key's.
-std::vector<double> fp8_score_losses(const AttentionOperands& operands, const QueryRows& rows) {
+std::vector<double> fp8_score_losses(const AttentionOperands& operands, const QueryRows& rows, TensorCores cores) {
   const std::int64_t dim = operands.q.shape[3];
   const std::int64_t keys = rows.end_key() - rows.first_key();
   std::vector<std::byte> q(rows.size() * dim);
@@ -83,20 +89,27 @@ std::vector<double> fp8_score_losses(const AttentionOperands& operands, const Qu
   };
   std::vector<std::int64_t> indices(std::max(rows.size(), keys));
   std::iota(indices.begin(), indices.end(), 0);
-  return fp8_losses(matrix(q, operands.q.dtype), matrix(k, operands.k.dtype).transposed(), {0, dim},
-                    Indices(indices).first(rows.size()), Indices(indices).first(keys), /*promoted=*/false);
+  const auto losses_on = [&](TensorCores kind) {
+    return fp8_losses(matrix(q, operands.q.dtype), matrix(k, operands.k.dtype).transposed(), {0, dim},
+                      Indices(indices).first(rows.size()), Indices(indices).first(keys), /*promoted=*/false,
+                      /*sparse=*/false, kind);
+  };
+  std::vector<double> losses = losses_on(TensorCores::hopper);
+  if (cores != TensorCores::hopper)  // Shorter steps may also lose less.
+    std::ranges::transform(losses, losses_on(cores), losses.begin(), [](double a, double b) { return std::max(a, b); });
+  return losses;
 }
 
 /// For each row, the score of each key from the first that any of them sees.
 std::vector<std::vector<Estimate>> estimate_scores(const AttentionOperands& operands, const QueryRows& rows,
-                                                   const Model& model, Arithmetic arithmetic) {
+                                                   const Model& model, Arithmetic arithmetic, TensorCores cores) {
   const double per_reach =
       model.score_step * static_cast<double>(ceil_div<std::int64_t>(operands.q.shape[3], products_per_step));
   const double roundings = score_roundings + (size_bytes(operands.k.dtype) == 1 ? scale_roundings : 0);
   const double per_product = roundings * model.rounding + (operands.softcap != 0 ? model.tanh : 0);
   const std::int64_t keys = rows.end_key() - rows.first_key();
   const std::vector<double> losses = is_fp8(operands.q.dtype) && arithmetic != Arithmetic::float64
-                                         ? fp8_score_losses(operands, rows)
+                                         ? fp8_score_losses(operands, rows, cores)
                                          : std::vector<double>();
   std::vector<std::vector<Estimate>> scores(rows.size());
   for (std::int64_t key = 0; key < keys; ++key) {
@@ -128,7 +141,7 @@ class RowBound {
         std::ranges::find_if(scores.rbegin(), scores.rend(), is_shown).base() - std::ranges::find_if(scores, is_shown);
     // The keys may begin anywhere in a step, and the sink may cost one more.
     steps_ = keys_ == 0 ? 0 : static_cast<double>(ceil_div<std::int64_t>(span, products_per_step) + 2);
-    parts_ = static_cast<double>(ceil_div<std::int64_t>(std::max<std::int64_t>(span, 0), least_part_keys) + 1);
+    parts_ = static_cast<double>(ceil_div<std::int64_t>(std::max<std::int64_t>(span, 0), model.least_part_keys) + 1);
     is_flat_ = sink == hidden_score && keys_ * model.rounding <= 1 &&
                std::ranges::all_of(scores, [](const Estimate& score) { return score.error == 0; });
     if (!is_flat_) exp_error_ = model.exp + model.merge + steps_ * 4 * model.rounding;
@@ -221,10 +234,10 @@ class RowBound {
 
 }  // namespace
 
-std::vector<RowEstimate> estimate_rows(const AttentionOperands& operands, const QueryRows& rows,
-                                       Arithmetic arithmetic) {
-  const Model model = model_of(operands, arithmetic);
-  const std::vector<std::vector<Estimate>> scores = estimate_scores(operands, rows, model, arithmetic);
+std::vector<RowEstimate> estimate_rows(const AttentionOperands& operands, const QueryRows& rows, Arithmetic arithmetic,
+                                       TensorCores cores) {
+  const Model model = model_of(operands, arithmetic, cores);
+  const std::vector<std::vector<Estimate>> scores = estimate_scores(operands, rows, model, arithmetic, cores);
   std::vector<double> value(operands.v.shape[3]);
   const std::vector<Attended> right = attend(rows, std::ssize(value));
   std::vector<RowBound> bounds;

@@ -15,6 +15,7 @@ struct RowEstimate {
 };
 
 /// The operands say whether a tensor core may sum in fp16.
-std::vector<RowEstimate> estimate_rows(const AttentionOperands& operands, const QueryRows& rows, Arithmetic arithmetic);
+std::vector<RowEstimate> estimate_rows(const AttentionOperands& operands, const QueryRows& rows, Arithmetic arithmetic,
+                                       TensorCores cores);
 
 }  // namespace tilery::reference

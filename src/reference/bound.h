@@ -11,11 +11,17 @@ namespace tilery::reference {
 /// largest, and then cuts their total to fp32.
 inline constexpr double tensor_core_step_error = 17 * 0x1p-25 + 0x1p-23;
 
-/// The same for the steps that 16 products take. Older tensor cores keep 24 bits, in steps of 8 or, on Turing, of 4.
+/// Of 16 bits. Turing is allowed shorter steps than it takes, which lose more.
+constexpr double products_in_a_step(TensorCores cores) {
+  return cores == TensorCores::hopper ? 16 : cores == TensorCores::ampere ? 8 : 4;
+}
+
+/// The error of the steps that 16 products take, as such a share. Older tensor cores keep 24 bits, and Volta's 23.
 constexpr double error_of_16_products(TensorCores cores) {
   if (cores == TensorCores::hopper) return tensor_core_step_error;
-  const double products = cores == TensorCores::turing ? 4 : 8;
-  return 16 / products * ((products + 1) * 0x1p-24 + 0x1p-23);
+  const double products = products_in_a_step(cores);
+  const double last_place = cores == TensorCores::volta ? 0x1p-23 : 0x1p-24;
+  return 16 / products * ((products + 1) * last_place + 0x1p-23);
 }
 
 inline bool has_fp32_inputs(const GemmOperands& operands) {

@@ -49,7 +49,7 @@ constexpr bool accumulates_fast(Arithmetic arithmetic) {
 }
 
 /// Whose steps the bound must allow for. Those of an older kind hold for the same instructions on a newer GPU too.
-enum class TensorCores : unsigned char { hopper, ampere, turing };
+enum class TensorCores : unsigned char { hopper, ampere, turing, volta };
 
 /// How fp32 inputs were multiplied, as in GemmChoices. Without a precision, the bound holds for each that the planner
 /// may pick.

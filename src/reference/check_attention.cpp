@@ -105,7 +105,7 @@ std::vector<HeadSample> sample_queries(const AttentionOperands& operands, const 
 
 }  // namespace
 
-CheckReport check_attention(const AttentionOperands& operands, Arithmetic arithmetic) {
+CheckReport check_attention(const AttentionOperands& operands, Arithmetic arithmetic, TensorCores cores) {
   if (operands.out.empty()) return {};
   const std::vector<Sequence> sequences = sequences_of(operands);
   const std::vector<HeadSample> samples = sample_queries(operands, sequences);
@@ -121,7 +121,8 @@ CheckReport check_attention(const AttentionOperands& operands, Arithmetic arithm
   const double work = work_of(operands, sequences);
   parallel_for(std::ssize(tasks), work, [&](std::int64_t task) {
     const auto [sequence, rows] = tasks[task];
-    const std::vector<RowEstimate> right = estimate_rows(operands, QueryRows(operands, *sequence, rows), arithmetic);
+    const std::vector<RowEstimate> right =
+        estimate_rows(operands, QueryRows(operands, *sequence, rows), arithmetic, cores);
     Results results(operands, *sequence);
     for (std::size_t row = 0; row < rows.size(); ++row) results.compare(rows[row], right[row]);
     findings.add(results.report());

@@ -32,8 +32,9 @@ TrialReport run_trial(const AttentionCase& test, Device device, bool timed) {
   if (lse) lse->fetch();
   const std::int64_t wrong_in_cache = tensors.fetch_cache();
 
-  TrialReport report =
-      report_on(tensors.output(), reference::check_attention(tensors.host_operands(), arithmetic_of(driver.get(), {})));
+  const CheckReport check = reference::check_attention(tensors.host_operands(), arithmetic_of(driver.get(), {}),
+                                                       tensor_cores_of(driver.get()));
+  TrialReport report = report_on(tensors.output(), check);
   report.wrong += wrong_in_cache;
   if (lse) report.stray_writes += lse->take_stray_writes();
   report.kernel = tensors.call(describe_attention);

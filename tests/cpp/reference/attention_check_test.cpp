@@ -28,7 +28,7 @@ struct Problem {
     AttentionOperands mistaken = operands;
     mistake(mistaken);
     attention(mistaken);
-    return check_attention(operands);
+    return check_attention(operands, Arithmetic::tensor_core, cores);
   }
   [[nodiscard]] bool passes_when_right() const {
     return check_with([](AttentionOperands&) {}).passed();
@@ -36,6 +36,7 @@ struct Problem {
 
   HostMatrix q, k, v, out, lse;
   AttentionOperands operands;
+  TensorCores cores = TensorCores::hopper;
 };
 
 TEST(AttentionCheck, SeesAShiftedDiagonalOrWindow) {
@@ -53,9 +54,12 @@ TEST(AttentionCheck, SeesAShiftedDiagonalOrWindow) {
     problem.operands.right = 1;
     EXPECT_TRUE(problem.passes_when_right());
     const double least = share * static_cast<double>(problem.out.size());
-    for (const int shift : {-1, 1}) {
-      EXPECT_GT(problem.check_with([&](AttentionOperands& of) { of.right += shift; }).wrong, least);
-      EXPECT_GT(problem.check_with([&](AttentionOperands& of) { of.left += shift; }).wrong, least);
+    for (const TensorCores cores : {TensorCores::hopper, TensorCores::volta}) {
+      problem.cores = cores;
+      for (const int shift : {-1, 1}) {
+        EXPECT_GT(problem.check_with([&](AttentionOperands& of) { of.right += shift; }).wrong, least);
+        EXPECT_GT(problem.check_with([&](AttentionOperands& of) { of.left += shift; }).wrong, least);
+      }
     }
   }
 }
