@@ -42,6 +42,7 @@ struct AttentionCall::Keywords {
   nb::handle v_scale = Py_None;
   nb::handle out_scale = Py_None;
   nb::handle batch_invariant = Py_False;
+  nb::handle kernel = Py_None;
 
   explicit Keywords(const nb::tuple& values) {
     std::size_t at = 0;
@@ -91,6 +92,7 @@ struct AttentionCall::Keywords {
     visit("v_scale", v_scale);
     visit("out_scale", out_scale);
     visit("batch_invariant", batch_invariant);
+    visit("kernel", kernel);
   }
 };
 
@@ -127,6 +129,7 @@ AttentionCall::AttentionCall(nb::handle q_object, nb::handle k_object, nb::handl
   options.check = to_flag(keywords.check, subject_of("check"));
   options.batch_invariant = to_flag(keywords.batch_invariant, subject_of("batch_invariant"));
   if (!keywords.sm_limit.is_none()) options.sm_limit = to_integer<int>(keywords.sm_limit, subject_of("sm_limit"));
+  if (!keywords.kernel.is_none()) options.kernel = to_text(keywords.kernel, subject_of("kernel"));
 }
 
 void AttentionCall::admit_to(Queue& queue) const {

@@ -19,6 +19,7 @@
 #include "trial/attention_explanation.h"
 #include "trial/attention_trial.h"
 #include "trial/needed_kernels.h"
+#include "trial/verdict.h"
 
 namespace tilery::python {
 namespace {
@@ -45,7 +46,7 @@ void init_case(AttentionCase* self, std::int64_t batch, std::int64_t seq_q, std:
                bool has_heads_first, bool fast_accumulate, std::optional<int> sm_limit, std::uint64_t seed,
                const std::optional<std::string>& kv_dtype, const std::optional<std::string>& out_dtype,
                std::optional<HeadScales> scales, const std::optional<TrialCache>& cache, bool latent,
-               bool batch_invariant) {
+               bool batch_invariant, const std::optional<std::string>& kernel) {
   AttentionCase test{.batch = batch,
                      .seq_q = seq_q,
                      .seq_kv = seq_kv,
@@ -60,7 +61,8 @@ void init_case(AttentionCase* self, std::int64_t batch, std::int64_t seq_q, std:
                                  .softcap = to_optional_float(softcap, {"attention", "softcap"}),
                                  .fast_accumulate = fast_accumulate,
                                  .sm_limit = sm_limit,
-                                 .batch_invariant = batch_invariant},
+                                 .batch_invariant = batch_invariant,
+                                 .kernel = kernel},
                      .cu_seqlens_q = cu_seqlens_q.value_or(Boundaries()),
                      .cu_seqlens_k = cu_seqlens_k.value_or(Boundaries()),
                      .slopes = alibi ? Slopes::per_head : Slopes::none,
@@ -95,8 +97,9 @@ std::string describe(nb::handle q, nb::handle k, nb::handle v, nb::handle out, c
                             call.options);
 }
 
-/// The number of wrong elements in a kernel's result, given host copies.
-std::int64_t count_wrong(nb::handle q, nb::handle k, nb::handle v, nb::handle out_object, const nb::kwargs& keywords) {
+/// The number of wrong elements in a result from that GPU, given host copies.
+std::int64_t count_wrong(nb::handle q, nb::handle k, nb::handle v, nb::handle out_object, std::optional<int> gpu,
+                         const nb::kwargs& keywords) {
   const AttentionCall call(q, k, v, keywords);
   const Array out(out_object, {"check", "out"});
   const Device device = call.q.view().device;
@@ -104,7 +107,8 @@ std::int64_t count_wrong(nb::handle q, nb::handle k, nb::handle v, nb::handle ou
   const nb::gil_scoped_release unlocked;
   const AttentionOperands operands =
       validate_attention(call.q.view(), call.k.view(), call.v.view(), out.view(), call.options, nullptr);
-  return reference::check_attention(operands).wrong;
+  const TensorCores cores = tensor_cores_of(driver_for(to_device(gpu)).get());
+  return reference::check_attention(operands, Arithmetic::tensor_core, cores).wrong;
 }
 
 const char* key_cuts(const AttentionExplanation& found) {
@@ -141,6 +145,8 @@ void bind_explanation(nb::module_& module) {
                    [](const TileCandidate& self) {
                      return std::vector{self.config.q_stages, self.config.k_stages, self.config.v_stages};
                    })
+      .def_prop_ro("warps", [](const TileCandidate& self) { return self.config.threads() / warp_threads; })
+      .def_prop_ro("resident_ctas", [](const TileCandidate& self) { return self.config.resident_ctas; })
       .def_prop_ro("k_pieces", [](const TileCandidate& self) { return self.config.k_pieces; })
       .def_prop_ro("shared_bytes", [](const TileCandidate& self) { return self.config.shared_bytes(); })
       .def_ro("registers", &TileCandidate::registers)
@@ -150,6 +156,7 @@ void bind_explanation(nb::module_& module) {
       .def_prop_ro("ctas", [](const AttentionExplanation& self) { return self.plan.ctas; })
       .def_prop_ro("columns", [](const AttentionExplanation& self) { return self.plan.order.tile_v; })
       .def_prop_ro("passes", [](const AttentionExplanation& self) { return self.plan.order.v_tiles; })
+      .def_prop_ro("portable", [](const AttentionExplanation& self) { return self.plan.config.portable(); })
       .def_prop_ro("serves", [](const AttentionExplanation& self) { return self.plan.config.serves; })
       .def_prop_ro("packed_heads",
                    [](const AttentionExplanation& self) { return self.plan.order.packed_heads.divisor(); })
@@ -171,7 +178,7 @@ void bind_attention_trials(nb::module_& module) {
   bind_parts_of_a_case(module);
   bind_explanation(module);
   module.def("describe_attention", describe);
-  module.def("count_wrong_attention", count_wrong);
+  module.def("count_wrong_attention", count_wrong, "q"_a, "k"_a, "v"_a, "out"_a, "gpu"_a.none(), "keywords"_a);
   nb::class_<AttentionCase>(module, "AttentionCase")
       .def("__init__", init_case, "batch"_a, "seq_q"_a, "seq_kv"_a, "heads"_a, "kv_heads"_a, "dim"_a, nb::kw_only(),
            "v_dim"_a = nb::none(), "dtype"_a = "bf16", "causal"_a = false, "scale"_a = nb::none(),
@@ -179,7 +186,8 @@ void bind_attention_trials(nb::module_& module) {
            "mask"_a = nb::none(), "mask_axes"_a = "qk", "lse"_a = false, "cu_seqlens_q"_a = nb::none(),
            "cu_seqlens_k"_a = nb::none(), "heads_first"_a = false, "fast_accumulate"_a = false,
            "sm_limit"_a = nb::none(), "seed"_a = 0, "kv_dtype"_a = nb::none(), "out_dtype"_a = nb::none(),
-           "scales"_a = nb::none(), "cache"_a = nb::none(), "latent"_a = false, "batch_invariant"_a = false)
+           "scales"_a = nb::none(), "cache"_a = nb::none(), "latent"_a = false, "batch_invariant"_a = false,
+           "kernel"_a = nb::none())
       .def_prop_ro("key_bytes", key_bytes)
       .def_ro("name", &AttentionCase::name);
   module.def(

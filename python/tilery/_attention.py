@@ -38,6 +38,7 @@ def attention(
     out_scale: Any = None,
     out_dtype: Any = None,
     batch_invariant: bool = False,
+    kernel: str | None = None,
 ) -> Any:
     """`softmax(scale * q @ k.T) @ v` for each head, with no memory that grows with seq_q x seq_kv.
 
@@ -49,7 +50,7 @@ def attention(
 
     Args:
         q: (batch, seq_q, heads, dim). bf16, fp16, e4m3, e5m2 or int8; on the CPU also fp32 or fp64. On a GPU, dim is at
-            most 576.
+            most 576. int8 needs sm_75, bf16 sm_80 and FP8 sm_89.
         k: (batch, seq_kv, kv_heads, dim). kv_heads divides heads, and neighbouring heads of `q` share one. It has the
             type of `q`, or any of 8 bits if that has 16, or the other FP8 type.
         v: (batch, seq_kv, kv_heads, v_dim), of the type of `k`. On a GPU, v_dim is at most 512. If it is the first
@@ -102,6 +103,8 @@ def attention(
             default is the type of `out`, else that of `q`, or bf16 if that has 8 bits.
         batch_invariant: True makes a sequence's bits independent of the other sequences, the capacity, the pages and
             `sm_limit`.
+        kernel: "sm90_attention", which is the default on Hopper and runs nowhere else, or "portable", which runs on
+            any GPU. The two may differ in their last bits.
 
     Raises:
         InvalidArgument, Unavailable, OutOfMemory, KernelFault: As for `gemm`.
@@ -132,6 +135,7 @@ def attention(
         v_scale,
         out_scale,
         batch_invariant,
+        kernel,
     )
     return _attention(q, k, v, out, out_dtype, return_lse, dropout, options)
 

@@ -378,6 +378,7 @@ class AttentionCase:
         cache: TrialCache | None = None,
         latent: bool = False,
         batch_invariant: bool = False,
+        kernel: str | None = None,
     ) -> None: ...
     name: str
     key_bytes: int
@@ -385,7 +386,7 @@ class AttentionCase:
 def run_attention_trial(case: AttentionCase, gpu: int | None, timed: bool) -> TrialReport: ...
 def attention_cases(gpu: int | None) -> list[AttentionCase]: ...
 def describe_attention(q: Any, k: Any, v: Any, out: Any, /, **keywords: Any) -> str: ...
-def count_wrong_attention(q: Any, k: Any, v: Any, out: Any, /, **keywords: Any) -> int: ...
+def count_wrong_attention(q: Any, k: Any, v: Any, out: Any, gpu: int | None, /, **keywords: Any) -> int: ...
 def default_result_type(a: str, b: str, /) -> str: ...
 def count_wrong(
     a: Any, b: Any, d: Any, choices: GemmChoices, was_sparse: bool = False, gpu: int | None = None
@@ -514,6 +515,8 @@ class TileCandidate:
     queries: int
     keys: int
     stages: list[int]
+    warps: int
+    resident_ctas: int
     k_pieces: int
     shared_bytes: int
     registers: int
@@ -524,6 +527,7 @@ class AttentionExplanation:
     ctas: int
     columns: int
     passes: int
+    portable: bool
     serves: bool
     packed_heads: int
     key_cuts: str

@@ -162,9 +162,11 @@ std::vector<KernelSource> kernels_for_attention(const AttentionCase& test, const
   AttentionCase other = test;
   other.cu_seqlens_q = other.cu_seqlens_k = {};
   other.batch = other.kv_heads = 2;
-  constexpr int rows = AttentionConfig::group_rows;
+  constexpr int rows = AttentionConfig::warpgroup_rows;
+  constexpr auto tiles =
+      std::to_array<std::pair<int, int>>({{rows + 1, 1}, {1, 2}, {1, rows}, {1, 2 * rows}, {1, 3 * rows}});
   for (const std::int64_t keys : {std::int64_t{1}, max_fp16_sum_keys + 1}) {
-    for (const auto& [queries, heads_per_kv] : {std::pair(rows + 1, 1), {1, rows}, {1, 2 * rows}, {1, 3 * rows}}) {
+    for (const auto& [queries, heads_per_kv] : tiles) {
       other.seq_q = queries;
       other.seq_kv = keys;
       other.heads = other.kv_heads * heads_per_kv;

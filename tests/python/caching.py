@@ -13,7 +13,16 @@ from support import assert_same
 
 BF16, FP16, E4M3, E5M2, INT8 = torch.bfloat16, torch.float16, torch.float8_e4m3fn, torch.float8_e5m2, torch.int8
 SPREAD = 24  # The deviation of made-up 8-bit codes.
-NO_PART_OF_THE_MEANING = ("batch_invariant", "check", "fast_accumulate", "out", "out_dtype", "out_scale", "sm_limit")
+NO_PART_OF_THE_MEANING = (
+    "batch_invariant",
+    "check",
+    "fast_accumulate",
+    "kernel",
+    "out",
+    "out_dtype",
+    "out_scale",
+    "sm_limit",
+)
 
 
 def rounded(values, dtype):

@@ -105,6 +105,17 @@ def made_up_times(monkeypatch):
 
 
 @pytest.fixture
+def machine_with(monkeypatch):
+    def pretend(*gpus):
+        real = _core.machine_info()
+        fields = {name: getattr(real, name) for name in dir(real) if not name.startswith("_")}
+        described = [_core.describe_target(gpu) if isinstance(gpu, str) else gpu for gpu in gpus]
+        monkeypatch.setattr(_core, "machine_info", lambda: SimpleNamespace(**{**fields, "gpus": described}))
+
+    return pretend
+
+
+@pytest.fixture
 def asked(monkeypatch):
     """The names of the kernels, which are not compiled."""
     names = []

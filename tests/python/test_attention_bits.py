@@ -16,7 +16,7 @@ class Batch:
 
     PLACE = 37
 
-    def __init__(self, device, queries, cache_dtype=BF16):
+    def __init__(self, device, queries, cache_dtype=BF16, kernel=None):
         on_gpu, pick = device == "cuda", random.Random(0)
         self.device, self.head = device, (8, 128) if on_gpu else (2, 16)
         self.lengths = [pick.randrange(1, 3000 if on_gpu else 20) for _ in range(64)]
@@ -27,7 +27,7 @@ class Batch:
         self.keys, self.values = (
             [made_up(length, *kv_head, dtype=cache_dtype, device="cpu") for length in self.lengths] for _ in "kv"
         )
-        self.options = {"causal": True, "batch_invariant": True, "return_lse": True}
+        self.options = {"causal": True, "batch_invariant": True, "return_lse": True, "kernel": kernel}
         if cache_dtype.itemsize == 1:
             self.options |= {"k_scale": 0.04, "v_scale": 0.04}
 
@@ -76,6 +76,8 @@ SETTINGS = {
     "on three SMs": lambda batch: batch.alone(sm_limit=3),
 }
 QUERIES = pytest.mark.parametrize("queries", [1, 70], ids=["decode", "prefill"])
+KERNELS = pytest.mark.parametrize("kernel", [None, "portable"])
+ARCHITECTURES = pytest.mark.parametrize("arch", ["sm_90a", "sm_86"])
 
 
 def check_invariance(batch):
@@ -86,23 +88,26 @@ def check_invariance(batch):
 
 
 @QUERIES
-def test_batch_invariance_in_the_emulator(queries):
-    with ty.emulate("sm_90a"):
+@ARCHITECTURES
+def test_batch_invariance_in_the_emulator(queries, arch):
+    with ty.emulate(arch):
         check_invariance(Batch("cpu", queries))
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("cache_dtype", [BF16, E4M3], ids=str)
 @pytest.mark.parametrize("queries", [1, 4, 16, 17, 300])
-def test_batch_invariance_on_a_gpu(queries, cache_dtype):
-    check_invariance(Batch("cuda", queries, cache_dtype))
+@KERNELS
+def test_batch_invariance_on_a_gpu(queries, cache_dtype, kernel):
+    check_invariance(Batch("cuda", queries, cache_dtype, kernel))
 
 
-def test_the_order_in_which_ctas_finish_changes_no_bit():
+@ARCHITECTURES
+def test_the_order_in_which_ctas_finish_changes_no_bit(arch):
     call = cached([1500, 40, 700], page_size=16, heads=2, kv_heads=1)
     results = []
     for seed in range(3):
-        with ty.emulate("sm_90a", seed=seed, resident_clusters=[None, None, 1][seed]):
+        with ty.emulate(arch, seed=seed, resident_clusters=[None, None, 1][seed]):
             results.append(ty.attention(**call, return_lse=True))
     assert_same(results[1:], results[:-1])
 
@@ -110,8 +115,10 @@ def test_the_order_in_which_ctas_finish_changes_no_bit():
 @pytest.mark.gpu
 @pytest.mark.parametrize("busy", [False, True], ids=["alone", "while SMs are held"])
 @pytest.mark.parametrize("cache_dtype", [BF16, E4M3], ids=str)
-def test_the_same_call_gives_the_same_bits_1000_times(cache_dtype, busy):
+@KERNELS
+def test_the_same_call_gives_the_same_bits_1000_times(cache_dtype, busy, kernel):
     call = cached([20000, 100, 3000, 0, 777], page_size=16, heads=8, dim=128, cache_dtype=cache_dtype, device="cuda")
+    call["kernel"] = kernel
     check_call(call)
     calls = [call, call | {"q": -call["q"]}]  # They take turns, so that a part left by the last call shows.
     firsts = [ty.attention(**call, return_lse=True) for call in calls]

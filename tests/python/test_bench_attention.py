@@ -98,8 +98,10 @@ def test_other_classes_run_in_8_bits_only_if_asked(tilery, tmp_path, options, va
     [
         ("1,4,3,8,8,8,8,0", "", "must be a multiple of the 3"),
         ("1,1,1,8,8,8,520,0", "", "1x1x1x8x8x8x520: attention: `v`"),
-        ("1,1,1,8,8,8,8,0", "--stages 3", "`--stages` is given, but attention takes only `--sm-limit`"),
-        ("1,1,1,8,8,8,8,0", "--variant row", "the variants are: bf16, fp8, int8"),
+        ("1,1,1,8,8,8,8,0", "--stages 3", "`--stages` is given, but attention takes only `--kernel` and `--sm-limit`"),
+        ("1,1,1,8,8,8,8,0", "--kernel sm90_single", "sm90_attention"),
+        ("1,1,1,8,8,8,8,0", "--variant bf16_portable --kernel sm90_attention", "has its own, portable"),
+        ("1,1,1,8,8,8,8,0", "--variant row", "the variants are: bf16, fp8, int8, bf16_portable."),
         ("1,1,1,8,8,8,8,0", "--plot out.gif", "must end in"),
     ],
 )
@@ -136,11 +138,11 @@ def test_8_bit_sets_exceed_the_working_set_too(monkeypatch):
 
 
 def test_the_peer_computes_the_same_with_more_keys_than_queries(monkeypatch):
-    monkeypatch.setattr(attention, "PEER_BACKEND", SDPBackend.MATH)
+    monkeypatch.setitem(attention.PEER_BACKENDS, "cudnn", SDPBackend.MATH)
     q, k, v, _ = tensors = attention.make_set(SMALL, "cpu")
     out = attention.peer_contender([tensors], is_causal=True).calls[0]().transpose(1, 2)
-    assert _core.count_wrong_attention(q, k, v, out, causal=SMALL.alignment) == 0
-    assert _core.count_wrong_attention(q, k, v, out, causal="bottom_right") > 0
+    assert _core.count_wrong_attention(q, k, v, out, None, causal=SMALL.alignment) == 0
+    assert _core.count_wrong_attention(q, k, v, out, None, causal="bottom_right") > 0
 
 
 @pytest.mark.usefixtures("on_the_cpu")
@@ -150,6 +152,22 @@ def test_a_row_that_the_peer_refuses_keeps_our_rate():
     assert re.match("sm90_attention.*e4m3", result.kernel)
     assert result.peer_refusal
     assert (result.ratio, result.tflops) == (None, SMALL.flops / 10 / 1e6)
+
+
+@pytest.mark.usefixtures("on_the_cpu")
+@pytest.mark.parametrize(("v_dim", "ratio"), [(16, 1), (8, None)], ids=["taken", "refused"])
+def test_the_portable_kernel_races_flash_attention_2(v_dim, ratio):
+    with emulate("sm_90a"):
+        result = attention.measure(replace(SMALL, n=SMALL.m, v_dim=v_dim), {}, "bf16_portable")
+    assert result.kernel.startswith("portable_attention")
+    assert (result.ratio, "flash2" in result.times_us) == (ratio, not result.peer_refusal)
+
+
+@pytest.mark.usefixtures("made_up_times")
+def test_the_portable_variant_names_its_peer(tilery, tmp_path):
+    run = tilery("bench", "attention", "--class", "prefill", "--variant", "bf16_portable", "--csv", tmp_path / "a.csv")
+    assert re.search("q, k and v -> bf16, kernel portable.*FlashAttention-2 us", run.out, re.DOTALL)
+    assert {(row["flash2_us"], row["ratio"]) for row in read_csv(tmp_path / "a.csv")} == {("12.00", "1.200")}
 
 
 def test_a_dense_twin_has_the_same_work(forms):
@@ -165,7 +183,7 @@ def test_fast_accumulate_is_raced_where_it_has_an_effect(forms, tilery):
 
 
 def test_every_form_can_be_called(forms, on_the_cpu, monkeypatch, capsys):
-    monkeypatch.setattr(attention, "PEER_BACKEND", SDPBackend.MATH)
+    monkeypatch.setitem(attention.PEER_BACKENDS, "cudnn", SDPBackend.MATH)
     monkeypatch.setattr(forms, "race", on_the_cpu)
     monkeypatch.setattr("reporting.race", on_the_cpu)
     forms.race_options(1, 8, 128)
@@ -180,7 +198,7 @@ def test_every_form_can_be_called(forms, on_the_cpu, monkeypatch, capsys):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("variant", ["bf16", "fp8", "int8"])
+@pytest.mark.parametrize("variant", ["bf16", "fp8", "int8", "bf16_portable"])
 def test_a_real_race(tilery, file_of, tmp_path, variant):
     shapes = file_of(f"{HEADER}2,8,2,1000,1000,128,128,1")
     assert tilery("bench", shapes, "--variant", variant, "--csv", tmp_path / "out.csv").code == 0

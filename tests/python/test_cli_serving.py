@@ -200,7 +200,7 @@ def test_calls_of_any_sizes_launch_only_what_is_precompiled(tilery, explain, ask
         ("--all --latent", "`--latent` is given without shapes of attention"),
         ("8 8 8 --paged", "`--paged` is given without shapes of attention"),
         ("attention --b fp8_row", "`kv_dtype`"),
-        ("attention --zeros", "`--batch-invariant` and `--fast-accumulate`"),
+        ("attention --zeros", "`--fast-accumulate` and `--kernel`"),
     ],
 )
 def test_precompile_refuses_what_does_not_apply(tilery, asked, words, message):

@@ -37,17 +37,6 @@ def seeded():
     torch.manual_seed(0)
 
 
-@pytest.fixture
-def machine_with(monkeypatch):
-    def pretend(*gpus):
-        real = _core.machine_info()
-        fields = {name: getattr(real, name) for name in dir(real) if not name.startswith("_")}
-        described = [_core.describe_target(gpu) if isinstance(gpu, str) else gpu for gpu in gpus]
-        monkeypatch.setattr(_core, "machine_info", lambda: SimpleNamespace(**{**fields, "gpus": described}))
-
-    return pretend
-
-
 @on(*_core.known_architectures())
 @pytest.mark.parametrize("choices", [{}, {"splits": 3}, {"schedule": "stream_k", "stages": 2}], ids=str)
 def test_fp16_under_each_schedule(device, choices):
@@ -60,6 +49,15 @@ def test_fp16_under_each_schedule(device, choices):
     ("a_format", "b_format"), [("int8_row", "int8_row"), ("fp8_1x128", "fp8_128x128"), ("fp16", "int4")]
 )
 def test_narrow_inputs(device, a_format, b_format):
+    a, b = scaled(M, K, format=a_format, device=device), every_code(N, K, format=b_format, device=device)
+    assert_product(multiply(a, b), a, b)
+
+
+@on("sm_70")
+@pytest.mark.parametrize(
+    ("a_format", "b_format"), [("fp8_1x128", "fp8_128x128"), ("fp16", "int4"), ("fp16", "int8_row")]
+)
+def test_narrow_inputs_that_are_widened_on_volta(device, a_format, b_format):
     a, b = scaled(M, K, format=a_format, device=device), every_code(N, K, format=b_format, device=device)
     assert_product(multiply(a, b), a, b)
 
@@ -94,14 +92,13 @@ def test_the_manual():
     ("arguments", "message"),
     [
         ("gemm 8 8 8 --device emu:sm_75", "cannot multiply bf16. It takes dense fp16, FP8 and int8"),
+        ("gemm 8 8 8 --a int8 --device emu:sm_70", "cannot multiply int8. It takes dense fp16 and FP8"),
+        ("explain gemm 512 512 512 --a fp16 --tile 256x128 --arch V100", "`tile`"),
         ("gemm 8 8 8 --device emu:sm_80 --kernel sm90_single", "runs only portable"),
         ("gemm 8 8 8 --device emu:sm_90a --kernel portable --cluster 2x1", "no TMA and no clusters"),
-        ("attention --seq 8 --device emu:sm_89", "only for sm_90"),
-        ("explain attention --arch A100", "only for sm_90"),
         ("explain gemm 64 64 64 --a fp32 --precision tf32 --arch T4", "the `precision` tf32"),
         ("explain gemm 64 64 256 --a e4m3 --sparse a --arch A10", "may be bf16, fp16 or int8"),
         ("explain grouped 64 64 64 --groups 2 --arch T4", "cannot multiply bf16"),
-        ("precompile attention --arch L40S", "only for sm_90"),
         ("precompile --arch T4", "cannot multiply bf16"),
         ("bench gemm --variant bf16_portable --kernel sm90_single", "has its own, portable"),
     ],
@@ -136,9 +133,9 @@ def test_the_default_target_is_a_gpu_of_this_machine(tilery, machine_with, gpus,
 
 def test_info_says_what_each_gpu_lacks(tilery, machine_with):
     sizes = {"sm_count": 80, "l2_bytes": 6 << 20, "memory_bytes": 16 << 30}
-    machine_with("H100", "T4", SimpleNamespace(name="V100", capability=70, is_hopper=False, has_kernels=False, **sizes))
+    machine_with("H100", "T4", SimpleNamespace(name="P100", capability=60, is_hopper=False, has_kernels=False, **sizes))
     lines = [line for line in tilery("info").out.splitlines() if line.startswith("cuda:")]
-    assert [line.partition("; ")[2] for line in lines] == ["", "portable kernels, no attention", "too old, no kernels"]
+    assert [line.partition("; ")[2] for line in lines] == ["", "portable kernels", "too old, no kernels"]
 
 
 @pytest.mark.usefixtures("made_up_times")
@@ -153,7 +150,7 @@ def test_bench_leaves_out_only_variants_that_were_not_named(tilery, machine_with
         "fp32_cores",
         "complex64",
     }
-    for arguments in ("gemm", "types --variant fp16 --variant tf32", "attention"):
+    for arguments in ("gemm", "types --variant fp16 --variant tf32", "attention --variant bf16"):
         run = tilery("bench", *arguments.split())
         assert (run.code, run.out) == (2, "")
         assert "Tesla T4 is sm_75" in run.err
@@ -164,6 +161,16 @@ def test_each_architecture_has_its_own_entries_in_the_cache(tilery, tmp_path, mo
     command = ["precompile", 64, 64, 64, "--a", "fp16", "--tile", "64x64", "--arch"]
     for arch, compiled in ("T4", 1), ("L40S", 1), ("RTX4090", 0):
         assert f"{compiled} compiled, {1 - compiled} already there" in tilery(*command, arch).out
+
+
+def test_precompiling_for_volta_takes_an_nvrtc_12(tilery, tmp_path, monkeypatch):
+    monkeypatch.setenv("TILERY_CACHE", str(tmp_path))
+    run = tilery("precompile", 64, 64, 64, "--a", "fp16", "--tile", "64x64", "--arch", "V100")
+    if _core.machine_info().nvrtc_version.startswith("12."):
+        assert "1 compiled" in run.out
+    else:
+        assert (run.code, run.out) == (2, "")
+        assert "needs an NVRTC 12" in run.err
 
 
 @on()

@@ -1,4 +1,4 @@
-"""The attention suite: tensors of (batch, seq, heads, dim), against PyTorch's SDPA in bf16 with its cuDNN backend."""
+"""The attention suite: tensors of (batch, seq, heads, dim), against PyTorch's SDPA in bf16 with one of its backends."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -16,9 +16,9 @@ from tilery._bench.operands import require_room
 from tilery._bench.race import Contender, Replay, set_count
 from tilery._bench.results import Result
 from tilery._bench.shapes import AttentionShape
-from tilery._bench.variants import ATTENTION_TYPES, PLAIN
+from tilery._bench.variants import ATTENTION_VARIANTS, PLAIN
 
-PEER_BACKEND = SDPBackend.CUDNN_ATTENTION
+PEER_BACKENDS = {"cudnn": SDPBackend.CUDNN_ATTENTION, "flash2": SDPBackend.FLASH_ATTENTION}
 CODE_TYPES = {"e4m3": torch.float8_e4m3fn, "e5m2": torch.float8_e5m2, "int8": torch.int8}
 
 
@@ -74,7 +74,7 @@ def our_contender(sets: Sequence[tuple[Tensors, Scales]], causal: bool | str, ch
         replay()
         q, k, v, out = (tensor.cpu() for tensor in checked)
         host_scales = {name: scale.cpu() for name, scale in scales.items()}
-        return _core.count_wrong_attention(q, k, v, out, causal=causal, **host_scales) == 0
+        return _core.count_wrong_attention(q, k, v, out, checked.out.device.index, causal=causal, **host_scales) == 0
 
     calls = [
         partial(attention, q, k, v, causal=causal, out=out, **scales, **choices) for (q, k, v, out), scales in sets
@@ -82,24 +82,27 @@ def our_contender(sets: Sequence[tuple[Tensors, Scales]], causal: bool | str, ch
     return Contender(calls, is_right)
 
 
-def _sdpa(q: Any, k: Any, v: Any, **options: Any) -> Any:
-    with sdpa_kernel(PEER_BACKEND), warnings.catch_warnings():
+def _sdpa(peer: str, q: Any, k: Any, v: Any, **options: Any) -> Any:
+    with sdpa_kernel(PEER_BACKENDS[peer]), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Before it refuses, it warns of each backend that is switched off.
         return scaled_dot_product_attention(q, k, v, enable_gqa=q.shape[1] != k.shape[1], **options)
 
 
-def peer_contender(sets: Sequence[Tensors], **options: Any) -> Contender:
+def peer_contender(sets: Sequence[Tensors], peer: str = "cudnn", **options: Any) -> Contender:
     """With the keywords of SDPA."""
-    return Contender([partial(_sdpa, *(x.transpose(1, 2) for x in (q, k, v)), **options) for q, k, v, _ in sets])
+    return Contender([partial(_sdpa, peer, *(x.transpose(1, 2) for x in (q, k, v)), **options) for q, k, v, _ in sets])
 
 
 def measure(shape: AttentionShape, choices: Mapping[str, Any], variant: str = PLAIN) -> Result:
+    form = ATTENTION_VARIANTS[variant]
+    own_choices = {**choices, **form.choices}
+
     def make_field() -> Field:
-        sets = make_sets(shape, element_bytes=2 if variant == PLAIN else 1)
-        own_sets = [quantized(tensors, ATTENTION_TYPES[variant]) for tensors in sets]
-        kernel = _core.describe_attention(*own_sets[0][0], causal=shape.alignment, **choices)
-        peers = dict.fromkeys(shape.peers(variant), peer_contender(sets, is_causal=shape.causal))
-        return Field(our_contender(own_sets, shape.alignment, choices), peers, kernel)
+        sets = make_sets(shape, element_bytes=1 if form.dtype in CODE_TYPES else 2)
+        own_sets = [quantized(tensors, form.dtype) for tensors in sets]
+        kernel = _core.describe_attention(*own_sets[0][0], causal=shape.alignment, **own_choices)
+        peers = {form.peer: peer_contender(sets, form.peer, is_causal=shape.causal)}
+        return Field(our_contender(own_sets, shape.alignment, own_choices), peers, kernel)
 
     return contest(shape, variant, make_field)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from tilery import _core
-from tilery._bench.variants import ATTENTION_TYPES, SUITE_VARIANTS, VARIANTS
+from tilery._bench.variants import ATTENTION_VARIANTS, SUITE_VARIANTS, VARIANTS
 from tilery._errors import InvalidArgument
 
 SUITES = Path(_core.__file__).with_name("suites")
@@ -173,10 +173,10 @@ class AttentionShape(Shape):
     def kv_bytes(self, variant: str) -> int:
         """Of the keys and values that some query sees."""
         keys = min(self.m, self.n) if self.causal else self.n
-        return self.batch * keys * self.kv_heads * self.case(dtype=ATTENTION_TYPES[variant]).key_bytes
+        return self.batch * keys * self.kv_heads * self.case(dtype=ATTENTION_VARIANTS[variant].dtype).key_bytes
 
     def peers(self, variant: str) -> tuple[str, ...]:
-        return ("cudnn",)
+        return (ATTENTION_VARIANTS[variant].peer,)
 
     def case(self, **options: Any) -> _core.AttentionCase:
         sizes = self.batch, self.m, self.n, self.heads, self.kv_heads, self.k

@@ -18,6 +18,17 @@ class Variant(NamedTuple):
         return {name: value for name in ("precision", "fast_accumulate", "kernel") if (value := getattr(self, name))}
 
 
+class AttentionVariant(NamedTuple):
+    dtype: str  # Of our q, k and v. The result is bf16, and so is all that the peer gets.
+    peer: str = "cudnn"
+    kernel: str | None = None
+
+    @property
+    def choices(self) -> dict[str, Any]:
+        """Those that it sets for our call."""
+        return {"kernel": self.kernel} if self.kernel else {}
+
+
 PLAIN = "bf16"
 CUBLAS = ("cublas", "cublaslt")
 CUBLAS_TF32 = ("cublas_tf32", "cublaslt_tf32")
@@ -42,6 +53,7 @@ VARIANTS = {
     "fp32_bf16x6": Variant(_ALL_FP32, CUBLAS, precision="bf16x6"),
     "fp32_bf16x9": Variant(_ALL_FP32, CUBLAS, precision="bf16x9"),
     "fp32_cores": Variant(_ALL_FP32, CUBLAS, precision="fp32"),
+    "fp64": Variant(("fp64", "fp64", "fp64"), CUBLAS),
     "complex64": Variant(("complex64", "complex64", "complex64"), CUBLAS),
     "planar_bf16": Variant(("planar_bf16", "planar_bf16", "planar_bf16"), ("four_mm",)),
     "bf16_sparse": Variant(_ALL_BF16, ("cusparselt",), sparse="a"),
@@ -52,8 +64,12 @@ VARIANTS = {
 }
 COMPLEX_VARIANTS = ("complex64", "planar_bf16")
 
-# The type of q, k and v in each variant of attention. The result is bf16, and so is all that the peer gets.
-ATTENTION_TYPES = {PLAIN: "bf16", "fp8": "e4m3", "int8": "int8"}
+ATTENTION_VARIANTS = {
+    PLAIN: AttentionVariant("bf16"),
+    "fp8": AttentionVariant("e4m3"),
+    "int8": AttentionVariant("int8"),
+    "bf16_portable": AttentionVariant("bf16", "flash2", kernel="portable"),
+}
 
 _SPARSE_A = [name for name, variant in VARIANTS.items() if variant.sparse == "a"]
 
@@ -77,5 +93,5 @@ SUITE_VARIANTS = {
     "weight4": ["int4", "nvfp4", "mxfp4", "int4_fp8", "w4a4"],
     "grouped": [PLAIN, "block128", "mxfp4"],
     "moe": [PLAIN],
-    "attention": list(ATTENTION_TYPES),
+    "attention": [PLAIN, "fp8", "int8"],
 }

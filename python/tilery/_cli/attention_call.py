@@ -63,6 +63,7 @@ class Call(Sequences):
     fast_accumulate: Annotated[bool, _option("Sum up to 2048 values in fp16.", "--fast-accumulate")] = False
     batch_invariant: Annotated[bool, _option("No sequence's bits depend on others.", "--batch-invariant")] = False
     sm_limit: Annotated[int | None, _option("The most SMs to occupy.", metavar="N", min=1, max=MAX_LENGTH)] = None
+    kernel: Annotated[str | None, _option("sm90_attention, the default on Hopper, or portable.", metavar="NAME")] = None
 
     @property
     def _kv_heads(self) -> int:
@@ -115,6 +116,7 @@ class Call(Sequences):
             scales=_core.HeadScales[self.scales.value] if self.scales else None,
             latent=self.latent,
             batch_invariant=self.batch_invariant,
+            kernel=self.kernel,
         )
 
     def _seen(self) -> Iterator[tuple[int, int]]:
@@ -157,6 +159,7 @@ class Call(Sequences):
             "fast-accumulate": self.fast_accumulate,
             "batch-invariant": self.batch_invariant,
             f"at most {self.sm_limit} SMs": self.sm_limit,
+            f"kernel {self.kernel}": self.kernel,
         }
         return {
             "attention": f"{self.title()}, {heads}, {self.dtype}",

@@ -10,7 +10,7 @@ import typer
 from tilery import _core
 from tilery._bench.results import Result, by_variant, fixed, size_cells, summarise, write_csv
 from tilery._bench.shapes import AttentionShape, Shape, read_shapes, shapes_path
-from tilery._bench.variants import ATTENTION_TYPES, PLAIN, SUITE_VARIANTS, VARIANTS
+from tilery._bench.variants import ATTENTION_VARIANTS, PLAIN, SUITE_VARIANTS, VARIANTS, AttentionVariant, Variant
 from tilery._cli import bench_quantize, cases, options, output
 from tilery._cli.plot import require_plottable, save_bench_plot
 from tilery._cli.target import choose_target
@@ -26,18 +26,22 @@ _PEER_NAMES = {
     "grouped_mm": "torch._grouped_mm in bf16",
     "torch": "the same layer made of PyTorch's operations",
     "cudnn": "PyTorch's scaled_dot_product_attention with cuDNN in bf16",
+    "flash2": "PyTorch's scaled_dot_product_attention with FlashAttention-2 in bf16",
 }
-_PEER_COLUMNS = {"gemm": "cuBLAS us", "attention": "cuDNN us"}
+_PEER_COLUMNS = {"cusparselt": "cuSPARSELt us", "cudnn": "cuDNN us", "flash2": "FlashAttention-2 us"}
+# Other operations have only those of their suite.
+_ALL_VARIANTS: dict[str, Mapping[str, Variant | AttentionVariant]] = {"gemm": VARIANTS, "attention": ATTENTION_VARIANTS}
 _OPEN_VARIANTS = {"precision": "fp32", "kernel": PLAIN}  # For each choice, one that leaves it to the user.
 _TRIED_SIZES = (256, 256, 256)  # They suit every format.
+_TRIED_ATTENTION = (1, 1, 1, 1, 1, 64)
 _FEW_CHOICES = {
     "moe": ("a layer of experts", ["batch_invariant", "sm_limit"]),
-    "attention": ("attention", ["sm_limit"]),
+    "attention": ("attention", ["kernel", "sm_limit"]),
 }
 
 
 def _variants(suite: str, operation: str, named: list[str] | None) -> list[str]:
-    known = list(VARIANTS) if operation == "gemm" else SUITE_VARIANTS[operation]
+    known = list(_ALL_VARIANTS.get(operation) or SUITE_VARIANTS[operation])
     for name in named or []:
         if name not in known:
             raise InvalidArgument(f'`--variant` is "{name}", but the variants are: {", ".join(known)}.')
@@ -51,15 +55,23 @@ def _work(suite: str, shapes: list[Shape], named: list[str] | None) -> list[tupl
     return work
 
 
+def _try_types(name: str, is_attention: bool, gpu: _core.Gpu) -> None:
+    """Plans a small call in that variant."""
+    if is_attention:
+        _core.explain_attention(_core.AttentionCase(*_TRIED_ATTENTION, dtype=ATTENTION_VARIANTS[name].dtype), gpu)
+        return
+    variant = VARIANTS[name]
+    form = cases.Form(*variant.types, sparse=cases.Input(variant.sparse) if variant.sparse else None)
+    _core.explain_gemm(form.case(*_TRIED_SIZES, _core.GemmChoices(**variant.choices)), gpu)
+
+
 def _without_missing_types(work: list[tuple[Shape, str]], gpu: _core.Gpu, may_skip: bool) -> list[tuple[Shape, str]]:
     """A suite goes on without those of its variants that the GPU cannot compute, unless that leaves none."""
-    variants = dict.fromkeys(variant for shape, variant in work if not isinstance(shape, AttentionShape))
+    variants = {variant: isinstance(shape, AttentionShape) for shape, variant in work}
     refusals: dict[str, InvalidArgument] = {}
-    for name in variants:
-        variant = VARIANTS[name]
-        form = cases.Form(*variant.types, sparse=cases.Input(variant.sparse) if variant.sparse else None)
+    for name, is_attention in variants.items():
         try:
-            _core.explain_gemm(form.case(*_TRIED_SIZES, _core.GemmChoices(**variant.choices)), gpu)
+            _try_types(name, is_attention, gpu)
         except InvalidArgument as error:
             refusals[name] = error
     for name, refusal in refusals.items():
@@ -69,17 +81,19 @@ def _without_missing_types(work: list[tuple[Shape, str]], gpu: _core.Gpu, may_sk
     return [(shape, name) for shape, name in work if name not in refusals]
 
 
-def _check_attention(work: list[tuple[Shape, str]], gpu: _core.Gpu) -> None:
+def _check_attention(work: list[tuple[Shape, str]], given: Mapping[str, object], gpu: _core.Gpu) -> None:
     """A shape that the library refuses must not end the run half way."""
     for shape, variant in work:
         if isinstance(shape, AttentionShape):
+            form = ATTENTION_VARIANTS[variant]
             with cases.naming(shape):
-                _core.explain_attention(shape.case(dtype=ATTENTION_TYPES[variant]), gpu)
+                _core.explain_attention(shape.case(dtype=form.dtype, **given, **form.choices), gpu)
 
 
 def _check_own_choices(work: list[tuple[Shape, str]], given: Mapping[str, object]) -> None:
     for (shape, variant), (name, open_variant) in product(work, _OPEN_VARIANTS.items()):
-        if name in given and shape.operation == "gemm" and (own := VARIANTS[variant].choices.get(name)):
+        forms = _ALL_VARIANTS.get(shape.operation)
+        if name in given and forms and (own := forms[variant].choices.get(name)):
             raise InvalidArgument(
                 f"`--{name}` is {given[name]}, but the variant {variant} has its own, {own}. "
                 f"Leave it out, or give `--variant {open_variant}`."
@@ -122,10 +136,11 @@ def _load_suite(module: str = "gemm") -> ModuleType:
 
 def _types(shape: Shape, variant: str) -> str:
     if isinstance(shape, AttentionShape):
-        return f"{ATTENTION_TYPES[variant]} q, k and v -> bf16"
-    form = VARIANTS[variant]
-    choices = [name if value is True else f"{name} {value}" for name, value in form.choices.items()]
-    return ", ".join([cases.type_words(*form.types, form.sparse), *choices])
+        types, choices = f"{ATTENTION_VARIANTS[variant].dtype} q, k and v -> bf16", ATTENTION_VARIANTS[variant].choices
+    else:
+        form = VARIANTS[variant]
+        types, choices = cases.type_words(*form.types, form.sparse), form.choices
+    return ", ".join([types, *(name if value is True else f"{name} {value}" for name, value in choices.items())])
 
 
 def _print_tables(variant: str, results: list[Result]) -> None:
@@ -134,7 +149,7 @@ def _print_tables(variant: str, results: list[Result]) -> None:
     has_bandwidth = any(result.tb_per_s for result in results)
     rates = ["TFLOP/s", "TB/s"] if has_bandwidth else ["TFLOP/s"]
     first_peer = first.peers(variant)[0]
-    peer_column = "cuSPARSELt us" if first_peer == "cusparselt" else _PEER_COLUMNS.get(first.operation, "PyTorch us")
+    peer_column = _PEER_COLUMNS.get(first_peer, "cuBLAS us" if is_gemm else "PyTorch us")
     headers = ["name", *first.columns, "us", peer_column, *rates, "ratio"]
     rows = output.table(*headers, numbers=range(1, len(headers)))
     for result in results:
@@ -192,7 +207,7 @@ def bench(
         list[str] | None,
         typer.Option(
             metavar="NAME",
-            help=f"{', '.join(VARIANTS)}; for attention, {', '.join(ATTENTION_TYPES)}; for quantize, a format. "
+            help=f"{', '.join(VARIANTS)}; for attention, {', '.join(ATTENTION_VARIANTS)}; for quantize, a format. "
             "Repeatable.",
         ),
     ] = None,
@@ -216,7 +231,6 @@ def bench(
     if operation in _FEW_CHOICES:
         options.allow_only(choices.to_dict(), *_FEW_CHOICES[operation])
     gpu, _ = choose_target(None)
-    _check_attention(work, gpu)
     _check_own_choices(work, choices.to_dict())
     if csv:
         _require_writable(csv, source)
@@ -224,6 +238,7 @@ def bench(
         require_plottable(plot)
         _require_writable(plot, source, "--plot")
     work = _without_missing_types(work, gpu, may_skip=not variant)
+    _check_attention(work, choices.to_dict(), gpu)
     setup = _print_setup(_load_suite("attention" if operation == "attention" else "gemm"))
     runner = _load_suite(operation)
 

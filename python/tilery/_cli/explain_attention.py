@@ -14,7 +14,7 @@ _RULE = (
 _SERVING_RULE = (
     "The first candidate that fits gives the keys of a block, and takes more stages where there is room. "
     "In the serving form, the tile is only as tall as a sequence's mean queries and their packed heads need, "
-    "but has two warpgroups if a prompt may be packed among them."
+    "but is made for 128 rows if a prompt may be packed among them."
 )
 _FORMS = {
     False: "plain: there is no cache or batch_invariant, and little to gain from packing heads or cutting keys",
@@ -47,6 +47,8 @@ def _json(found: _core.AttentionExplanation) -> dict[str, Any]:
             "tile": [each.queries, each.keys],
             "stages": each.stages,
             "k_pieces": each.k_pieces,
+            "warps": each.warps,
+            "resident_ctas": each.resident_ctas,
             "registers": each.registers,
             "shared_bytes": each.shared_bytes,
             "refusal": each.refusal or None,
@@ -91,6 +93,8 @@ def _print_candidates(found: _core.AttentionExplanation) -> None:
     rows = output.table("candidate", "stages of Q/K/V", "registers", "shared bytes", "verdict", numbers=range(1, 4))
     for each in found.candidates:
         name = f"{each.queries}x{each.keys}" + (f", K in {each.k_pieces} pieces" if each.k_pieces > 1 else "")
+        if found.portable:
+            name += f", {each.warps} warps, {each.resident_ctas} on an SM"
         stages = "/".join(map(str, each.stages))
         rows.add_row(name, stages, str(each.registers), f"{each.shared_bytes:,}", each.refusal or "taken")
     output.console().print(rows, _SERVING_RULE if found.serves else _RULE)

@@ -3,7 +3,7 @@ from tilery._cli import options, output
 
 
 def _kernels(gpu: _core.Gpu) -> str:
-    return "" if gpu.is_hopper else "; portable kernels, no attention" if gpu.has_kernels else "; too old, no kernels"
+    return "" if gpu.is_hopper else "; portable kernels" if gpu.has_kernels else "; too old, no kernels"
 
 
 def info(as_json: options.Json = False) -> None:

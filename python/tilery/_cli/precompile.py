@@ -12,7 +12,7 @@ from tilery._cli.target import Arch, choose_target
 from tilery._errors import InvalidArgument
 
 _MAX_DEFAULT_JOBS = 32
-_ATTENTION_FLAGS = ["a", "b", "out", "paged", "latent", "batch_invariant", "fast_accumulate"]
+_ATTENTION_FLAGS = ["a", "b", "out", "paged", "latent", "batch_invariant", "fast_accumulate", "kernel"]
 _PAGE_SIZE = 16  # The kernels of all other sizes come with it.
 _KERNELS = {"gemm": _core.kernels_for_case, "grouped": _core.kernels_for_groups, "moe": _core.kernels_for_experts}
 
