@@ -231,7 +231,6 @@ void add_by_device(Cases& cases, bool runs_kernels) {
 }  // namespace
 
 std::vector<AttentionCase> attention_cases(Device device) {
-  if (!selftest_gpu(device).is_hopper()) return {};
   const auto [runs_kernels, is_emulated] = venue_of(device);
   Cases cases;
   for (const auto add : {add_head_sizes, add_lengths, add_storage, add_scores, add_windows, add_terms, add_masks})
@@ -243,7 +242,7 @@ std::vector<AttentionCase> attention_cases(Device device) {
     add_large_attention_cases(cases);
     add_large_serving_cases(cases);
   }
-  return cases;
+  return runs_kernels ? cases_for(selftest_gpu(device), std::move(cases)) : cases;
 }
 
 }  // namespace tilery

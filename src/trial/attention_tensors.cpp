@@ -200,6 +200,7 @@ AttentionOperands AttentionTensors::host_operands() const { return on_cpu(argume
 
 AttentionOperands AttentionTensors::on_cpu(Arguments given) {
   given.options.sm_limit.reset();
+  given.options.kernel.reset();
   return validate_attention(given.q, given.k, given.v, given.out, given.options, nullptr);
 }
 

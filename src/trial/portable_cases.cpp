@@ -8,6 +8,7 @@
 
 #include "core/known_gpus.h"
 #include "core/text.h"
+#include "plan/attention_plan.h"
 #include "plan/gemm_choices.h"
 #include "plan/gemm_precision.h"
 #include "plan/portable_catalogue.h"
@@ -106,6 +107,27 @@ bool carry_over(GemmCase& test, const GpuDescription& gpu, GroupForm form = Grou
   return true;
 }
 
+/// Whether its queries were bf16. An 8-bit cache or result keeps its type.
+bool replace_bf16_queries(AttentionCase& test) {
+  if (test.type != bf16) return false;
+  test.type = fp16;
+  if (test.kv_type == bf16) test.kv_type = fp16;
+  if (test.out_type == bf16) test.out_type = fp16;
+  return true;
+}
+
+bool carry_over(AttentionCase& test, const GpuDescription& gpu) {
+  constexpr std::uint64_t hoppers_sample = 4;  // One case in so many.
+  if (gpu.is_hopper()) {
+    // The seed comes from the name, so the sample stays the same when other cases come and go.
+    if (random_bits(test.seed, 0) % hoppers_sample != 0) return false;
+    test.options.kernel = portable_kernel_name;
+  }
+  test.name.insert(test.name.starts_with(large_prefix) ? large_prefix.size() : 0, "portable/");
+  if (!can_attend(bf16, gpu.target()) && replace_bf16_queries(test)) test.name += "_in_fp16";
+  return can_attend(test.type, gpu.target());
+}
+
 template <class Case>
 std::vector<Case> with_carried(const GpuDescription& gpu, std::vector<Case> hoppers, const auto& carry) {
   std::vector<Case> cases = gpu.is_hopper() ? hoppers : std::vector<Case>();
@@ -134,6 +156,10 @@ std::vector<GroupedCase> cases_for(const GpuDescription& gpu, std::vector<Groupe
   return with_carried(gpu, std::move(hoppers), [&](GroupedCase& test) {
     return carry_over(test.whole, gpu, test.listed.empty() ? GroupForm::shifted : GroupForm::listed);
   });
+}
+
+std::vector<AttentionCase> cases_for(const GpuDescription& gpu, std::vector<AttentionCase> hoppers) {
+  return with_carried(gpu, std::move(hoppers), [&](AttentionCase& test) { return carry_over(test, gpu); });
 }
 
 std::vector<MoeCase> cases_for(const GpuDescription& gpu, std::vector<MoeCase> hoppers) {

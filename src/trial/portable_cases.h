@@ -1,9 +1,10 @@
-// The selftest's family `portable/`, which on any GPU but a Hopper is all of its GEMMs.
+// The selftest's family `portable/`, which on any GPU but a Hopper is all of its GEMMs and its attention.
 #pragma once
 
 #include <vector>
 
 #include "core/gpu.h"
+#include "trial/attention_trial.h"
 #include "trial/grouped_trial.h"
 #include "trial/moe_trial.h"
 
@@ -16,6 +17,7 @@ GpuDescription selftest_gpu(Device device);
 /// over to the portable kernel. docs/checking.md states the rules.
 std::vector<GemmCase> cases_for(const GpuDescription& gpu, std::vector<GemmCase> hoppers);
 std::vector<GroupedCase> cases_for(const GpuDescription& gpu, std::vector<GroupedCase> hoppers);
+std::vector<AttentionCase> cases_for(const GpuDescription& gpu, std::vector<AttentionCase> hoppers);
 /// No choice names the kernel of a layer of experts, so these keep their names.
 std::vector<MoeCase> cases_for(const GpuDescription& gpu, std::vector<MoeCase> hoppers);
 

@@ -17,7 +17,9 @@ class EmulatedAttention : public testing::TestWithParam<std::size_t> {};
 
 TEST_P(EmulatedAttention, Passes) {
   const Emulation emulation("sm_90a", settings[GetParam()]);
-  const std::vector<AttentionCase> cases = attention_cases(Device::cpu());
+  std::vector<AttentionCase> cases = attention_cases(Device::cpu());
+  std::erase_if(cases,
+                [](const AttentionCase& test) { return test.options.kernel.has_value(); });  // Those are sampled.
   ASSERT_GT(cases.size(), 100);
   for (const AttentionCase& test : cases) {
     SCOPED_TRACE(test.name);

@@ -31,7 +31,7 @@ TEST(AttentionSelftest, EveryCaseIsAcceptedAndFailsKernelsThatDoNothing) {
   const auto driver = std::make_shared<ScriptedDriver>();
   const DriverOverride override(Device::cuda(), driver);
   for (const AttentionCase& test : attention_cases(Device::cuda())) {
-    if (test.name.starts_with("large/")) continue;
+    if (test.name.starts_with("large/") || test.options.kernel) continue;
     SCOPED_TRACE(test.name);
     const bool writes = test.batch * test.seq_q * test.heads > 0 || test.all_new_tokens() > 0;
     EXPECT_NO_THROW(EXPECT_NE(run_trial(test, Device::cuda(), false).passed, writes));
@@ -76,7 +76,7 @@ TEST(AttentionSelftest, BothListsCoverBothWaysOfLoadingPages) {
   const ScriptedDriver driver;
   std::map<std::string, std::set<std::string>> covered;
   for (const AttentionCase& test : attention_cases(Device::cuda())) {
-    if (!test.is_paged()) continue;
+    if (!test.is_paged() || test.options.kernel) continue;
     const AttentionPlan plan = explain_attention(test, driver.gpu()).plan;
     covered[concat(test.name.starts_with("large/") ? "large" : "small", plan.config.gathers() ? ", rows" : ", boxes",
                    ", bytes: ", size_bytes(plan.config.cache))]

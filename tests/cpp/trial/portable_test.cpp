@@ -7,7 +7,6 @@
 #include "core/known_gpus.h"
 #include "plan/catalogue.h"
 #include "tilery/emulator.h"
-#include "trial/attention_trial.h"
 #include "trial/grouped_trial.h"
 #include "trial/moe_trial.h"
 #include "trial/needed_kernels.h"
@@ -16,7 +15,7 @@
 namespace tilery {
 namespace {
 
-constexpr std::array targets{"sm_75", "sm_80", "sm_86", "sm_89", "sm_90a"};
+constexpr std::array targets{"sm_70", "sm_75", "sm_80", "sm_86", "sm_89", "sm_90a"};
 
 struct NamedTrial {
   std::string name;
@@ -50,7 +49,6 @@ TEST_P(WholePortableSelftest, EveryCaseIsAcceptedAndLoadsOnlyKernelsOfTheGpu) {
   driver->description = gpu;
   driver->description.emulated = true;
   const DriverOverride override(Device::cpu(), driver);
-  EXPECT_TRUE(attention_cases(Device::cpu()).empty());
   std::set<std::string> names;
   for (const auto& trial : portable_trials(/*is_hopper=*/false)) {
     EXPECT_TRUE(names.insert(trial.name).second) << trial.name;
@@ -64,7 +62,7 @@ TEST_P(WholePortableSelftest, EveryCaseIsAcceptedAndLoadsOnlyKernelsOfTheGpu) {
 }
 
 // The fewest instructions and the most, each with little shared memory.
-INSTANTIATE_TEST_SUITE_P(Targets, WholePortableSelftest, testing::Values("sm_75", "sm_89"));
+INSTANTIATE_TEST_SUITE_P(Targets, WholePortableSelftest, testing::Values("sm_70", "sm_75", "sm_89"));
 
 TEST_P(PortableSelftest, EveryGemmHasAPlan) {
   const auto driver = std::make_shared<ScriptedDriver>();
