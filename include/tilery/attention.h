@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <variant>
 
 #include "tilery/gemm.h"
@@ -71,6 +72,7 @@ struct AttentionOptions {
   std::optional<HeadScale> v_scale{};
   std::optional<HeadScale> out_scale{};  // The result is divided by it, and saturates.
   bool batch_invariant = false;  // A sequence's bits depend on no other sequence, and on no capacity or page size.
+  std::optional<std::string> kernel{};  // "sm90_attention", or "portable", which is the default on all but Hopper.
 };
 
 /// out = softmax(scale * q k^T) v, for tensors of (batch, seq, heads, dim) with any strides. Neighbouring heads of q

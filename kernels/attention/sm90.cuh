@@ -4,8 +4,9 @@
 #pragma once
 
 #include "attention/sm90_loading.cuh"
-#include "attention/sm90_store.cuh"
-#include "parts/score_rules.cuh"
+#include "attention/sm90_products.cuh"
+#include "attention/store.cuh"
+#include "attention/weighing.cuh"
 #include "parts/turns.cuh"
 
 namespace tilery {
@@ -29,7 +30,7 @@ class AttendingWarp {
       const u32 slot = queue_.wait_full();
       const AttentionTile& tile = shared_.tiles[slot];
       const auto blocks = static_cast<int>(ptx::uniform(tile.blocks));
-      const auto hidden = static_cast<int>(ptx::uniform(hidden_blocks(tile)));
+      const auto hidden = static_cast<int>(ptx::uniform(hidden_blocks<C>(p_.order, tile, warp_row())));
       if (blocks == 0 || hidden > 0) {
         pass_over(hidden);
         if (blocks == 0) break;
@@ -55,27 +56,12 @@ class AttendingWarp {
 
  private:
   using Rows = WarpRows<C.serves>;
-  using Rules = AllRules<C.tile_keys, C.rules, C.serves>;
+  using Rules = RulesOf<C>;
   static constexpr u32 no_tile = ~0U;
 
   [[nodiscard]] TILERY_DEVICE u32 v_group() const { return C.v_groups > 1 ? warp_ / warpgroup_warps : 0; }
   [[nodiscard]] TILERY_DEVICE int warp_row() const {
     return static_cast<int>(warp_ - v_group() * warpgroup_warps) * 16;
-  }
-
-  [[nodiscard]] TILERY_DEVICE RowFactors code_scales(const AttentionTile& tile, const Rows& rows) const {
-    const float factor = C.has_codes() ? tile.score_factor : 1;
-    if constexpr (!C.serves || size_bytes(C.input) > 1) return {factor, factor};
-    const auto of_row = [&](int row) { return scale_of(p_.q_scale, tile.sequence, rows.head(row), tile.kv_head); };
-    return {factor * of_row(lane_row()), factor * of_row(lane_row() + 8)};
-  }
-
-  /// Of those that come first, and hold the last keys.
-  [[nodiscard]] TILERY_DEVICE int hidden_blocks(const AttentionTile& tile) const {
-    const Rows last{p_.order, tile, tile.row + (warp_row() | (C.group_rows - 1))};
-    if (!last.has(0)) return tile.blocks;
-    const u32 unseen = larger(tile.key_end - (last.query(0) + 1 + tile.shift + p_.order.right), 0);
-    return smaller(static_cast<int>(unseen / C.tile_keys), larger(tile.blocks - 1, 0));
   }
 
   TILERY_DEVICE void next_block(Rules& rules, int key, bool last) {
@@ -92,13 +78,7 @@ class AttendingWarp {
     scores_.finish();
     release_only_queries(last);
     values_.finish();
-    rules(scores_.values, key);
-    const bool is_usual = softmax_.is_settled() & !rules.band.hides_any(key);
-    if (is_usual && softmax_.try_to_add(scores_.values, values_.weight_keeper())) [[likely]]
-      return;
-    rules.band(scores_.values, key);
-    values_.rescale(softmax_.move_references(scores_.values));
-    softmax_.add(scores_.values, values_.weight_keeper());
+    weigh_block(softmax_, rules, rules.band, scores_.values, key, values_.weight_keeper(), values_.sums);
   }
 
   /// The tile before is stored while these scores are computed.
@@ -116,7 +96,7 @@ class AttendingWarp {
       start_first_scores();
       ptx::wgmma_wait<0>();
     }
-    rules.set_code_scales(code_scales(tile, rows));
+    rules.set_code_scales(code_scales<C>(p_, tile, rows));
     rules.fetch(key);
     scores_.finish();
     values_.begin_tile();
@@ -171,8 +151,8 @@ class AttendingWarp {
     const AttentionTile tile = shared_.tiles[unfinished_];
     release_tile(unfinished_);
     unfinished_ = no_tile;
-    ResultStore<C>{p_, tile, warp_row(), static_cast<int>(v_group()) * C.tile_v, values_}.store(softmax_, shared_,
-                                                                                                warp_);
+    ResultStore<C>{p_, tile, warp_row(), static_cast<int>(v_group()) * C.tile_v, values_.sums}.store(
+        softmax_, shared_.staging.at(warp_));
   }
 
   TILERY_DEVICE void release_tile(u32 slot) {
@@ -187,7 +167,7 @@ class AttendingWarp {
   Rotation<C.takes_turns() ? C.groups : 1> turns_;
   ScoreProduct<C> scores_;
   ValueProduct<C> values_;
-  OnlineSoftmax<C.tile_keys / 2, C.weight_bits() - C.bias_bits(), C.bias_bits()> softmax_;
+  SoftmaxOf<C> softmax_;
   u32 unfinished_ = no_tile;  // Its slot in the queue. The weights of its last block are yet to meet their values.
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "attention/sm90_config.h"
+#include "attention/config.h"
 #include "numbers/widen.cuh"
 #include "ptx/async_copy.cuh"
 #include "ptx/tma.cuh"

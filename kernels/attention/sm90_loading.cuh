@@ -1,9 +1,8 @@
 // What the warps do that do not multiply: deal the tiles, load Q, K and V, and widen 8-bit codes.
 #pragma once
 
+#include "attention/dealing.cuh"
 #include "attention/sm90_sources.cuh"
-#include "parts/head_scales.cuh"
-#include "parts/tile_dealing.cuh"
 #include "ptx/async_copy.cuh"
 #include "ptx/grid.cuh"
 
@@ -83,23 +82,29 @@ class Helpers {
       has_head_start = false;
       const u32 slot = queue.wait_empty();
       ptx::wait_for_earlier_grids();
-      if (tile.blocks > 0) read_scales(tile);
+      if (tile.blocks > 0) read_scales<C>(p_, tile);
       ptx::sync_warp();
       if (ptx::elect_one()) {
         shared_.tiles[slot] = tile;
         queue.full(slot).arrive();
       }
+      return tile.blocks > 0;
     };
-    AttentionOrder order = p_.order;  // With what is compiled in, most divisions go away.
-    order.tile_q = C.tile_q();
-    order.tile_keys = C.tile_keys;
-    order.tile_v = C.v_groups * C.tile_v;
-    if (!C.serves) order.packed_heads = {};
-    if (C.tile_v <= C.most_tile_v / 2 || C.latent) order.v_tiles = 1;
-    if (C.serves && p_.cuts == KeyCuts::stream_k) {
-      deal_by_shares(p_, order, publish);
+    Dealing place;
+    TileDealer<C> dealer{p_, place};
+    if (dealer.has_shares()) {
+      dealer.begin_shares();
+      TILERY_ROLLED
+      while (publish(dealer.next_share())) continue;
     } else {
-      deal_by_tickets<C.serves>(p_, order, shared_.tile_wanted, publish);
+      // Tiles differ in length, so a CTA draws the next one as late as it can.
+      dealer.begin_tickets();
+      TILERY_ROLLED
+      for (u32 parity = 0; publish(dealer.tile_of_ticket()); parity ^= 1) {
+        shared_.tile_wanted.wait(parity);
+        dealer.draw_ticket();
+      }
+      dealer.end_tickets();
     }
     ptx::allow_next_grid();
   }
@@ -114,21 +119,6 @@ class Helpers {
         AttentionShared<C>::V::prefetch(p_.v.map, {tile.column, key, tile.kv_head}, tile.kv_origin);
     }
     ptx::sync_warp();
-  }
-
-  /// The warps that multiply would have to wait for them. Those of packed heads are theirs to read.
-  TILERY_DEVICE void read_scales(AttentionTile& tile) const {
-    const auto of = [&](const HeadScaleParams& scale) {
-      return scale_of(scale, tile.sequence, tile.head, tile.kv_head);
-    };
-    if constexpr (C.has_codes()) {
-      tile.score_factor = of(p_.k_scale) * (size_bytes(C.input) == 1 && !C.serves ? of(p_.q_scale) : 1);
-      tile.result_factor = of(p_.v_scale) * (1 << C.value_shift());
-    } else if constexpr (size_bytes(C.output) == 1) {
-      tile.result_factor = 1;
-    }
-    if constexpr (size_bytes(C.output) == 1 && !C.serves)
-      tile.result_factor *= inverse_of(p_.out_scale, tile.sequence, tile.head, tile.kv_head);
   }
 
   /// For a whole warp, or one thread.

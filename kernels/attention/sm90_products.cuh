@@ -2,8 +2,8 @@
 #pragma once
 
 #include "attention/sm90_shared.cuh"
+#include "attention/sums.cuh"
 #include "parts/operand_tile.cuh"
-#include "parts/softmax.cuh"
 
 namespace tilery {
 
@@ -134,40 +134,21 @@ class ValueProduct {
 
   /// After a wait that covers it.
   TILERY_DEVICE void finish() {
-    ptx::pin(sums_);
+    ptx::pin(sums.values);
     ring_.release_privately(stage_);
   }
 
   TILERY_DEVICE void pass_over() { ring_.release_privately(ring_.wait_full()); }
 
-  TILERY_DEVICE void rescale(const RowFactors& factors) {
-    if (!ptx::any_lane(factors.of[0] != 1 || factors.of[1] != 1)) return;
-#pragma unroll
-    for (int i = 0; i < registers; ++i) {
-      if constexpr (C.half_sums) {
-        sums_[i] = ptx::pack<fp16>(pair(i).first * factors.of[i % 2], pair(i).second * factors.of[i % 2]);
-      } else {
-        sums_[i] *= factors.of[row_of(i)];
-      }
-    }
-  }
-
-  /// Two neighbours of row `index % 2`.
-  [[nodiscard]] TILERY_DEVICE Pair<float> pair(int index) const {
-    if constexpr (C.half_sums) {
-      return {ptx::widen_fp16(static_cast<u16>(sums_[index])), ptx::widen_fp16(static_cast<u16>(sums_[index] >> 16))};
-    } else {
-      return {sums_[2 * index], sums_[2 * index + 1]};
-    }
-  }
-
   /// The next MMA overwrites the sums, which saves clearing them.
   TILERY_DEVICE void begin_tile() { accumulates_ = false; }
+
+  ValueSums<C> sums;
 
  private:
   static constexpr DType type = C.v_form().multiplied;
   static constexpr int steps = C.tile_keys / C.mma_k;
-  static constexpr int registers = C.tile_v / (C.half_sums ? 4 : 2);
+  static constexpr int registers = ValueSums<C>::strip_size;
   // ptxas wants one MMA to fit the registers that a thread has at launch, with 30 to spare.
   static constexpr int widest = registers + 30 <= C.registers() ? C.tile_v : C.most_tile_v / 2;
 
@@ -175,7 +156,7 @@ class ValueProduct {
   TILERY_DEVICE void multiply(int step) {
     const u32 bytes = Shared::V::along_tokens(step) + Shared::V::along_head(First / C.mma_k);
     ptx::wgmma_from_registers<Columns, type, type, /*TransposeB=*/true, Columns * registers / C.tile_v>(
-        &sums_[First * registers / C.tile_v], weights_[step], v_.at(stage_, 0, bytes), accumulates_ || step > 0);
+        &sums.values[First * registers / C.tile_v], weights_[step], v_.at(stage_, 0, bytes), accumulates_ || step > 0);
   }
 
   Ring<Shared::v_stages> ring_;
@@ -183,7 +164,6 @@ class ValueProduct {
   u32 stage_ = 0;
   bool accumulates_ = false;
   u32 weights_[steps][4]{};
-  Either<C.half_sums, u32, float> sums_[registers]{};
 };
 
 }  // namespace tilery

@@ -24,12 +24,15 @@ struct BlockBarriers {
 template <class T, int Count>
 struct Several {
   TILERY_DEVICE T& operator[](u32 index) { return items[index]; }
+  TILERY_DEVICE T* at(u32 index) { return items + index; }
 
   T items[Count];
 };
 
 template <class T>
-struct Several<T, 0> {};
+struct Several<T, 0> {
+  TILERY_DEVICE T* at(u32 /*index*/) { return nullptr; }
+};
 
 template <AttentionConfig C>
 struct AttentionShared {

@@ -41,6 +41,8 @@ struct RotaryOperand {
   bool queries_advance = false;  // Otherwise all queries of a sequence have the position of the first.
 };
 
+enum class AttentionKernel : unsigned char { any, sm90, portable };
+
 /// A call of `attention` that has been validated.
 struct AttentionOperands {
   // (batch, seq, heads, dim). If sequences are packed, the batch is 1 and holds them all. With a `page_table`, k and v
@@ -86,6 +88,7 @@ struct AttentionOperands {
   ScaleOperand out_scale;
   bool batch_invariant = false;
   bool may_cut_keys = true;  // Not if the caller's workspace has no room for the parts.
+  AttentionKernel kernel = AttentionKernel::any;
 
   [[nodiscard]] std::int64_t sequences() const { return cu_seqlens_q ? cu_seqlens_q->shape[0] - 1 : q.shape[0]; }
   [[nodiscard]] bool has_packed_keys() const { return cu_seqlens_k && !page_table; }

@@ -66,12 +66,12 @@ AttentionParams attention_params(Driver& driver, const AttentionOperands& operan
   const AttentionConfig& c = plan.config;
   const AttentionOrder& order = plan.order;
   const auto& [q, k, v] = inputs;
-  const int kv_box_rows = c.gathers() ? 0 : c.has_pages() ? page_box_rows : c.tile_keys;
+  const int q_box_rows = c.portable() || c.serves ? 0 : c.group_rows;
+  const int kv_box_rows = c.portable() || c.gathers() ? 0 : c.has_pages() ? page_box_rows : c.tile_keys;
   const bool packed_keys = operands.has_packed_keys();
   return {
-      .q = head_input(
-          driver, {q, operands.cu_seqlens_q.has_value(), c.q_form(), c.serves ? 0 : c.group_rows, row_steps(q, 2, 1)},
-          tickets),
+      .q = head_input(driver, {q, operands.cu_seqlens_q.has_value(), c.q_form(), q_box_rows, row_steps(q, 2, 1)},
+                      tickets),
       .k = head_input(driver, {k, packed_keys, c.k_form(), kv_box_rows, row_steps(k, 0, 2)}, tickets),
       .v = head_input(driver, {v, packed_keys, c.v_form(), c.latent ? 0 : kv_box_rows, row_steps(v, 0, 2)}, tickets),
       .order = order,

@@ -158,6 +158,13 @@ void set_numbers(AttentionOperands& operands, const AttentionOptions& options) {
   operands.sm_limit = options.sm_limit;
 }
 
+AttentionKernel checked_kernel(const std::optional<std::string>& name) {
+  if (!name) return AttentionKernel::any;
+  if (*name == "sm90_attention") return AttentionKernel::sm90;
+  if (*name == "portable") return AttentionKernel::portable;
+  refuse("attention: `kernel` is \"", *name, "\", but must be portable, sm90_attention, or unset.");
+}
+
 void check_for_gpu(const Argument& q, const Argument& v, const AttentionOperands& operands, Workspace workspace) {
   if (size_bytes(q.view.dtype) > 2) {
     refuse("attention: ", q, ' ', is_for_gpu_words(q.view.device),
@@ -290,8 +297,10 @@ AttentionOperands validate_attention_on(const TensorView& q, const TensorView& k
 
   if (gpu != nullptr) {
     check_for_gpu(argument("q", q), argument("v", v), operands, options.workspace);
+    operands.kernel = checked_kernel(options.kernel);
   } else {
-    validate_gemm_for_cpu({.stream = options.stream, .workspace = options.workspace}, {.sm_limit = options.sm_limit});
+    validate_gemm_for_cpu({.stream = options.stream, .workspace = options.workspace},
+                          {.kernel = options.kernel, .sm_limit = options.sm_limit});
   }
   check_places(argument("q", q), argument("k", k), argument("v", v), argument("out", out), options, gpu);
   if (options.new_k) check_written_cache(argument("q", q), argument("k", k), argument("v", v), options);

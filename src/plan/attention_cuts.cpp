@@ -45,8 +45,8 @@ std::int64_t mean_queries(const AttentionOperands& operands) {
   return ceil_div(operands.q.shape[1], operands.cu_seqlens_q ? std::max<std::int64_t>(operands.sequences(), 1) : 1);
 }
 
-bool may_have_fixed_cuts(const AttentionOperands& operands) {
-  if (operands.capacity() <= FixedCuts::least_blocks * narrowest_block) return false;
+bool may_have_fixed_cuts(const AttentionOperands& operands, int target) {
+  if (operands.capacity() <= FixedCuts::least_blocks * narrowest_block(target)) return false;
   if (!operands.cu_seqlens_q) return 2 * operands.q.shape[1] <= FixedCuts::most_results;
   return !operands.shares_boundaries();
 }

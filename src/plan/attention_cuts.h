@@ -22,7 +22,7 @@ int most_keys(const AttentionOperands& operands);
 std::int64_t mean_queries(const AttentionOperands& operands);
 
 /// Whether a sequence may have the few queries and many keys that fixed cuts are for, with blocks of any width.
-bool may_have_fixed_cuts(const AttentionOperands& operands);
+bool may_have_fixed_cuts(const AttentionOperands& operands, int target);
 
 CutPlan plan_cuts(const AttentionOperands& operands, const AttentionOrder& order, bool serves, u32 sms);
 

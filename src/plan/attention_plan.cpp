@@ -5,6 +5,7 @@
 
 #include "core/text.h"
 #include "plan/attention_kernels.h"
+#include "plan/attention_portable_tiles.h"
 #include "plan/attention_tiles.h"
 #include "plan/gemm_kernels.h"
 #include "plan/gemm_layout.h"
@@ -43,11 +44,11 @@ bool suits_tma(const TensorView& view) {
 }
 
 /// Without a cache, that form is for heads to pack or keys to cut.
-bool serves(const AttentionOperands& operands) {
+bool serves(const AttentionOperands& operands, int target) {
   if (operands.has_cache() || operands.batch_invariant) return true;
   const bool packs_heads = operands.q.shape[2] > operands.k.shape[2] && !operands.cu_seqlens_q &&
-                           operands.q.shape[1] <= AttentionConfig::group_rows;
-  return (packs_heads || may_have_fixed_cuts(operands)) && result_rows(operands) <= max_serving_rows;
+                           operands.q.shape[1] <= AttentionConfig::warpgroup_rows;
+  return (packs_heads || may_have_fixed_cuts(operands, target)) && result_rows(operands) <= max_serving_rows;
 }
 
 /// What a tile for serving should hold. One warpgroup would be slow on a prompt that is packed among decodes.
@@ -55,45 +56,74 @@ std::int64_t rows_to_serve(const AttentionOperands& operands, std::int64_t heads
   constexpr int prompt_tokens = 512;
   const bool may_have_prompt = operands.cu_seqlens_q && operands.q.shape[1] - operands.sequences() >= prompt_tokens;
   return std::max<std::int64_t>(heads_per_kv * mean_queries(operands),
-                                may_have_prompt ? 2 * AttentionConfig::group_rows : 0);
+                                may_have_prompt ? 2 * AttentionConfig::warpgroup_rows : 0);
 }
 
 /// Each of two warpgroups reads whole panels of K's stages.
-void make_latent_if_possible(AttentionConfig& c, int v_tiles) {
+void make_latent_if_possible(AttentionConfig& c, int v_tiles, const GpuDescription& gpu) {
   constexpr int panel_columns = panel_row_bytes / sizeof(u16);
   const int tile_v = v_tiles == 1 ? c.tile_v : round_up(c.tile_v, panel_columns);
   if (size_bytes(c.input) == 1 || v_tiles * tile_v > round_up(c.dim, panel_columns)) return;
-  c.latent = true;
-  c.v_groups = v_tiles;
-  c.tile_v = tile_v;
-  c.half_sums = c.half_sums && !c.has_codes();
+  AttentionConfig latent = c;
+  latent.latent = true;
+  latent.v_groups = v_tiles;
+  latent.tile_v = tile_v;
+  latent.half_sums = c.half_sums && !c.has_codes();
+  if (!c.portable() || has_portable_tile(latent, gpu.shared_bytes_per_cta)) c = latent;
 }
 
 /// A box would also bring the slots just before a window.
-Paging paging_of(const AttentionOperands& operands) {
+Paging paging_of(const AttentionOperands& operands, bool has_tma) {
   if (!operands.page_table) return Paging::none;
-  return operands.k.shape[1] % page_box_rows == 0 && operands.left == max_attention_tokens ? Paging::boxes
-                                                                                           : Paging::rows;
+  const bool suits_boxes = operands.k.shape[1] % page_box_rows == 0 && operands.left == max_attention_tokens;
+  return has_tma && suits_boxes ? Paging::boxes : Paging::rows;
 }
 
-AttentionConfig untiled_config(const AttentionOperands& operands) {
+/// Whose instructions the kernel keeps to.
+int target_of(const AttentionOperands& operands, const GpuDescription& gpu) {
+  require_kernels_for(gpu, "attention");
+  const auto require = [&](bool holds, const auto&... rest) {
+    if (!holds) refuse("attention: the ", gpu.name, " is sm_", gpu.capability, ", and ", rest...);
+  };
+  require(gpu.is_hopper() || operands.kernel != AttentionKernel::sm90,
+          "does not run the `kernel` sm90_attention. Leave it unset.");
+  if (!can_attend(operands.q.dtype, gpu.target())) {
+    std::vector<DType> types;
+    for (const DType type : {bf16, fp16, DType::int8}) {
+      if (can_attend(type, gpu.target())) types.push_back(type);
+    }
+    require(false, "cannot multiply queries of ", operands.q.dtype, ". There `q` may be ", alternatives(types),
+            ", and under 16-bit queries `k` and `v` may also be FP8 or int8. Convert it.");
+  }
+  return operands.kernel == AttentionKernel::portable ? std::min(gpu.target(), newest_portable_target) : gpu.target();
+}
+
+bool has_whole_vectors(const TensorView& view) {
+  return view.shape[3] * size_bytes(view.dtype) % tma_alignment_bytes == 0;
+}
+
+AttentionConfig untiled_config(const AttentionOperands& operands, const GpuDescription& gpu) {
+  const int target = target_of(operands, gpu);
   const TensorView& out = operands.out;
   const auto v_dim = static_cast<int>(out.shape[3]);
   const int v_tiles = ceil_div(v_dim, AttentionConfig::most_tile_v);
   const int step_columns = AttentionConfig::mma_k * 2 / size_bytes(operands.q.dtype);
-  AttentionConfig c{.input = operands.q.dtype,
-                    .dim = round_up(static_cast<int>(operands.q.shape[3]), step_columns),
-                    .tile_v = round_up<int>(ceil_div(v_dim, v_tiles), AttentionConfig::mma_k),
-                    .half_sums = operands.fast_accumulate,
-                    .whole_vectors = v_dim * size_bytes(out.dtype) % tma_alignment_bytes == 0 &&
-                                     row_alignment_bytes(matrix_batch(out)) == tma_alignment_bytes,
-                    .rules = rules_of(operands),
-                    .cache = operands.k.dtype,
-                    .output = out.dtype,
-                    .serves = serves(operands),
-                    .paging = paging_of(operands)};
+  AttentionConfig c{
+      .input = operands.q.dtype,
+      .dim = round_up(static_cast<int>(operands.q.shape[3]), step_columns),
+      .tile_v = round_up<int>(ceil_div(v_dim, v_tiles), AttentionConfig::mma_k),
+      .half_sums = operands.fast_accumulate && target >= least_fp16_sums_target,
+      .whole_vectors = has_whole_vectors(out) && row_alignment_bytes(matrix_batch(out)) == tma_alignment_bytes,
+      .rules = rules_of(operands),
+      .cache = operands.k.dtype,
+      .output = out.dtype,
+      .serves = serves(operands, target),
+      .target = target};
+  c.paging = paging_of(operands, !c.portable());
+  if (c.portable()) c.whole_vectors = c.whole_vectors && has_whole_vectors(operands.k) && has_whole_vectors(operands.v);
   // That form has other blocks, and so other bits.
-  if ((operands.has_cache() || operands.batch_invariant) && operands.is_latent()) make_latent_if_possible(c, v_tiles);
+  if ((operands.has_cache() || operands.batch_invariant) && operands.is_latent())
+    make_latent_if_possible(c, v_tiles, gpu);
   return c;
 }
 
@@ -119,12 +149,14 @@ std::optional<RowSteps> row_steps(const TensorView& view, int outer_axis, int in
   return RowSteps{static_cast<u32>(unit), static_cast<u32>(outer / unit), static_cast<u32>(inner / unit)};
 }
 
+bool can_attend(DType input, int target) {
+  return target >= (is_fp8(input) ? 89 : input == bf16 ? 80 : input == DType::int8 ? 75 : 70);
+}
+
 AttentionPlan plan_attention(const AttentionOperands& operands, const GpuDescription& gpu) {
-  require_hopper(gpu, "attention");
   const auto kv_heads = static_cast<u32>(operands.k.shape[2]);
   const std::int64_t heads_per_kv = operands.q.shape[2] / std::max(kv_heads, 1U);
-  const AttentionConfig c =
-      with_tile(untiled_config(operands), gpu.shared_bytes_per_cta, rows_to_serve(operands, heads_per_kv));
+  const AttentionConfig c = with_tile(untiled_config(operands, gpu), gpu, rows_to_serve(operands, heads_per_kv));
   if (c.serves && result_rows(operands) > max_serving_rows) {
     refuse("attention: `q` has ", result_rows(operands), " rows of heads, but with a cache or `batch_invariant` a GPU ",
            "takes at most ", max_serving_rows, ". Split the batch.");
@@ -132,7 +164,9 @@ AttentionPlan plan_attention(const AttentionOperands& operands, const GpuDescrip
   // Any of the packed sequences may have a single query.
   const std::int64_t queries = operands.cu_seqlens_q ? 1 : operands.q.shape[1];
   const u32 packed_heads = c.serves ? heads_to_pack(heads_per_kv, queries, c.tile_q()) : 1;
-  const auto sms = static_cast<u32>(std::min(operands.sm_limit.value_or(gpu.sm_count), gpu.sm_count));
+  // A GPU spreads CTAs over all of its SMs, so under a limit each has an SM to itself.
+  const int sms = operands.sm_limit.value_or(gpu.sm_count);
+  const auto resident = static_cast<u32>(sms < gpu.sm_count ? sms : gpu.sm_count * c.resident_ctas);
   const auto v_dim = static_cast<int>(operands.out.shape[3]);
   const bool uneven = operands.right < max_attention_tokens;
   const AttentionOrder order{
@@ -145,14 +179,15 @@ AttentionPlan plan_attention(const AttentionOperands& operands, const GpuDescrip
       .left = operands.left,
       .right = operands.right,
       .top_left = operands.top_left,
-      .tail_tiles = uneven ? 3 * sms : 1,
+      .tail_tiles = uneven ? 3 * resident : 1,
       .cached_keys = static_cast<u32>(gpu.l2_bytes * 2 / 3 / ((c.dim + v_dim) * size_bytes(c.cache))),
       .packed_heads = Divider(packed_heads)};
-  const bool q_suits = operands.rotary || (suits_tma(operands.q) && (!c.serves || row_steps(operands.q, 1, 2)));
+  const bool q_suits =
+      operands.rotary || (suits_tma(operands.q) && (!c.serves || c.portable() || row_steps(operands.q, 1, 2)));
   const auto suits = [&](const TensorView& cache) {
-    return suits_tma(cache) && (!c.gathers() || row_steps(cache, 0, 1));
+    return suits_tma(cache) && (!c.gathers() || c.portable() || row_steps(cache, 0, 1));
   };
-  const CutPlan cuts = plan_cuts(operands, order, c.serves, sms);
+  const CutPlan cuts = plan_cuts(operands, order, c.serves, resident);
   return {.config = c,
           .order = order,
           .ctas = cuts.ctas,
@@ -165,9 +200,10 @@ std::string AttentionPlan::describe() const {
   const AttentionConfig& c = config;
   const u32 heads = order.packed_heads.divisor();
   const char* const cut = cuts.kind == KeyCuts::fixed ? ", keys cut at fixed places" : ", keys cut by stream-K";
-  return concat("sm90_attention ", c.tile_q(), 'x', c.tile_keys, ", head ", c.dim, '/', order.tile_v,
+  return concat(attention_kernel_name(c), ' ', c.tile_q(), 'x', c.tile_keys, ", head ", c.dim, '/', order.tile_v,
                 order.v_tiles > 1 ? concat(" in ", order.v_tiles, " passes") : "", ", stages ", c.q_stages, '/',
                 c.k_stages, c.latent ? ", latent" : concat('/', c.v_stages),
+                c.portable() ? concat(", ", c.groups, " warps, ", c.resident_ctas, " on an SM") : "",
                 c.k_pieces > 1 ? concat(", K in ", c.k_pieces, " pieces") : "",
                 c.has_codes() ? concat(", ", c.input, " by ", c.cache) : "", c.half_sums ? ", fp16 sums" : "",
                 c.gathers()     ? ", paged"

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "attention/sm90_config.h"
+#include "attention/config.h"
 #include "core/attention_operands.h"
 #include "core/gpu.h"
 #include "plan/attention_cuts.h"
@@ -27,6 +27,9 @@ struct AttentionPlan {
 
 /// For a view whose rows are gathered along these two axes. Nothing, if 32 bits are too few.
 std::optional<RowSteps> row_steps(const TensorView& view, int outer_axis, int inner_axis);
+
+/// Whether a GPU with those instructions takes such queries. Under 16-bit ones, all take keys and values of 8 bits.
+bool can_attend(DType input, int target);
 
 /// It looks at no memory, so the views may have none.
 AttentionPlan plan_attention(const AttentionOperands& operands, const GpuDescription& gpu);

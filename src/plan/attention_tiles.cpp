@@ -5,6 +5,7 @@
 #include <span>
 
 #include "core/text.h"
+#include "plan/attention_portable_tiles.h"
 #include "plan/gemm_kernels.h"
 #include "plan/gemm_layout.h"
 
@@ -36,7 +37,7 @@ constexpr auto shapes = std::to_array<Shape>({
     {1, 32, 6, 1, true},
 });
 
-static_assert(std::ranges::min(shapes, {}, &Shape::keys).keys == narrowest_block);
+static_assert(std::ranges::min(shapes, {}, &Shape::keys).keys == narrowest_block(90));
 
 // Two stages of a latent cache are in use at once.
 constexpr auto latent_shapes = std::to_array<Shape>({{1, 64, 4, 0}, {1, 32, 4, 0}, {1, 16, 4, 0}});
@@ -109,14 +110,16 @@ std::span<const Shape> shapes_tried(const AttentionConfig& c, int shared_bytes) 
 
 }  // namespace
 
-AttentionConfig with_tile(const AttentionConfig& config, int shared_bytes, std::int64_t rows) {
+AttentionConfig with_tile(const AttentionConfig& config, const GpuDescription& gpu, std::int64_t rows) {
+  const int shared_bytes = gpu.shared_bytes_per_cta;
+  if (config.portable()) return with_portable_tile(config, shared_bytes, rows);
   Shape shape = shapes_tried(config, shared_bytes).back();
   if (config.serves) {
     AttentionConfig lean = config;
     lean.paging = Paging::none;
     shape.groups = config.v_groups > 1 ? 1 : 3;  // Four would leave the loading warps too few registers.
     while (shape.groups > 1 && !fits(shaped(lean, shape), shared_bytes)) --shape.groups;
-    const auto groups = ceil_div<std::int64_t>(std::max<std::int64_t>(rows, 1), AttentionConfig::group_rows);
+    const auto groups = ceil_div<std::int64_t>(std::max<std::int64_t>(rows, 1), AttentionConfig::warpgroup_rows);
     shape.groups = static_cast<int>(ceil_div(groups, ceil_div<std::int64_t>(groups, shape.groups)));
   }
   AttentionConfig c = shaped(config, shape);
@@ -125,7 +128,9 @@ AttentionConfig with_tile(const AttentionConfig& config, int shared_bytes, std::
   return c;
 }
 
-std::vector<TileCandidate> attention_tiles(const AttentionConfig& taken, int shared_bytes) {
+std::vector<TileCandidate> attention_tiles(const AttentionConfig& taken, const GpuDescription& gpu) {
+  const int shared_bytes = gpu.shared_bytes_per_cta;
+  if (taken.portable()) return portable_attention_tiles(taken, shared_bytes);
   std::vector<TileCandidate> candidates;
   for (const Shape& shape : shapes_tried(taken, shared_bytes)) {
     const AttentionConfig c = as_shaped_first(taken, shape);

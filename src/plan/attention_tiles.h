@@ -1,4 +1,4 @@
-// The one rule that sizes attention's tiles. A block's keys depend on the head, the types and the GPU, and never on a
+// The rule that sizes attention's tiles. A block's keys depend on the head, the types and the GPU, and never on a
 // length, so a sequence whose keys are not cut has the same bits in any batch.
 #pragma once
 
@@ -6,11 +6,15 @@
 #include <string>
 #include <vector>
 
-#include "attention/sm90_config.h"
+#include "attention/config.h"
+#include "core/gpu.h"
 
 namespace tilery {
 
-inline constexpr int narrowest_block = 32;  // In keys, unless the cache is latent.
+/// In keys, unless the cache is latent.
+constexpr int narrowest_block(int target) { return target == 90 ? 32 : 16; }
+
+inline constexpr int least_fp16_sums_target = 75;
 
 struct TileCandidate {
   AttentionConfig config;
@@ -20,9 +24,9 @@ struct TileCandidate {
 
 /// `config` has all but its groups, keys, stages and pieces. If it serves, its tiles are no taller than those must be
 /// that share so many `rows`. Its boxes of pages become rows if their margins do not fit.
-AttentionConfig with_tile(const AttentionConfig& config, int shared_bytes, std::int64_t rows = 1 << 30);
+AttentionConfig with_tile(const AttentionConfig& config, const GpuDescription& gpu, std::int64_t rows = 1 << 30);
 
 /// Those that would have been preferred to the one that is `taken`, in order, and then that one.
-std::vector<TileCandidate> attention_tiles(const AttentionConfig& taken, int shared_bytes);
+std::vector<TileCandidate> attention_tiles(const AttentionConfig& taken, const GpuDescription& gpu);
 
 }  // namespace tilery

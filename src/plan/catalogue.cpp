@@ -134,6 +134,7 @@ std::vector<KernelSource> helper_sources(Coverage coverage) {
   std::vector<KernelSource> sources{repack_source({1}),
                                     repack_source({2}),
                                     repack_source({4}),
+                                    repack_source({8}),
                                     repack_source({.element_bytes = 4, .splits = true}),
                                     repack_source({.element_bytes = 2, .complex = true}),
                                     sum_parts_source({DType::int32, Activation::none})};
@@ -149,6 +150,8 @@ std::vector<KernelSource> helper_sources(Coverage coverage) {
       if (coverage == Coverage::whole || output == outputs[activation % outputs.size()])
         sources.push_back(sum_parts_source({output, static_cast<Activation>(activation)}));
     }
+    if (coverage == Coverage::whole || static_cast<Activation>(activation) == Activation::gelu)
+      sources.push_back(sum_parts_source({fp64, static_cast<Activation>(activation)}));
   }
   for (const RecordKernel kernel : all_record_kernels()) sources.push_back(record_source(kernel));
   for (const ConvertConfig& config : convert_configs(coverage)) sources.push_back(convert_source(config));
@@ -242,7 +245,7 @@ std::vector<KernelSource> catalogue(Coverage coverage) {
   for (const auto family : {float_configs, complex_configs, listed_float_configs, sparse_configs}) {
     for (const GemmConfig& config : family(coverage)) sources.push_back(gemm_source(config));
   }
-  std::ranges::copy(attention_sources(coverage), std::back_inserter(sources));
+  std::ranges::copy(attention_sources(coverage, describe_target("sm_90a")), std::back_inserter(sources));
   return sources;
 }
 
@@ -250,6 +253,7 @@ std::vector<KernelSource> catalogue(Coverage coverage, const GpuDescription& gpu
   require_kernels_for(gpu, "gemm");
   std::vector<KernelSource> sources = gpu.is_hopper() ? catalogue(coverage) : helper_sources(coverage);
   if (!gpu.is_hopper()) std::ranges::copy(grouped_and_gated_sources({}, coverage), std::back_inserter(sources));
+  if (!gpu.is_hopper()) std::ranges::copy(attention_sources(coverage, gpu), std::back_inserter(sources));
   for (const GemmConfig& config : portable_configs(coverage, gpu)) sources.push_back(gemm_source(config));
   return sources;
 }

@@ -9,7 +9,8 @@
 #include <utility>
 #include <vector>
 
-#include "attention/sm90_config.h"
+#include "attention/config.h"
+#include "core/gpu.h"
 #include "core/text.h"
 #include "trial/attention_trial.h"
 #include "trial/case_list.h"

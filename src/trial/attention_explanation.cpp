@@ -41,7 +41,7 @@ AttentionExplanation explain(const AttentionCase& test, const GpuDescription& gp
   const AttentionOperands operands = AttentionTensors::made_up_operands(test, gpu);
   if (operands.out.empty() && !operands.appends()) return {.kernel = empty_attention_description};
   AttentionExplanation result{.plan = plan_attention(operands, gpu)};
-  result.candidates = attention_tiles(result.plan.config, gpu.shared_bytes_per_cta);
+  result.candidates = attention_tiles(result.plan.config, gpu);
   for (std::size_t i = 0; i < result.plan.repacks.size(); ++i) {
     if (result.plan.repacks[i]) result.repacked.emplace_back(1, "qkv"[i]);
   }

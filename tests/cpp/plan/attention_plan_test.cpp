@@ -104,10 +104,9 @@ TEST(AttentionPlan, HasNoMoreCtasThanTilesOrThanAllowed) {
 }
 
 TEST(AttentionTiles, ExistForEveryHeadUnderTheCostliestRules) {
-  const int shared_bytes = h100().shared_bytes_per_cta;
-  for (AttentionConfig c : attention_configs(Coverage::whole)) {
+  for (AttentionConfig c : attention_configs(Coverage::whole, h100())) {
     c.rules = {.scales = true, .caps = true, .alibi = true, .mask = MaskKind::fp32};
-    ASSERT_NO_THROW(with_tile(c, shared_bytes)) << c.dim << " and " << c.tile_v;
+    ASSERT_NO_THROW(with_tile(c, h100())) << c.dim << " and " << c.tile_v;
   }
 }
 

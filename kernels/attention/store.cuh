@@ -1,7 +1,8 @@
-// How a warp's rows of attention leave its registers. TMA cannot store them, as a tile may begin before its sequence.
+// How a strip of attention's rows leaves a warp's registers. TMA cannot store them, as a tile may begin before its
+// sequence.
 #pragma once
 
-#include "attention/sm90_products.cuh"
+#include "attention/sums.cuh"
 #include "numbers/load.cuh"
 #include "numbers/packed.cuh"
 #include "parts/head_scales.cuh"
@@ -12,20 +13,26 @@ namespace tilery {
 template <AttentionConfig C>
 class ResultStore {
  public:
-  /// The warp's rows and columns start so far into the tile.
+  /// The strip's rows and columns start so far into the tile.
   TILERY_DEVICE ResultStore(const AttentionParams& p, const AttentionTile& tile, int row, int column,
-                            const ValueProduct<C>& sums)
-      : p_(p), tile_(tile), rows_(p.order, tile, tile.row + row), column_(tile.column + column), sums_(sums) {}
+                            const ValueSums<C>& sums, int strip = 0)
+      : p_(p),
+        tile_(tile),
+        rows_(p.order, tile, tile.row + row),
+        column_(tile.column + column),
+        sums_(sums),
+        strip_(strip) {}
 
+  /// `staging` is the warp's own, if the kernel `stages_result`.
   template <class Softmax>
-  TILERY_DEVICE void store(const Softmax& softmax, AttentionShared<C>& shared, u32 warp) {
+  TILERY_DEVICE void store(const Softmax& softmax, StagingPanel* staging) {
     if constexpr (C.serves) {
       note_cuts();
       if (ptx::uniform(tile_.cut.parts) > 1) return store_part(softmax);
     }
     const RowFactors factors = close_rows(softmax);
     if constexpr (C.whole_vectors && C.stages_result()) {
-      store_vectors(factors, shared.staging[warp]);
+      store_vectors(factors, *staging);
     } else {
       store_pairs(factors);
     }
@@ -90,14 +97,14 @@ class ResultStore {
       ptx::store_floats_if(rows_.has(row) && mine == start, start + C.v_groups * C.tile_v, total.top, total.sum);
 #pragma unroll
       for (int column = 0; column < C.tile_v; column += 8) {
-        const auto [first, second] = sums_.pair(column / 4 + i);
+        const auto [first, second] = sums_.pair(strip_, column / 4 + i);
         ptx::store_floats_if(rows_.has(row), mine + column, first * factor, second * factor);
       }
     }
   }
 
   [[nodiscard]] TILERY_DEVICE u32 rounded_pair(int index, const RowFactors& factors) const {
-    const Pair<float> sums = sums_.pair(index);
+    const Pair<float> sums = sums_.pair(strip_, index);
     const auto value = [&](int i) { return (i == 0 ? sums.first : sums.second) * factors.of[index % 2]; };
     return Packed<C.output, 2>::round(value).words[0];
   }
@@ -117,13 +124,14 @@ class ResultStore {
         u32 words[4];
 #pragma unroll
         for (int i = 0; i < 4; ++i) words[i] = rounded_pair(column / 4 + 4 * piece + i, factors);
-        if constexpr (bytes == 2) {
+        if constexpr (bytes == 2 && ptx::is_hopper) {
           ptx::store_matrices(ptx::shared_address(&panel) + StagingPanel::matrix_line(piece, false), false, words);
         } else {
 #pragma unroll
           for (int i = 0; i < 4; ++i) {
-            char* const to = panel.at(lane_row() + i % 2 * 8, 16 * piece + i / 2 * 8 + lane_column());
-            *reinterpret_cast<u16*>(to) = static_cast<u16>(words[i]);
+            char* const to = panel.at(lane_row() + i % 2 * 8, bytes * (16 * piece + i / 2 * 8 + lane_column()));
+            using Word = Either<bytes == 2, u32, u16>;
+            *reinterpret_cast<Word*>(to) = static_cast<Word>(words[i]);
           }
         }
       }
@@ -161,7 +169,8 @@ class ResultStore {
   const AttentionTile& tile_;
   WarpRows<C.serves> rows_;
   int column_;
-  const ValueProduct<C>& sums_;
+  const ValueSums<C>& sums_;
+  int strip_;
 };
 
 }  // namespace tilery

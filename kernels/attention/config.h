@@ -1,4 +1,4 @@
-// Attention on Hopper as the host and the device both see it: what is compiled in, and what that takes.
+// The attention kernels as the host and the device both see them: what is compiled in, and what that takes.
 #pragma once
 
 #include "parts/attention_params.h"
@@ -37,32 +37,42 @@ struct HeadForm {
 };
 
 struct AttentionConfig {
-  static constexpr int group_rows = 64;
+  static constexpr int warpgroup_rows = 64;
+  static constexpr int strip_rows = 16;
   static constexpr int mma_k = 16;  // Of 16-bit values.
   static constexpr int most_tile_v = 256;
   static constexpr int barrier_bytes = 1024;
+  static constexpr int dealing_bytes = 1408;
 
   DType input;  // Of Q.
   int dim;      // Of Q and K: a multiple of 32 bytes of Q. The next two are multiples of 16.
-  int tile_v;   // The columns of V and of the result that a warpgroup has.
+  int tile_v;   // The columns of V and of the result that a group has.
   int tile_keys;
-  int groups;  // The warpgroups that multiply.
+  int groups;  // That multiply: warpgroups or, in the portable kernel, warps.
   int q_stages;
   int k_stages;
   int v_stages;      // None, if it is latent.
   int k_pieces = 1;  // The stages over which a block of K is spread, along its head.
   bool half_sums = false;
   bool whole_vectors = true;  // Rows of the result are dense, and start and end at multiples of 16 bytes.
+                              // In the portable kernel, those of the inputs also end there.
   ScoreRules rules{};
   DType cache = input;  // Of K and V.
   DType output = input;
   bool serves = false;  // Tiles may pack heads and be cut, and lengths may be those of a cache. The rest need this.
   Paging paging = Paging::none;
   bool latent = false;  // V is the first columns of K, and is read from its stages.
-  int v_groups = 1;     // The warpgroups that have the same rows, and other columns of a latent V.
+  int v_groups = 1;     // The groups that have the same rows, and other columns of a latent V.
+  int target = 90;      // Whose instructions it keeps to. Any but Hopper's makes it the portable kernel.
+  int group_rows = warpgroup_rows;
+  int resident_ctas = 1;     // On each SM.
+  bool holds_block = false;  // Without cp.async, the next waits in registers. Otherwise it is loaded when it is needed.
 
   bool operator==(const AttentionConfig&) const = default;
 
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr bool portable() const { return target != 90; }
+  /// Of each warp.
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr int strips() const { return portable() ? group_rows / strip_rows : 1; }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr bool has_codes() const { return size_bytes(cache) == 1; }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr bool has_pages() const { return paging != Paging::none; }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr bool gathers() const { return paging == Paging::rows; }
@@ -102,9 +112,20 @@ struct AttentionConfig {
   [[nodiscard]] TILERY_HOST_DEVICE constexpr bool stages_result() const { return !latent; }
 
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int shared_bytes() const {
-    const int rows = (q_stages * q_form().panels() + (stages_result() ? 1 : 0)) * tile_q() +
+    // The portable kernel's result takes the place of its queries.
+    const int rows = (q_stages * q_form().panels() + (stages_result() && !portable() ? 1 : 0)) * tile_q() +
                      (k_stages * k_form().panels() + v_stages * v_form().panels()) * (tile_keys + 2 * margin_rows());
-    return rows * panel_row_bytes + barrier_bytes;
+    return rows * panel_row_bytes + (portable() ? dealing_bytes : barrier_bytes);
+  }
+
+  /// Whether the portable kernel's K and V come by cp.async. Otherwise they pass through registers.
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr bool copies_blocks() const { return target >= 80 && !has_codes(); }
+  /// That share the loading of a row there, each with units of 16 bytes.
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr int row_threads(int rows) const { return larger(8, threads() / rows); }
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr int held_registers() const {
+    const int lanes = row_threads(tile_keys);
+    const auto of_row = [&](const HeadForm& f) { return ceil_div(8 * f.panels(), lanes) * (f.is_widened() ? 2 : 4); };
+    return holds_block ? tile_keys * lanes / threads() * (of_row(k_form()) + (latent ? 0 : of_row(v_form()))) : 0;
   }
 
   /// The warps that widen codes are a warpgroup, if there are registers for one. Otherwise they are half of the first.
@@ -114,16 +135,19 @@ struct AttentionConfig {
   }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int helper_groups() const { return has_widening_group() ? 2 : 1; }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int all_groups() const { return helper_groups() + groups; }
-  [[nodiscard]] TILERY_HOST_DEVICE constexpr int threads() const { return all_groups() * warpgroup_threads; }
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr int threads() const {
+    return portable() ? groups * warp_threads : all_groups() * warpgroup_threads;
+  }
 
   /// With two warpgroups, each may have all that a thread can.
-  [[nodiscard]] TILERY_HOST_DEVICE constexpr bool moves_registers() const { return all_groups() > 2; }
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr bool moves_registers() const { return !portable() && all_groups() > 2; }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int registers() const { return 512 / all_groups() / 8 * 8; }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int widener_registers() const { return groups == 1 ? 96 : 40; }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int loader_registers() const {
     return groups == 1 ? 96 : serves ? 56 : all_groups() == 3 ? 40 : 32;
   }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int consumer_registers() const {
+    if (portable()) return smaller((64 << 10) / (resident_ctas * threads()) / 8 * 8, 255);
     const int others = loader_registers() + (has_widening_group() ? widener_registers() : 0);
     return smaller((registers() * all_groups() - others) / groups / 8 * 8, 248);
   }
