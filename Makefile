@@ -41,6 +41,7 @@ lint: .venv/lint.installed package-with-tests
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
 	$(TIDY) tests/lint/kernels.cu -- $(AS_NVRTC) --cuda-gpu-arch=sm_90a
+	$(TIDY) tests/lint/portable_kernels.cu -- $(AS_NVRTC) --cuda-gpu-arch=sm_70 -DTILERY_TARGET=70
 	$(TIDY) tests/lint/portable_kernels.cu -- $(AS_NVRTC) --cuda-gpu-arch=sm_75 -DTILERY_TARGET=75
 	$(TIDY) tests/lint/portable_kernels.cu -- $(AS_NVRTC) --cuda-gpu-arch=sm_89 -DTILERY_TARGET=89
 	$(TIDY) examples/cpp/*.cpp -- -std=c++20 -Iinclude -DHAVE_CUDA_RUNTIME -isystem $(CUDA_INCLUDE)

@@ -75,7 +75,8 @@ struct PtxLaunch {
 /// An emulated GPU whose memory is the host's. A launch is done on return.
 class Emulator {
  public:
-  /// `arch` is "sm_75", "sm_80", "sm_86", "sm_89" or "sm_90a". Throws InvalidArgument for another, or a bad option.
+  /// `arch` is "sm_70", "sm_75", "sm_80", "sm_86", "sm_89" or "sm_90a". Throws InvalidArgument for another, or a bad
+  /// option.
   explicit Emulator(std::string_view arch, const EmulatorOptions& options = {});
 
   /// Throws InvalidArgument, with the line, for PTX that is malformed, unknown or too new for the GPU, and KernelFault.

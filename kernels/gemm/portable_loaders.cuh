@@ -41,8 +41,8 @@ class TilesLoader {
   }
 
  private:
-  // A single warpgroup that holds its sums twice has no registers for both inputs.
-  static constexpr bool fetches_ahead = !(IsA && C.promotes && C.consumers == Consumers::single);
+  // A single warpgroup that holds its sums twice has no registers for both inputs, or with a wide tile for either.
+  static constexpr bool fetches_ahead = !(C.promotes && C.consumers == Consumers::single && (IsA || C.tile_n > 64));
   static constexpr int halves = !IsA && C.loads_halves(IsA) ? 2 : 1;
   static constexpr int count = GemmStage<C>::slabs * halves;
   static constexpr int element_bytes = size_bytes(C.has_planes() ? bf16 : C.b_input);

@@ -5,7 +5,7 @@
 
 namespace tilery {
 
-/// One warpgroup's product for one tile, by mma.sync. A step has four quarters, and each is multiplied while the
+/// One warpgroup's product for one tile, by mma.sync. A step has several pieces, and each is multiplied while the
 /// fragments of the next are loaded. So the last has to wait for the next step, and hides that step's barrier.
 template <GemmConfig C>
 class PipelinedMma {
@@ -16,14 +16,14 @@ class PipelinedMma {
       : a_(ptx::settled(ptx::a_address<!C.a_k_major>(stages->a.descriptor(first_row)))),
         b_(ptx::settled(ptx::b_address<!C.b_k_major>(stages->b.descriptor(first_column)))) {}
 
-  /// `meanwhile` is called between each two quarters, with the number of the first.
+  /// `meanwhile` is called between each two quarters of the step, with the number of the first.
   template <class Meanwhile>
   TILERY_DEVICE void step(u32 stage, Meanwhile meanwhile) {
 #pragma unroll
-    for (int quarter = 0; quarter < quarters; ++quarter) {
-      load(fragments_[quarter % 2], stage * u32{sizeof(TilesStage<C>)}, quarter);
-      if (quarter > 0) meanwhile(quarter - 1);
-      multiply(fragments_[1 - quarter % 2]);
+    for (int piece = 0; piece < ptx::pieces_per_step; ++piece) {
+      load(fragments_[piece % 2], stage * u32{sizeof(TilesStage<C>)}, piece);
+      if (piece > 0 && piece % pieces_per_quarter == 0) meanwhile(piece / pieces_per_quarter - 1);
+      multiply(fragments_[1 - piece % 2]);
     }
   }
 
@@ -33,38 +33,39 @@ class PipelinedMma {
   }
 
  private:
-  static constexpr int quarters = 4;
+  static constexpr int pieces_per_quarter = ptx::pieces_per_step / 4;
 
   struct Fragments {
     u32 a[Sums::strips][4];
-    u32 b[Sums::columns / 16][4];
+    u32 b[Sums::columns / 4];
   };
 
-  TILERY_DEVICE void load(Fragments& to, u32 stage_offset_bytes, int quarter) const {
-    const u32 a = ptx::at_quarter<!C.a_k_major>(a_, quarter) + stage_offset_bytes;
-    const u32 b = ptx::at_quarter<!C.b_k_major>(b_, quarter);
+  TILERY_DEVICE void load(Fragments& to, u32 stage_offset_bytes, int piece) const {
+    const u32 a = ptx::at_piece<!C.a_k_major>(a_, piece) + stage_offset_bytes;
+    const u32 b = ptx::at_piece<!C.b_k_major>(b_, piece);
 #pragma unroll
     for (int strip = 0; strip < Sums::strips; ++strip)
-      ptx::load_matrices<!C.a_k_major>(a + strip * ptx::panel_of_64_bytes, to.a[strip]);
+      ptx::load_fragment<!C.a_k_major, true>(a + strip * ptx::panel_of_64_bytes, to.a[strip]);
 #pragma unroll
     for (int column = 0; column < Sums::columns; column += 16)
-      ptx::load_matrices<!C.b_k_major>(ptx::at_column<!C.b_k_major>(b, column) + stage_offset_bytes, to.b[column / 16]);
+      ptx::load_fragment<!C.b_k_major, false>(ptx::at_column<!C.b_k_major>(b, column) + stage_offset_bytes,
+                                              to.b + column / 4);
   }
 
   /// To and fro, so that each MMA shares a fragment with the one before.
   TILERY_DEVICE void multiply(const Fragments& of) {
-    constexpr int across = Sums::columns / 8;
+    constexpr int across = Sums::columns / ptx::mma_columns;
 #pragma unroll
     for (int i = 0; i < Sums::strips * across; ++i) {
       const int strip = i / across;
-      const int block = strip % 2 == 0 ? i % across : across - 1 - i % across;
-      ptx::mma<C.input, C.b_input>(sums_.product() + Sums::index(strip, 8 * block), of.a[strip],
-                                   of.b[block / 2] + block % 2 * 2);
+      const int column = (strip % 2 == 0 ? i % across : across - 1 - i % across) * ptx::mma_columns;
+      ptx::multiply_block<C.input, C.b_input, !C.a_k_major, !C.b_k_major>(sums_.product() + Sums::index(strip, column),
+                                                                          of.a[strip], of.b + column / 4);
     }
   }
 
   TensorSums<C> sums_{};
-  Fragments fragments_[2] = {};  // The first step begins with a quarter of zeros.
+  Fragments fragments_[2] = {};  // The first step begins with a piece of zeros.
   u32 a_;                        // This lane's addresses in the first stage.
   u32 b_;
 };

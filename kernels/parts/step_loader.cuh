@@ -23,7 +23,11 @@ class StepLoader : CopyLoader<Tile, Threads, ElementBytes> {
 
   TILERY_DEVICE void fetch(int k) {
     if constexpr (!ptx::has_async_copies) {
-      if (!is_inside(k) || !has_rows()) return;
+      if (!is_inside(k) || !has_rows()) {  // Unless every path writes them, they keep their registers for ever.
+#pragma unroll
+        for (int i = 0; i < vectors * 4; ++i) held_[i / 4][i % 4] = 0;
+        return;
+      }
 #pragma unroll
       for (int i = 0; i < vectors; ++i) ptx::load_vector(source(at_step(k), i), held_[i]);
     }
@@ -34,7 +38,12 @@ class StepLoader : CopyLoader<Tile, Threads, ElementBytes> {
     goes_on_ = is_inside(k) && has_rows();
     from_ = at_step(k);
     to_ = ptx::shared_address(&tile);
-    if (__builtin_expect(!is_inside(k), 0)) return Edges::load(tile, k);
+    if (__builtin_expect(!is_inside(k), 0)) {
+      Edges::load(tile, k);
+      // Such rows are stored by the threads, so waiting for the copies would not cover them.
+      if (ptx::has_async_copies && ElementBytes < 4 && this->input_->vector_bytes < 4) ptx::sync_cta();
+      return;
+    }
 #pragma unroll
     for (int i = 0; i < vectors; ++i) {
       if (!ptx::has_async_copies && goes_on_) ptx::store_vector(target(i), held_[i]);

@@ -75,8 +75,19 @@ TILERY_DEVICE float approximate_log2(float x) {
   return result;
 }
 
+/// Good to 1 ulp. Subnormal results become 0.
+TILERY_DEVICE float approximate_reciprocal(float x) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
 /// Good to 2^-11 of its value.
 TILERY_DEVICE float approximate_tanh(float x) {
+  if constexpr (is_volta) {  // Near 0 the difference cancels, and x itself is closer.
+    const float far = fma(approximate_reciprocal(1.0F + approximate_exp2(x * (2 * log2_e))), -2.0F, 1.0F);
+    return abs(x) < 0x1p-7F ? x : far;
+  }
   float result;
   asm("tanh.approx.f32 %0, %1;" : "=f"(result) : "f"(x));
   return result;
@@ -87,13 +98,6 @@ TILERY_DEVICE u32 low_bits(u32 count) {
   u32 rest;
   asm("shl.b32 %0, -1, %1;" : "=r"(rest) : "r"(count));
   return ~rest;
-}
-
-/// Good to 1 ulp. Subnormal results become 0.
-TILERY_DEVICE float approximate_reciprocal(float x) {
-  float result;
-  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
-  return result;
 }
 
 /// Two values rounded to nearest, the first in the low half.

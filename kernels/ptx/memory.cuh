@@ -36,6 +36,36 @@ TILERY_DEVICE void load_vector(const void* global, u32* words) {
                : "l"(global));
 }
 
+/// One, two or four words.
+template <int Words>
+TILERY_DEVICE void load_shared(u32 shared, u32* words) {
+  if constexpr (Words == 1) asm volatile("ld.shared.u32 %0, [%1];" : "=r"(words[0]) : "r"(shared) : "memory");
+  if constexpr (Words == 2)
+    asm volatile("ld.shared.v2.u32 {%0, %1}, [%2];" : "=r"(words[0]), "=r"(words[1]) : "r"(shared) : "memory");
+  if constexpr (Words == 4) {
+    asm volatile("ld.shared.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(shared)
+                 : "memory");
+  }
+}
+
+/// Two or four words; or zeros, with no access, unless `valid`.
+template <int Words>
+TILERY_DEVICE void load_or_clear(bool valid, const void* global, u32 (&words)[Words]) {
+#pragma unroll
+  for (u32& word : words) word = 0;
+  if constexpr (Words == 2) {
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p ld.global.v2.u32 {%0, %1}, [%2]; }"
+                 : "+r"(words[0]), "+r"(words[1])
+                 : "l"(global), "r"(u32{valid}));
+  } else {
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.v4.u32 {%0, %1, %2, %3}, [%4]; }"
+                 : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])
+                 : "l"(global), "r"(u32{valid}));
+  }
+}
+
 /// The low half of a word, and `Distance` bytes on, its high half.
 template <int Distance>
 TILERY_DEVICE void store_halves(u32 shared, u32 word) {
@@ -72,16 +102,33 @@ TILERY_DEVICE void store_matrices(u32 line, bool transposed, const u32* words) {
       : "memory");
 }
 
+/// This lane's word of one matrix. It fetches the addresses from the lanes that name them.
+template <bool Transposed>
+TILERY_DEVICE u32 load_matrix_by_lanes(u32 line, u32 matrix) {
+  const u32 row = lane_index() / 4;
+  const u32 column = lane_index() % 4 * 2;
+  u32 words[2];
+  if constexpr (Transposed) {
+    load_shared<1>(from_lane(line, 8 * matrix + column) + row / 2 * 4, words);
+    load_shared<1>(from_lane(line, 8 * matrix + column + 1) + row / 2 * 4, words + 1);
+    return pick_bytes(words[0], words[1], row % 2 == 0 ? 0x5410 : 0x7632);
+  }
+  load_shared<1>(from_lane(line, 8 * matrix + row) + column * 2, words);
+  return words[0];
+}
+
 /// The reverse of `store_matrices`.
 template <bool Transposed>
 TILERY_DEVICE void load_matrices(u32 line, u32* words) {
+#pragma unroll
+  for (u32 i = 0; is_volta && i < 4; ++i) words[i] = load_matrix_by_lanes<Transposed>(line, i);
 #define TILERY_LDMATRIX(form)                                                             \
   asm volatile("ldmatrix.sync.aligned.m8n8.x4" form ".shared.b16 {%0, %1, %2, %3}, [%4];" \
                : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])           \
                : "r"(line)                                                                \
                : "memory")
-  if constexpr (Transposed) TILERY_LDMATRIX(".trans");
-  if constexpr (!Transposed) TILERY_LDMATRIX("");
+  if constexpr (!is_volta && Transposed) TILERY_LDMATRIX(".trans");
+  if constexpr (!is_volta && !Transposed) TILERY_LDMATRIX("");
 #undef TILERY_LDMATRIX
 }
 
@@ -131,10 +178,7 @@ TILERY_DEVICE void store_floats_if(bool valid, float* global, float first, float
 /// 16 bytes, from shared to global memory.
 TILERY_DEVICE void copy_vector_if(bool valid, void* global, const void* shared) {
   u32 words[4];
-  asm volatile("ld.shared.v4.u32 {%0, %1, %2, %3}, [%4];"
-               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-               : "r"(shared_address(shared))
-               : "memory");
+  load_shared<4>(shared_address(shared), words);
   asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p st.global.v4.u32 [%0], {%1, %2, %3, %4}; }" ::"l"(global),
                "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]), "r"(u32{valid}));
 }

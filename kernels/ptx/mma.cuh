@@ -59,6 +59,7 @@ template <DType A, DType B, class Sum>
 TILERY_DEVICE void mma(Sum* d, const u32* a, const u32* b) {
   [[maybe_unused]] constexpr OperandForm a_form = operand_form(A, false);
   [[maybe_unused]] constexpr OperandForm b_form = operand_form(B, false);
+  static_assert(target >= (A == fp16 || size_bytes(A) == 1 ? 75 : 80));
   static_assert(sums_in<Sum> == 1 || A == fp16);
   if constexpr (is_fp8(A) && target < 89) {
 #pragma unroll

@@ -3,6 +3,7 @@
 
 #include "ptx/math.cuh"
 #include "ptx/pairs.cuh"
+#include "ptx/thread.cuh"
 
 namespace tilery::ptx {
 
@@ -92,33 +93,6 @@ TILERY_DEVICE u32 max_magnitudes(u32 a, u32 b) {
 TILERY_DEVICE u32 shift_in_sign(u32 word, float x) {
   asm("shf.l.wrap.b32 %0, %1, %0, 1;" : "+r"(word) : "r"(bits_of(x)));
   return word;
-}
-
-/// For a whole warp: the value in the lane whose number differs from ours in the bits of `lane_xor`.
-TILERY_DEVICE u32 exchange(u32 value, u32 lane_xor) {
-  u32 result;
-  asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(result) : "r"(value), "r"(lane_xor));
-  return result;
-}
-
-TILERY_DEVICE float exchange(float value, u32 lane_xor) { return float_from_bits(exchange(bits_of(value), lane_xor)); }
-
-TILERY_DEVICE u32 from_lane(u32 value, u32 lane) {
-  u32 result;
-  asm volatile("shfl.sync.idx.b32 %0, %1, %2, 31, -1;" : "=r"(result) : "r"(value), "r"(lane));
-  return result;
-}
-
-TILERY_DEVICE float from_lane(float value, u32 lane) { return float_from_bits(from_lane(bits_of(value), lane)); }
-
-/// Among each `Lanes` neighbours.
-template <int Lanes>
-TILERY_DEVICE u32 from_neighbour(u32 value, u32 index) {
-  u32 result;
-  asm volatile("shfl.sync.idx.b32 %0, %1, %2, %3, -1;"
-               : "=r"(result)
-               : "r"(value), "r"(index), "n"((32 - Lanes) << 8 | 31));
-  return result;
 }
 
 }  // namespace tilery::ptx

@@ -13,5 +13,7 @@ namespace tilery::ptx {
 inline constexpr int target = TILERY_TARGET;
 /// Those with TMA, clusters and wgmma.
 inline constexpr bool is_hopper = target == 90;
+/// Those with no ldmatrix, and only an MMA of 8 x 8 x 4.
+inline constexpr bool is_volta = target < 75;
 
 }  // namespace tilery::ptx

@@ -1,7 +1,7 @@
 // Where a thread is, and what the threads of a warp do together.
 #pragma once
 
-#include "ptx/target.cuh"
+#include "ptx/math.cuh"
 
 namespace tilery::ptx {
 
@@ -11,9 +11,9 @@ namespace tilery::ptx {
     asm("mov.u32 %0, %%" name ";" : "=r"(value)); \
     return value;                                 \
   }
-TILERY_SPECIAL_REGISTER(thread_index, "tid.x")
+TILERY_SPECIAL_REGISTER(hardware_thread_index, "tid.x")
 TILERY_SPECIAL_REGISTER(thread_count, "ntid.x")
-TILERY_SPECIAL_REGISTER(lane_index, "laneid")
+TILERY_SPECIAL_REGISTER(hardware_lane_index, "laneid")
 TILERY_SPECIAL_REGISTER(cta_index, "ctaid.x")
 #if TILERY_TARGET == 90
 TILERY_SPECIAL_REGISTER(cluster_index, "clusterid.x")
@@ -25,6 +25,46 @@ TILERY_SPECIAL_REGISTER(cluster_count, "nctaid.x")
 TILERY_DEVICE u32 rank_in_cluster() { return 0; }
 #endif
 #undef TILERY_SPECIAL_REGISTER
+
+/// Volta's MMA leaves its sums as the newer ones do, but in other lanes. So there each eight lanes are renumbered, by
+/// rotating three bits, and nothing outside this folder need know. Every shuffle and ballot must map its lanes back.
+TILERY_DEVICE u32 from_hardware(u32 index) {
+  return is_volta ? (index & ~7U) | (index >> 1 & 3) | (index & 1) << 2 : index;
+}
+TILERY_DEVICE u32 to_hardware(u32 index) {
+  return is_volta ? (index & ~7U) | (index & 3) << 1 | (index >> 2 & 1) : index;
+}
+
+TILERY_DEVICE u32 thread_index() { return from_hardware(hardware_thread_index()); }
+TILERY_DEVICE u32 lane_index() { return from_hardware(hardware_lane_index()); }
+
+/// For a whole warp: the value in the lane whose number differs from ours in the bits of `lane_xor`.
+TILERY_DEVICE u32 exchange(u32 value, u32 lane_xor) {
+  u32 result;
+  asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(result) : "r"(value), "r"(to_hardware(lane_xor)));
+  return result;
+}
+
+TILERY_DEVICE float exchange(float value, u32 lane_xor) { return float_from_bits(exchange(bits_of(value), lane_xor)); }
+
+TILERY_DEVICE u32 from_lane(u32 value, u32 lane) {
+  u32 result;
+  asm volatile("shfl.sync.idx.b32 %0, %1, %2, 31, -1;" : "=r"(result) : "r"(value), "r"(to_hardware(lane)));
+  return result;
+}
+
+TILERY_DEVICE float from_lane(float value, u32 lane) { return float_from_bits(from_lane(bits_of(value), lane)); }
+
+/// Among each `Lanes` neighbours.
+template <int Lanes>
+TILERY_DEVICE u32 from_neighbour(u32 value, u32 index) {
+  if constexpr (is_volta) return from_lane(value, lane_index() / Lanes * Lanes + index % Lanes);
+  u32 result;
+  asm volatile("shfl.sync.idx.b32 %0, %1, %2, %3, -1;"
+               : "=r"(result)
+               : "r"(value), "r"(index), "n"((32 - Lanes) << 8 | 31));
+  return result;
+}
 
 /// Lane 0's value, for a whole warp. The compiler then knows that all lanes agree, so that what is computed from it,
 /// such as MMA descriptors, stays in uniform registers.
@@ -79,6 +119,7 @@ TILERY_DEVICE void arrive_at(u32 barrier, u32 warps) {
 
 /// For a whole warp: a bit for each lane.
 TILERY_DEVICE u32 lanes_where(bool condition) {
+  if constexpr (is_volta) condition = from_lane(u32{condition}, hardware_lane_index()) != 0;
   u32 lanes;
   asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; vote.sync.ballot.b32 %0, p, -1; }"
                : "=r"(lanes)

@@ -5,6 +5,7 @@
 
 #include "ptx/memory.cuh"
 #include "ptx/mma.cuh"
+#include "ptx/volta_mma.cuh"
 
 namespace tilery::ptx {
 
@@ -25,9 +26,18 @@ inline constexpr u32 panel_of_64_bytes = 64 * 128;  // So many lines, or that ma
 
 TILERY_DEVICE u32 warp_in_group() { return thread_index() / warp_threads % warpgroup_warps; }
 
-/// What this lane names to load its warp's 16 rows of A, or 16 columns of B, by 32 bytes of K.
+/// A fragment is four words in each lane: 16 rows of A, or 16 columns of B, by one piece of K.
+inline constexpr int piece_bytes = is_volta ? 16 : 32;
+inline constexpr int pieces_per_step = 128 / piece_bytes;
+inline constexpr int mma_columns = is_volta ? 16 : 8;
+
+/// What this lane names to load its warp's first fragment.
 template <bool Transposed, u32 LineBytes = 128>
 TILERY_DEVICE u32 a_address(u64 a) {
+  if constexpr (is_volta) {
+    return Transposed ? swizzled_address(a, volta::first_k(), 2 * warp_in_group()) + volta::first_row() * 2
+                      : swizzled_address(a, 16 * warp_in_group() + volta::row(), 0);
+  }
   const u32 lane = lane_index();
   return Transposed ? swizzled_address(a, lane / 16 * 8 + lane % 8, 2 * warp_in_group() + lane / 8 % 2)
                     : swizzled_address<LineBytes>(a, 16 * warp_in_group() + lane % 16, lane / 16);
@@ -35,15 +45,25 @@ TILERY_DEVICE u32 a_address(u64 a) {
 
 template <bool Transposed>
 TILERY_DEVICE u32 b_address(u64 b) {
+  if constexpr (is_volta) {
+    return Transposed ? swizzled_address(b, volta::first_k(), 0) ^ volta::first_column() * 2
+                      : swizzled_address(b, volta::column(), 0);
+  }
   const u32 lane = lane_index();
   return Transposed ? swizzled_address(b, lane % 16, lane / 16)
                     : swizzled_address(b, lane / 16 * 8 + lane % 8, lane / 8 % 2);
 }
 
-/// These move such an address on from the start of a tile: by 32 bytes of K at a time, and by a multiple of 8 columns.
+/// These move such an address on from the start of a tile: by pieces, by 32 bytes of K at a time, and by the columns of
+/// whole MMAs.
+template <bool Transposed>
+TILERY_DEVICE u32 at_piece(u32 address, u32 piece) {
+  return Transposed ? address + piece * (piece_bytes / 2) * 128 : address ^ piece * piece_bytes;
+}
+
 template <bool Transposed>
 TILERY_DEVICE u32 at_quarter(u32 address, u32 quarter) {
-  return Transposed ? address + quarter * 16 * 128 : address ^ quarter * 32;
+  return at_piece<Transposed>(address, quarter * (pieces_per_step / 4));
 }
 
 template <bool Transposed>
@@ -59,31 +79,69 @@ TILERY_DEVICE void clear_unless(bool accumulate, Sum* d) {
   for (int i = 0; i < Count; ++i) d[i] = 0;
 }
 
-/// Over 32 bytes of K. Each fragment of B serves all strips, which begin `StripSums` elements apart in d.
+template <bool Transposed, bool IsA>
+TILERY_DEVICE void load_fragment(u32 address, u32* words) {
+  if constexpr (is_volta) {
+    volta::load_fragment<Transposed, IsA>(address, words);
+  } else {
+    load_matrices<Transposed>(address, words);
+  }
+}
+
+/// 16 rows by `mma_columns`, over one piece. `b` has a word for each four columns.
+template <DType A, DType B, bool TransposeA, bool TransposeB, class Sum>
+TILERY_DEVICE void multiply_block(Sum* d, const u32* a, const u32* b) {
+  if constexpr (is_volta) {
+    volta::mma<A, B, TransposeA, TransposeB>(d, a, b);
+  } else {
+    mma<A, B>(d, a, b);
+  }
+}
+
+/// Each fragment of B serves all strips, which begin `StripSums` elements apart in d.
+template <int Strips, int N, DType A, DType B, bool TransposeA, bool TransposeB, int StripSums, class Sum>
+TILERY_DEVICE void multiply_piece(Sum* d, const u32 (*a)[4], u32 b) {
+  constexpr int across = 16 / mma_columns;
+#pragma unroll
+  for (int column = 0; column < N; column += 16) {
+    u32 fragment[4];
+    load_fragment<TransposeB, false>(at_column<TransposeB>(b, column), fragment);
+#pragma unroll
+    for (int i = 0; i < across * Strips; ++i) {
+      const int first = i % across * mma_columns;
+      multiply_block<A, B, TransposeA, TransposeB>(d + i / across * StripSums + (column + first) / 2 / sums_in<Sum>,
+                                                   a[i / across], fragment + first / 4);
+    }
+  }
+}
+
+/// The same over 32 bytes of K, with A as wgmma takes it from registers.
 template <int Strips, int N, DType A, DType B, bool TransposeB, int StripSums = N / 2, class Sum>
 TILERY_DEVICE void multiply_fragments(Sum* d, const u32 (*a)[4], u32 b) {
 #pragma unroll
-  for (int column = 0; column < N; column += 16) {
-    u32 fragments[4];
-    load_matrices<TransposeB>(at_column<TransposeB>(b, column), fragments);
+  for (int piece = 0; piece < pieces_per_step / 4; ++piece) {
+    u32 rows[Strips][4];
 #pragma unroll
-    for (int i = 0; i < 2 * Strips; ++i)
-      mma<A, B>(d + i / 2 * StripSums + (column + i % 2 * 8) / 2 / sums_in<Sum>, a[i / 2], fragments + i % 2 * 2);
+    for (int strip = 0; is_volta && strip < Strips; ++strip) volta::gather_row(a[strip] + 2 * piece, rows[strip]);
+    multiply_piece<Strips, N, A, B, false, TransposeB, StripSums>(d, is_volta ? rows : a,
+                                                                  at_piece<TransposeB>(b, piece));
   }
 }
 
 template <int Strips, int N, DType A, DType B, bool TransposeA, bool TransposeB, class Sum>
 TILERY_DEVICE void wgmma(Sum* d, u64 a, u64 b, bool accumulate) {
   clear_unless<Strips * N / 2>(accumulate, d);
-#pragma unroll
-  for (int quarter = 0; quarter < 4; ++quarter) {
+  constexpr int unrolled = is_volta ? 1 : pieces_per_step;  // Volta widens twice as much FP8, and would spill.
+#pragma unroll unrolled
+  for (int piece = 0; piece < pieces_per_step; ++piece) {
     u32 fragments[Strips][4];
 #pragma unroll
-    for (int strip = 0; strip < Strips; ++strip)
-      load_matrices<TransposeA>(at_quarter<TransposeA>(a_address<TransposeA>(a), quarter) + strip * panel_of_64_bytes,
-                                fragments[strip]);
-    multiply_fragments<Strips, N, A, B, TransposeB>(d, fragments,
-                                                    at_quarter<TransposeB>(b_address<TransposeB>(b), quarter));
+    for (int strip = 0; strip < Strips; ++strip) {
+      load_fragment<TransposeA, true>(at_piece<TransposeA>(a_address<TransposeA>(a), piece) + strip * panel_of_64_bytes,
+                                      fragments[strip]);
+    }
+    multiply_piece<Strips, N, A, B, TransposeA, TransposeB, N / 2>(
+        d, fragments, at_piece<TransposeB>(b_address<TransposeB>(b), piece));
   }
 }
 

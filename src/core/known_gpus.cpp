@@ -20,6 +20,7 @@ struct KnownGpu {
 };
 
 constexpr auto known_gpus = std::to_array<KnownGpu>({
+    {"sm_70", "V100", "Tesla V100-SXM2-32GB", 70, 80, 96, 6, 32, 900e9},
     {"sm_75", "T4", "Tesla T4", 75, 40, 64, 4, 16, 320e9},
     {"sm_80", "A100", "NVIDIA A100-SXM4-80GB", 80, 108, 163, 40, 80, 2039e9},
     {"sm_86", "A10", "NVIDIA A10", 86, 72, 99, 6, 24, 600e9},

@@ -21,6 +21,7 @@ const std::vector<Need>& needs() {
       {90, {"bulk"}},
       {90, {"tensormap"}},
       {90, {"stmatrix"}},
+      {90, {"m16n8k4", "f64"}},
       {90, {"elect"}},
       {90, {"griddepcontrol"}},
       {90, {"setmaxnreg"}},
@@ -45,6 +46,7 @@ const std::vector<Need>& needs() {
       {86, {"xorsign"}},
       {80, {"cp", "async"}},
       {80, {"mbarrier"}},
+      {80, {"mma", "f64"}},
       {80, {"createpolicy"}},
       {80, {"L2::cache_hint"}},
       {80, {"L2::256B"}},
@@ -58,6 +60,12 @@ const std::vector<Need>& needs() {
       {80, {"m16n8k16"}},
       {80, {"m16n8k32"}},
       {80, {"m16n8k64"}},
+      {75, {"m16n8k8"}},
+      {75, {"m8n8k16"}},
+      {75, {"ldmatrix"}},
+      {75, {"tanh"}},
+      {75, {"L2::64B"}},
+      {75, {"L2::128B"}},
   };
   return table;
 }

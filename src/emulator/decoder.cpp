@@ -10,9 +10,9 @@ namespace {
 const Opcodes& all_opcodes() {
   static const Opcodes table = [] {
     Opcodes opcodes;
-    for (const auto add : {add_async_copy, add_atomic, add_barrier, add_control, add_convert, add_floating, add_integer,
-                           add_load_store, add_matrix_copy, add_mbarrier, add_mma, add_move, add_tensor_map_update,
-                           add_tma, add_warp_exchange, add_wgmma}) {
+    for (const auto add : {add_async_copy, add_atomic, add_barrier, add_control, add_convert, add_doubles, add_floating,
+                           add_integer, add_load_store, add_matrix_copy, add_mbarrier, add_mma, add_move,
+                           add_tensor_map_update, add_tma, add_volta_mma, add_warp_exchange, add_wgmma}) {
       add(opcodes);
     }
     return opcodes;
@@ -38,7 +38,9 @@ void Decoder::decode() {
   const auto floating = opcodes.find(concat(name, " float"));
   const std::string_view type = modifiers_.empty() ? "" : modifiers_.back();
   const bool on_floats = (type.starts_with('f') || type.starts_with("bf")) && floating != opcodes.end();
-  (on_floats ? floating : opcodes.find(name))->second(*this);
+  const auto doubles =
+      std::ranges::count(modifiers_, "f64") > 0 ? opcodes.find(concat(name, " double")) : opcodes.end();
+  (doubles != opcodes.end() ? doubles : on_floats ? floating : opcodes.find(name))->second(*this);
   if (!modifiers_.empty()) unknown();
   if (operands_left() > 0) malformed("there are too many operands");
 }

@@ -44,6 +44,16 @@ std::string ptx_of(KernelSource source) {
   return binary.code;
 }
 
+/// So that any NVRTC will do, a Volta's is made for the next architecture. TILERY_TARGET still picks its instructions,
+/// and the decoder checks each.
+std::string ptx_for(const KernelSource& given, const GpuDescription& gpu) {
+  KernelSource source = for_gpu(given, gpu);
+  if (!needs_nvrtc_12(source)) return ptx_of(source);
+  const std::string own = std::exchange(source.arch, "sm_75");
+  std::string ptx = ptx_of(source);
+  return ptx.replace(ptx.find(source.arch, ptx.find(".target ")), source.arch.size(), own);
+}
+
 /// Programs do not depend on the options, so all emulators share them. Like loaded kernels, they are never freed.
 const Program& program_of(const KernelSource& source, const GpuDescription& gpu) {
   static std::mutex mutex;
@@ -54,8 +64,7 @@ const Program& program_of(const KernelSource& source, const GpuDescription& gpu)
     if (const auto found = programs.find(key); found != programs.end()) return *found->second;
   }
   // No lock is held here: finding NVRTC may wait for Python's interpreter lock.
-  auto program =
-      std::make_unique<const Program>(decode_program(ptx_of(for_gpu(source, gpu)), source.name, gpu.capability));
+  auto program = std::make_unique<const Program>(decode_program(ptx_for(source, gpu), source.name, gpu.capability));
   const std::scoped_lock lock(mutex);
   return *programs.emplace(key, std::move(program)).first->second;
 }

@@ -7,10 +7,9 @@
 
 namespace tilery {
 
-inline bool has_kernels(const GpuDescription& gpu) { return gpu.capability >= 75; }
+inline bool has_kernels(const GpuDescription& gpu) { return gpu.capability >= 70; }
 
-/// Each throws Unavailable if there are none.
+/// Throws Unavailable if there are none.
 void require_kernels_for(const GpuDescription& gpu, std::string_view operation);
-void require_hopper(const GpuDescription& gpu, std::string_view operation);
 
 }  // namespace tilery

@@ -54,6 +54,11 @@ std::vector<std::string> compile_flags(const KernelSource& source) {
 
 CompiledKernel compile(const KernelSource& source, bool line_info) {
   const NvrtcApi& api = nvrtc();
+  if (api.info.major > 12 && needs_nvrtc_12(source)) {
+    throw Unavailable(concat("NVRTC ", api.info.major, ".", api.info.minor, " (", api.info.path, ") has no ",
+                             source.arch, ", which needs an NVRTC 12. Run `pip install 'tilery[cu12]'`, and set ",
+                             "TILERY_NVRTC to its nvidia/cuda_nvrtc/lib/libnvrtc.so.12 in site-packages."));
+  }
   const std::vector<std::string> code_flags = compile_flags(source);
   std::vector<const char*> flags;
   flags.reserve(code_flags.size() + 2);

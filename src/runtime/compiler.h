@@ -15,7 +15,10 @@ struct CompiledKernel {
   std::string log;  // Holds ptxas's report of registers, spills and stack.
 };
 
-/// Always runs NVRTC. Throws Unavailable if there is none, and Error with the log if the source is wrong.
+/// Later ones have dropped Volta.
+inline bool needs_nvrtc_12(const KernelSource& source) { return source.arch == "sm_70" || source.arch == "sm_72"; }
+
+/// Always runs NVRTC. Throws Unavailable if there is none for its architecture, and Error with the log if it is wrong.
 /// `line_info` lets profilers and sanitizers name source lines.
 CompiledKernel compile(const KernelSource& source, bool line_info = false);
 

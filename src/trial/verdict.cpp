@@ -45,7 +45,8 @@ Arithmetic arithmetic_of(const Driver* driver, const GemmChoices& choices, bool 
 
 TensorCores tensor_cores_of(const Driver* driver) {
   if (driver == nullptr || driver->gpu().is_hopper()) return TensorCores::hopper;
-  return driver->gpu().target() < 80 ? TensorCores::turing : TensorCores::ampere;
+  const int target = driver->gpu().target();
+  return target < 75 ? TensorCores::volta : target < 80 ? TensorCores::turing : TensorCores::ampere;
 }
 
 CheckMode check_mode(const GemmCase& test, const GemmOperands& operands, Arithmetic arithmetic) {

@@ -59,10 +59,10 @@ def test_every_selftest_thread_is_emulated_and_reports_its_faults(tilery):
     ("arguments", "message"),
     [
         ("gemm 8 8 8 --device emu", "emu:sm_90a"),
-        ("gemm 8 8 8 --device emu:sm_70", "sm_90a"),
+        ("gemm 8 8 8 --device emu:sm_60", "sm_90a"),
         ("gemm 8 8 8 --device emu:sm_90a --sms 0", "`sms`"),
         ("gemm 8 8 8 --device emu:sm_90a --budget -1", "`budget`"),
-        ("gemm 8 8 8 --device emu:sm_90a --a fp64", "must be bf16 or fp16"),
+        ("gemm 8 8 8 --device emu:sm_90a --a fp64 --out fp32", "it must be fp64 too"),
         ("gemm 8 8 8 --sms 8", "`--sms` sets up the emulator"),
         ("gemm 8 8 8 --device cpu --resident-clusters 0", "`--resident-clusters` sets up the emulator"),
         ("gemm 8 8 8 --device cuda --budget 5", "`--budget` sets up the emulator"),

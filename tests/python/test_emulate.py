@@ -168,7 +168,7 @@ def test_the_interpreter_may_exit_inside_a_block():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"arch": "sm_70"}, "sm_90a"),
+        ({"arch": "sm_60"}, "sm_90a"),
         ({"arch": 90}, "emulate: `arch` is 90, but must be a string"),
         ({"seed": -1}, "`seed` is -1"),
         ({"seed": 2**64}, "unsigned 64-bit integer"),

@@ -97,8 +97,8 @@ def test_the_plot_needs_matplotlib_and_keeps_the_old_file(tilery, tmp_path, monk
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("8 8 8 --arch sm_70", "must be sm_75, sm_80"),
-        ("8 8 8 --a fp64", "bf16 or fp16"),
+        ("8 8 8 --arch sm_60", "must be sm_70, sm_75, sm_80"),
+        ("8 8 8 --a fp64 --b e4m3", "bf16 or fp16"),
         ("8 8 128 --splits 3", "from 1 to 2"),
         ("8 8 3000000000", "K is 3000000000"),
         ("8 8 8 --plot plan.csv", ".png"),

@@ -119,6 +119,25 @@ TEST(Mma, FindsThePlaceOfEachTf32Value) {
   expect_found({16, {2, 1, 4}, {30, 1}, {10, 0}, {29, 2}}, fp32, fp32);  // 15, 2, 2
 }
 
+// Row 6, k 1 and column 3 of the third product. Only its sum changes, though all four have the same places.
+TEST(Mma, FindsThePlaceOfEachValueInVoltasFourProducts) {
+  for (const auto& [a_layout, a] : {std::pair("row", Place{26, 0, 1}), {"col", {25, 1, 0}}}) {
+    for (const auto& [b_layout, b] : {std::pair("col", Place{11, 0, 1}), {"row", {9, 1, 1}}}) {
+      SmallKernel kernel = kernel_of(concat("mma.sync.aligned.m8n8k4.", a_layout, '.', b_layout, ".f32.f16.f16.f32 ",
+                                            "{%r12, %r13, %r14, %r15, %x1, %x2, %x3, %x4}, {%r0, %r1}, {%r4, %r5}, ",
+                                            "{%r8, %r9, %r10, %r11, %r8, %r9, %r10, %r11}"));
+      reference::store(fp16, address_of(kernel.data, 0, a, fp16), 2);
+      reference::store(fp16, address_of(kernel.data, b_word, b, fp16), 3);
+      std::byte* const sum = address_of(kernel.data, c_word, {26, 3}, fp32);
+      reference::store(fp32, sum, 7);
+      const Words expected = kernel.data;
+      reference::store(fp32, sum, 1);
+      kernel.run();
+      EXPECT_EQ(kernel.data, expected) << a_layout << '.' << b_layout;
+    }
+  }
+}
+
 TEST(Mma, KeepsTwoSumsOfFp16InARegister) {
   SmallKernel kernel =
       kernel_of("mma.sync.aligned.m16n8k8.row.col.f16.f16.f16.f16 {%r12, %r13}, {%r0, %r1}, {%r4}, {%r8, %r9}");
@@ -145,9 +164,10 @@ TEST(Mma, ReportsWhatTheManualLeavesUndefined) {
 }
 
 TEST(Mma, RefusesFormsThatItDoesNotKnow) {
-  for (const char* form : {"m16n8k16.col.row.f32.f16.f16.f32", "m16n8k16.row.col.f32.f16.bf16.f32",
-                           "m16n8k16.row.col.f32.f16.f16.f16", "m16n8k32.row.col.f32.f16.f16.f32",
-                           "m8n8k8.row.col.f32.f16.f16.f32", "m16n8k32.row.col.satfinite.s32.s8.s8.s32"}) {
+  for (const char* form :
+       {"m16n8k16.col.row.f32.f16.f16.f32", "m16n8k16.row.col.f32.f16.bf16.f32", "m16n8k16.row.col.f32.f16.f16.f16",
+        "m16n8k32.row.col.f32.f16.f16.f32", "m8n8k8.row.col.f32.f16.f16.f32", "m8n8k4.row.col.f16.f16.f16.f16",
+        "m16n8k32.row.col.satfinite.s32.s8.s8.s32"}) {
     SmallKernel kernel = kernel_of(concat("mma.sync.aligned.", form));
     EXPECT_THAT([&] { kernel.run(); }, is_refused_with("does not know the instruction")) << form;
   }

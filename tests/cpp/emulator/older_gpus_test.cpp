@@ -30,10 +30,14 @@ std::string complaint_of_ptxas(const std::string& instruction, const std::string
 TEST(OlderGpus, LackTheInstructionsThatPtxasDeniesThem) {
   const std::string sparse = "mma.sp::ordered_metadata.sync.aligned.";
   const std::pair<std::string, std::string> first_had_by[] = {
+      {"sm_70", "mma.sync.aligned.m8n8k4.col.row.f32.f16.f16.f32 {f,f,f,f,f,f,f,f}, {r,r}, {r,r}, {f,f,f,f,f,f,f,f}"},
+      {"sm_70", "mul.rn.f16x2 r, r, r; cvt.rn.f16.f32 h, f; ld.acquire.gpu.global.u32 r, [d]"},
       {"sm_75", "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {f, f, f, f}, {r, r}, {r}, {f, f, f, f}"},
       {"sm_75", "mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {r, r}, {r}, {r}, {r, r}"},
       {"sm_75", "ldmatrix.sync.aligned.m8n8.x1.trans.shared.b16 {r}, [r]"},
-      {"sm_75", "mul.rn.f16x2 r, r, r; cvt.rn.f16.f32 h, f; tanh.approx.f32 f, f; ld.global.L2::128B.u32 r, [d]"},
+      {"sm_75", "tanh.approx.f32 f, f"},
+      {"sm_75", "ld.global.L2::64B.u32 r, [d]"},
+      {"sm_75", "ld.global.L2::128B.u32 r, [d]"},
       {"sm_80", "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {f, f, f, f}, {r, r, r, r}, {r, r}, {f, f, f, f}"},
       {"sm_80", "mma.sync.aligned.m16n8k8.row.col.f32.bf16.bf16.f32 {f, f, f, f}, {r, r}, {r}, {f, f, f, f}"},
       {"sm_80", "mma.sync.aligned.m16n8k4.row.col.f32.tf32.tf32.f32 {f, f, f, f}, {r, r}, {r}, {f, f, f, f}"},
@@ -41,6 +45,7 @@ TEST(OlderGpus, LackTheInstructionsThatPtxasDeniesThem) {
       {"sm_80", sparse + "m16n8k64.row.col.s32.s8.s8.s32 {r,r,r,r}, {r,r,r,r}, {r,r,r,r}, {r,r,r,r}, r, 0"},
       {"sm_80", "cp.async.cg.shared.global [r], [d], 16"},
       {"sm_80", "cp.async.wait_all"},
+      {"sm_80", "mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {d, d}, {d}, {d}, {d, d}"},
       {"sm_80", "mbarrier.arrive.shared.b64 d, [r]"},
       {"sm_80", "createpolicy.fractional.L2::evict_first.b64 d"},
       {"sm_80", "ld.global.L2::cache_hint.u32 r, [d], d"},
@@ -58,6 +63,7 @@ TEST(OlderGpus, LackTheInstructionsThatPtxasDeniesThem) {
       {"sm_89", "mma.sync.aligned.m16n8k32.row.col.f32.e5m2.e5m2.f32 {f, f, f, f}, {r, r, r, r}, {r, r}, {f, f, f, f}"},
       {"sm_89", sparse + "m16n8k64.row.col.f32.e4m3.e4m3.f32 {f,f,f,f}, {r,r,r,r}, {r,r,r,r}, {f,f,f,f}, r, 0"},
       {"sm_90a", "wgmma.fence.sync.aligned"},
+      {"sm_90a", "mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {d, d, d, d}, {d, d}, {d}, {d, d, d, d}"},
       {"sm_90a", "cp.async.bulk.commit_group"},
       {"sm_90a", "prefetch.tensormap [d]"},
       {"sm_90a", "stmatrix.sync.aligned.m8n8.x1.shared.b16 [r], {r}"},
@@ -81,17 +87,24 @@ TEST(OlderGpus, LackTheInstructionsThatPtxasDeniesThem) {
       {"sm_90a", "atom.global.add.v2.f32 {f, f}, [d], {f, f}"},
   };
   const std::vector<std::string_view> archs = known_architectures();
+  // Only NVRTC 12 knows Volta, and it lacks some of the others' instructions.
+  const auto has_ptxas = [](const std::string& arch) {
+    return needs_nvrtc_12({.arch = arch}) == (nvrtc_info().major == 12);
+  };
   for (const auto& [arch, instruction] : first_had_by) {
     SCOPED_TRACE(instruction);
     SmallKernel kernel{.body = "bra over;\n" + in_scope(instruction) + "\nover:", .arch = arch};
     EXPECT_NO_THROW(kernel.run());
-    EXPECT_EQ(complaint_of_ptxas(instruction, arch), "");
+    if (has_ptxas(arch)) {
+      EXPECT_EQ(complaint_of_ptxas(instruction, arch), "");
+    }
     if (arch == archs.front()) continue;
     kernel.arch = *std::prev(std::ranges::find(archs, arch));
     EXPECT_THAT([&] { kernel.run(); },
                 testing::AllOf(is_refused_with(instruction.substr(0, instruction.find(' '))),
                                is_refused_with(concat("needs ", arch.substr(0, 5),
                                                       " or later, but the emulated GPU is ", kernel.arch))));
+    if (!has_ptxas(kernel.arch)) continue;
     EXPECT_THAT(complaint_of_ptxas(instruction, kernel.arch), testing::HasSubstr("ptxas"));
   }
 }
@@ -108,10 +121,11 @@ TEST(OlderGpus, HaveNoClustersAndRunNoPtxForNewerOnes) {
 }
 
 TEST(OlderGpus, HaveTheirOwnSharedMemory) {
-  const std::pair<std::string, unsigned> limits_kib[] = {{"sm_75", 64}, {"sm_80", 163}, {"sm_86", 99}, {"sm_89", 99}};
+  const std::pair<std::string, unsigned> limits_kib[] = {
+      {"sm_70", 96}, {"sm_75", 64}, {"sm_80", 163}, {"sm_86", 99}, {"sm_89", 99}};
   for (const auto& [arch, kib] : limits_kib) {
     const auto launch = [emulator = Emulator(arch)](unsigned bytes) {
-      emulator.launch(".version 8.4\n.target sm_75\n.entry k() {}", {.shared_bytes = bytes}, {});
+      emulator.launch(".version 8.4\n.target sm_70\n.entry k() {}", {.shared_bytes = bytes}, {});
     };
     const unsigned most = kib << 10;
     EXPECT_NO_THROW(launch(most));

@@ -8,7 +8,7 @@ namespace {
 std::string empty_kernel(const std::string& head) { return ".version 8.4\n.target sm_90a\n.entry " + head + " {}"; }
 
 TEST(Refusals, OfOptions) {
-  EXPECT_THAT([] { Emulator{"A100"}; }, is_refused_with("must be sm_75, sm_80, sm_86, sm_89 or sm_90a"));
+  EXPECT_THAT([] { Emulator{"A100"}; }, is_refused_with("must be sm_70, sm_75, sm_80, sm_86, sm_89 or sm_90a"));
   const std::pair<EmulatorOptions, std::string> cases[] = {
       {{.sms = 0}, "`sms` is 0"},
       {{.sms = 257}, "from 1 to 256"},
@@ -100,7 +100,7 @@ TEST(Refusals, OfTensorMaps) {
 
 TEST(Refusals, QuoteAnUnknownInstructionOrModifierWithItsLine) {
   for (const std::string code : {"frobnicate.b32 %r0, %r1", "add.quickly.u32 %r0, %r1, %r2", "add.u32.u32 %r0, %r1, 1",
-                                 "add.rz.f32 %r0, %r1, %r2", "add.f64 %d0, %d1, %d2", "add %r0, %r1, %r2"}) {
+                                 "add.rz.f32 %r0, %r1, %r2", "add.rz.f64 %d0, %d1, %d2", "add %r0, %r1, %r2"}) {
     SmallKernel kernel{.body = "ret;\n" + code + ";"};
     EXPECT_THAT(
         [&] { kernel.run(); },

@@ -296,7 +296,7 @@ TEST_F(QuantizeOnGpu, RefusesWhatNoKernelServes) {
   EXPECT_THAT([&] { quantize(tensor({2, 8, 8}), q); },
               is_refused_with("cannot broadcast. Give it the shape [2, 8, 1]"));
   EXPECT_THAT([&] { dequantize(q, tensor({2, 8, 8}, fp64)); }, is_refused_with("must be bf16, fp16 or fp32"));
-  driver->description.capability = 70;
+  driver->description.capability = 60;
   EXPECT_THROW(dequantize(q, tensor({2, 8, 8})), Unavailable);
   EXPECT_THAT(driver->launches, testing::IsEmpty());
 }

@@ -135,8 +135,8 @@ TEST(Planner, PromotesEightBitSumsWhereScalesOrPrecisionNeedIt) {
 }
 
 TEST(Planner, NamesAGpuThatItHasNoKernelFor) {
-  EXPECT_THAT([] { plan_kernel(square, {}, {.name = "V100", .capability = 70}); },
-              testing::ThrowsMessage<Unavailable>(testing::HasSubstr("the V100 is sm_70")));
+  EXPECT_THAT([] { plan_kernel(square, {}, {.name = "P100", .capability = 60}); },
+              testing::ThrowsMessage<Unavailable>(testing::HasSubstr("the P100 is sm_60")));
 }
 
 }  // namespace

@@ -47,21 +47,21 @@ std::vector<Kind> kinds() {
   constexpr DType int8 = DType::int8;
   constexpr WeightForm int4{.element = DType::int4, .scale = fp16, .blocks = 1};
   constexpr WeightForm widest{.element = int8, .scale = fp32, .blocks = 8, .zeros = true};
-  return {{{.input = fp16}, 75},
-          {{.input = fp16, .output = e4m3, .a_k_major = false, .b_k_major = false}, 75},
-          {{.input = fp16, .activation = Activation::swiglu}, 75},
-          {{.input = fp16, .expanded = Side::a}, 75},
+  return {{{.input = fp16}, 70},
+          {{.input = fp16, .output = e4m3, .a_k_major = false, .b_k_major = false}, 70},
+          {{.input = fp16, .activation = Activation::swiglu}, 70},
+          {{.input = fp16, .expanded = Side::a}, 70},
           {{.input = bf16, .a_alignment_bytes = 4, .b_alignment_bytes = 0}, 80},
-          {{.input = fp32}, 75},
+          {{.input = fp32}, 70},
           {{.input = fp32}, 80, Precision::tf32},
           {{.input = fp32}, 80, Precision::bf16x9},
-          {{.input = e4m3}, 75},
-          {{.input = e4m3, .output = e4m3, .b_scales = ScaleKind::row_blocks}, 75},
+          {{.input = e4m3}, 70},
+          {{.input = e4m3, .output = e4m3, .b_scales = ScaleKind::row_blocks}, 70},
           {{.input = int8, .output = DType::int32}, 75},
-          {{.input = fp16, .weight = int4, .weight_element = DType::int4, .weight_is_b = true}, 75},
-          {{.input = fp16, .weight = widest, .weight_element = int8, .weight_is_b = true}, 75},
+          {{.input = fp16, .weight = int4, .weight_element = DType::int4, .weight_is_b = true}, 70},
+          {{.input = fp16, .weight = widest, .weight_element = int8, .weight_is_b = true}, 70},
           {{.input = bf16, .weight = int4, .weight_element = DType::int4}, 80},
-          {{.input = e4m3, .weight = int4, .weight_element = DType::int4, .weight_is_b = true}, 75},
+          {{.input = e4m3, .weight = int4, .weight_element = DType::int4, .weight_is_b = true}, 70},
           {{.input = fp16, .sparse = Side::b}, 80},
           {{.input = int8, .sparse = Side::a}, 80},
           {{.input = e4m3, .sparse = Side::b}, 89}};
@@ -97,7 +97,8 @@ TEST_P(PortablePlan, FitsTheGpuAndIsInItsCatalogueOrIsRefusedWithTheTypesThatItT
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Gpus, PortablePlan, testing::Values("T4", "A100", "A10", "L40S", "RTX4090", "H100", "sm_120"));
+INSTANTIATE_TEST_SUITE_P(Gpus, PortablePlan,
+                         testing::Values("V100", "T4", "A100", "A10", "L40S", "RTX4090", "H100", "sm_120"));
 
 TEST(PortableChoices, ThoseOfHopperAreRefused) {
   const std::pair<GemmChoices, std::string> table[] = {{{.kernel = "sm90_single"}, "`kernel`"},
@@ -117,7 +118,7 @@ TEST(PortableCatalogue, HasNothingOfHopperForAnotherGpu) {
 }
 
 TEST(SupportTable, RestsOnKernelsThatAreInHoppersCatalogue) {
-  const std::set<std::string> names = names_in(catalogue(Coverage::whole));
+  const std::set<std::string> names = names_in(catalogue(Coverage::whole, describe_target("H100")));
   for (const GemmConfig& config : plannable_configs(describe_target("H100")))
     ASSERT_TRUE(names.contains(gemm_source(config).name)) << gemm_source(config).name;
 }
@@ -129,24 +130,33 @@ TEST(SupportTable, IsThatOfTheDocs) {
       << "Regenerate docs/support.md with: TILERY_WRITE_DOCS=1 ctest --test-dir build -R SupportTable";
 }
 
-constexpr std::array architectures{"sm_75", "sm_80", "sm_86", "sm_89", "sm_120"};
-
-class CompilesFor : public testing::TestWithParam<std::size_t> {};
-
-// The architectures take turns over their covers, in which the many helpers differ little.
-TEST_P(CompilesFor, ItsOwnArchitectureWithNoSpillOrStack) {
-  const GpuDescription gpu = gpu_named(architectures[GetParam()]);
+/// Takes one in so many of its cover, and fewer of the many helpers, which differ little.
+void expect_no_spill_or_stack(const std::string& architecture, std::size_t turns, std::size_t own_turn) {
+  const GpuDescription gpu = gpu_named(architecture);
   const bool is_whole = std::getenv("TILERY_WHOLE_CATALOGUE") != nullptr;
   std::size_t turn = 0;
   for (const KernelSource& source : catalogue(is_whole ? Coverage::whole : Coverage::pairwise, gpu)) {
-    const std::size_t period = architectures.size() * (source.name.starts_with("tilery_portable") ? 1 : 3);
-    if (turn++ % period != GetParam() && !is_whole) continue;
+    const std::size_t period = turns * (source.name.starts_with("tilery_portable") ? 1 : 3);
+    if (turn++ % period != own_turn && !is_whole) continue;
     const KernelSource own = for_gpu(source, gpu);
-    EXPECT_EQ(own.arch, architectures[GetParam()]);
+    EXPECT_EQ(own.arch, architecture);
     EXPECT_THAT(compile(own).log, AllOf(HasSubstr(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads"),
                                         Not(HasSubstr("warning"))))
         << source.name;
   }
+}
+
+TEST(CompilesForVolta, WithNoSpillOrStack) {
+  if (nvrtc_info().major > 12) GTEST_SKIP() << "needs an NVRTC 12";
+  expect_no_spill_or_stack("sm_70", 3, 0);
+}
+
+constexpr std::array architectures{"sm_75", "sm_80", "sm_86", "sm_89", "sm_120"};
+
+class CompilesFor : public testing::TestWithParam<std::size_t> {};
+
+TEST_P(CompilesFor, ItsOwnArchitectureWithNoSpillOrStack) {
+  expect_no_spill_or_stack(architectures[GetParam()], architectures.size(), GetParam());
 }
 
 INSTANTIATE_TEST_SUITE_P(Catalogue, CompilesFor, testing::Range<std::size_t>(0, architectures.size()),

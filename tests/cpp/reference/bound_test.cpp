@@ -99,7 +99,9 @@ struct OlderSteps {
   int bits;
 };
 
-constexpr auto older_steps = std::to_array<OlderSteps>({{fp16, TensorCores::turing, 4, 24},
+constexpr auto older_steps = std::to_array<OlderSteps>({{fp16, TensorCores::volta, 4, 23},
+                                                        {DType::e4m3, TensorCores::volta, 4, 23},
+                                                        {fp16, TensorCores::turing, 4, 24},
                                                         {fp16, TensorCores::turing, 8, 24},
                                                         {bf16, TensorCores::ampere, 8, 24},
                                                         {fp32, TensorCores::ampere, 4, 24},

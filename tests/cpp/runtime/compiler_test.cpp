@@ -64,6 +64,18 @@ TEST(Compiler, ErrorsCarryTheLog) {
   }
 }
 
+TEST(Compiler, ServesVoltaOrNamesTheVersionThatDoes) {
+  KernelSource source = tiny_kernel();
+  source.arch = "sm_70";
+  if (nvrtc_info().major == 12) {
+    EXPECT_THAT(compile(source).ptx, HasSubstr(".target sm_70"));
+    return;
+  }
+  EXPECT_THAT([&] { compile(source); },
+              ThrowsMessage<Unavailable>(
+                  AllOf(HasSubstr("needs an NVRTC 12"), HasSubstr("tilery[cu12]"), HasSubstr("TILERY_NVRTC"))));
+}
+
 TEST(Compiler, NamesItsLibrary) {
   const NvrtcInfo info = nvrtc_info();
   EXPECT_GE(info.major, 12);

@@ -152,8 +152,8 @@ TEST_F(CudaDriver, CompilesForItsChipAndStartsEarlyOnlyFromHopperOn) {
     int target;
     unsigned attributes;
   };
-  const Case cases[] = {
-      {75, nullptr, 75, 0}, {89, nullptr, 89, 0}, {120, nullptr, 89, 1}, {86, "sm_75", 75, 0}, {90, "A100", 80, 1}};
+  const Case cases[] = {{75, nullptr, 75, 0}, {89, nullptr, 89, 0}, {120, nullptr, 89, 1},
+                        {86, "sm_75", 75, 0}, {90, "A100", 80, 1},  {90, "V100", 70, 1}};
   for (const auto& [chip, acts_as, target, attributes] : cases) {
     SCOPED_TRACE(chip);
     const ScopedVariable variable("TILERY_ACT_AS", acts_as);
@@ -176,8 +176,8 @@ TEST_F(CudaDriver, ActsOnlyAsAGpuWhoseInstructionsItHas) {
   EXPECT_EQ(turing.shared_bytes_per_cta, 64 << 10);
   EXPECT_EQ(turing.sm_count, FakeCuda::sm_counts[1]);
   EXPECT_EQ(acting_as("sm_90a").name, "Fake GPU 1");
-  EXPECT_THAT([&] { acting_as("sm_70"); },
-              ThrowsMessage<InvalidArgument>(HasSubstr("TILERY_ACT_AS is \"sm_70\", but must be sm_75")));
+  EXPECT_THAT([&] { acting_as("sm_60"); },
+              ThrowsMessage<InvalidArgument>(HasSubstr("TILERY_ACT_AS is \"sm_60\", but must be sm_70")));
   fake.capability = 80;
   EXPECT_THAT([&] { acting_as("sm_89"); }, ThrowsMessage<Unavailable>(HasSubstr("lacks its instructions")));
 }
