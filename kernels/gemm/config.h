@@ -65,7 +65,8 @@ struct GemmConfig {
   int promotion_interval = 0;             // Along K, if they are split.
   bool sparse = false;                    // A is 2:4 sparse.
   bool complex = false;                   // Each two columns of the result are the parts of a complex one.
-  bool portable = false;  // It needs no TMA, clusters or wgmma. All of its warps both load and multiply.
+  bool portable = false;       // It needs no TMA, clusters or wgmma. All of its warps both load and multiply.
+  bool has_mbarriers = false;  // Whether the target of a portable one has them.
 
   [[nodiscard]] TILERY_HOST_DEVICE constexpr bool has_planes() const { return bands(precision) > 0; }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int planes() const { return has_planes() ? split_planes : 1; }
@@ -87,6 +88,10 @@ struct GemmConfig {
   }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr bool decodes() const { return weight.present(); }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr bool has_records() const { return decodes() || sparse; }
+  /// Whether a portable kernel issues its copies between its MMAs. All at once, they hold up the loads of fragments.
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr bool spreads_loads() const { return !adds_each_step() && !has_records(); }
+  /// Whether its warps may then also drift apart.
+  [[nodiscard]] TILERY_HOST_DEVICE constexpr bool drifts() const { return has_mbarriers && spreads_loads(); }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int record_bytes() const {
     return sparse ? SparseForm{size_bytes(input)}.record_bytes() : weight.record_bytes();
   }
@@ -177,7 +182,8 @@ struct GemmConfig {
   /// The barriers and the scales take whole swizzle atoms, since what follows them is aligned to one.
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int shared_bytes(int stages) const {
     if (portable) {  // Its epilogue takes over the stages.
-      const int before = round_up((grouped() ? 16 : 0) + scale_slots() * slot_bytes(), swizzle_atom_bytes);
+      const int own = (drifts() ? 16 * most_portable_stages : 0) + (grouped() ? 16 : 0);
+      const int before = round_up(own + scale_slots() * slot_bytes(), swizzle_atom_bytes);
       return before + (stages > 0 ? larger(stages * stage_bytes(), staging_bytes()) : 0);
     }
     return round_up(barrier_bytes() + scale_slots() * slot_bytes(), swizzle_atom_bytes) + staging_bytes() +

@@ -18,8 +18,8 @@ struct NoEpilogue {
 
 template <GemmConfig C, class Mma, class AnyWork>
 TILERY_DEVICE void take_steps(Mma& mma, const GemmParams& p, const PortableShared<C>& shared, const AnyWork& work,
-                              u32 warp, int warp_row) {
-  PortableRing<C> whole_ring{p, shared, work};
+                              RingPlace& place, u32 warp, int warp_row) {
+  PortableRing<C> whole_ring{p, shared, work, place};
   decltype(auto) ring = ring_for<C>(work, whole_ring, shared, warp);
   NoEpilogue nothing;
   if constexpr (C.has_planes() || C.uses_cores()) {
@@ -36,7 +36,7 @@ TILERY_DEVICE void take_steps(Mma& mma, const GemmParams& p, const PortableShare
     TILERY_ROLLED
     do {
       const u32 stage = ring.wait_full();
-      if constexpr (spreads_loads(C)) {
+      if constexpr (C.spreads_loads()) {
         mma.step(stage, [&](int share) { whole_ring.go_on(share); });
       } else {
         const TileScales<C, GemmSums<C>> scales{whole_ring.scales(), warp_row};
@@ -49,7 +49,8 @@ TILERY_DEVICE void take_steps(Mma& mma, const GemmParams& p, const PortableShare
 }
 
 template <GemmConfig C, class AnyWork>
-TILERY_DEVICE void do_work(const GemmParams& p, const PortableShared<C>& shared, const AnyWork& work, u32 warp) {
+TILERY_DEVICE void do_work(const GemmParams& p, const PortableShared<C>& shared, const AnyWork& work, RingPlace& place,
+                           u32 warp) {
   using Sums = GemmSums<C>;
   constexpr EpilogueForm form{0, C.grouped(), false, C.gates_rows, C.complex};
   const u32 group = warp / warpgroup_warps;
@@ -57,17 +58,17 @@ TILERY_DEVICE void do_work(const GemmParams& p, const PortableShared<C>& shared,
   const int column = C.groups_across() > 1 ? static_cast<int>(group * C.columns_per_group()) : 0;
   const int row = static_cast<int>(group_row + warp % warpgroup_warps * C.warp_rows);
   auto mma = [&] {
-    if constexpr (spreads_loads(C)) {
+    if constexpr (C.spreads_loads()) {
       using Mma = Either<C.input == fp64, DoubleMma<C>, PipelinedMma<C>>;
       return Mma{shared.stages, group_row, static_cast<u32>(column)};
     } else {
       return GemmMma<C>{shared.stages, group_row};
     }
   }();
-  take_steps(mma, p, shared, work, warp, row);
+  take_steps(mma, p, shared, work, place, warp, row);
   Sums& sums = mma.finish();
-  if constexpr (C.scales == Scales::at_end) scale_at_end<C>(sums, p.end_scales, shared.scales[0], row, column);
   ptx::sync_cta();
+  if constexpr (C.scales == Scales::at_end) scale_at_end<C>(sums, p.end_scales, shared.scales[0], row, column);
 
   const EpilogueParams& output = operands_of<C>(p, work).epilogue;
   const Corner tile = corner_of<C>(p, work);
@@ -84,17 +85,18 @@ TILERY_DEVICE void portable_gemm(const GemmParams& p) {
   static_assert(C.portable && !ptx::is_hopper && sizeof(GemmStage<C>) == C.stage_bytes());
   const PortableShared<C> shared;
   const u32 warp = ptx::warp_index();
+  RingPlace place = shared.set_up(p.stages);
   ptx::wait_for_earlier_grids();
   if constexpr (C.grouped()) {
     // Groups differ in what a tile costs, so each CTA draws its next entry when it is ready for one.
     for (u32 ticket = ptx::cta_index(); p.table.entries[ticket].steps > 0; ticket = *shared.ticket) {
-      do_work(p, shared, work_of<C>(p.table.entries[ticket]), warp);
+      do_work(p, shared, work_of<C>(p.table.entries[ticket]), place, warp);
       if (ptx::thread_index() == 0) *shared.ticket = ptx::take_ticket(p.table.next_ticket);
       ptx::sync_cta();
     }
   } else {
     for (const Work work : Scheduler{p.schedule, ptx::cta_index(), ptx::cluster_count(), 0}) {
-      do_work(p, shared, work, warp);
+      do_work(p, shared, work, place, warp);
       ptx::sync_cta();
     }
   }

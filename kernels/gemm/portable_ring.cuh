@@ -1,41 +1,68 @@
-// How the portable GEMM gets its inputs: the warps that multiply also load, with one barrier of the CTA for each step.
+// How the portable GEMM gets its inputs: the warps that multiply also load.
 #pragma once
 
 #include "gemm/portable_loaders.cuh"
 #include "gemm/work.cuh"
 #include "parts/scale_fetcher.cuh"
 #include "parts/staging.cuh"
+#include "ptx/mbarrier.cuh"
 
 namespace tilery {
+
+/// A step takes one barrier of the whole CTA, unless the kernel `drifts`. It then takes these two, which no warp waits
+/// for where it arrives. So while one warp of a scheduler waits, the other still multiplies.
+struct StepBarriers {
+  ptx::Mbarrier landed;
+  ptx::Mbarrier begun;  // By all warps, which frees the stage before.
+};
+
+/// The stage that is being read, and the parity of its barriers.
+struct RingPlace {
+  u32 stage;
+  u32 parity;
+};
 
 /// The launch provides as many stages as it uses.
 template <GemmConfig C>
 struct PortableShared {
   TILERY_DEVICE PortableShared()
       : scales(&ptx::dynamic_shared<ScaleSlot<C>>()),
-        ticket(reinterpret_cast<u32*>(scales + C.scale_slots())),
+        barriers(reinterpret_cast<StepBarriers*>(scales + C.scale_slots())),
+        ticket(reinterpret_cast<u32*>(barriers + (C.drifts() ? C.most_stages() : 0))),
         stages(reinterpret_cast<GemmStage<C>*>(reinterpret_cast<char*>(scales) + C.shared_bytes(0))) {}
+
+  /// For the whole CTA. Returns the place before the first step.
+  [[nodiscard]] TILERY_DEVICE RingPlace set_up(u32 stage_count) const {
+    if constexpr (C.drifts()) {
+      if (ptx::thread_index() < stage_count) {
+        barriers[ptx::thread_index()].landed.init(C.threads());
+        barriers[ptx::thread_index()].begun.init(C.threads() / warp_threads);
+      }
+      ptx::sync_cta();
+    }
+    return {.stage = stage_count - 1, .parity = 1};
+  }
 
   /// Only between the last step of one tile and the first load of the next.
   [[nodiscard]] TILERY_DEVICE Staging& staging(u32 warp) const { return reinterpret_cast<Staging*>(stages)[warp]; }
 
   ScaleSlot<C>* scales;
+  StepBarriers* barriers;
   u32* ticket;
   GemmStage<C>* stages;
 };
-
-/// Whether it issues its copies between its MMAs. All at once, they hold up the loads of fragments.
-TILERY_DEVICE constexpr bool spreads_loads(const GemmConfig& c) { return !c.adds_each_step() && !c.has_records(); }
 
 /// The steps of one tile. With cp.async, all other stages are on their way while one is read. Without, there are two,
 /// and the next step waits in registers.
 template <GemmConfig C>
 class PortableRing {
  public:
-  /// No warp may still be using the stages.
+  /// No warp may still be using the stages. It goes on from the `place` if it drifts.
   template <class AnyWork>
-  TILERY_DEVICE PortableRing(const GemmParams& p, const PortableShared<C>& shared, const AnyWork& work)
-      : PortableRing(p, shared, work, operands_of<C>(p, work)) {
+  TILERY_DEVICE PortableRing(const GemmParams& p, const PortableShared<C>& shared, const AnyWork& work,
+                             RingPlace& place)
+      : PortableRing(p, shared, work, operands_of<C>(p, work), place) {
+    if constexpr (!C.drifts()) place_.stage = stages_ - 1;
     const Corner corner = corner_of<C>(p, work);
     a_.aim(p.batch, corner);
     b_.aim(p.batch, corner);
@@ -50,7 +77,7 @@ class PortableRing {
     }
     if constexpr (ptx::has_async_copies) {
       TILERY_ROLLED
-      for (u32 stage = 0; stage + 1 < stages_; ++stage) load(stage);
+      for (u32 stage = after(place_.stage); stage != place_.stage; stage = after(stage)) load(stage);
     } else {
       fetch();
     }
@@ -58,28 +85,36 @@ class PortableRing {
 
   /// For the whole CTA, once it has finished with the stage before.
   TILERY_DEVICE u32 wait_full() {
-    free_stage_ = stage_;
-    stage_ = stage_ + 1 == stages_ ? 0 : stage_ + 1;
+    free_stage_ = place_.stage;
+    const u32 stage = place_.stage = after(place_.stage);
     if (C.scales_each_step() || (C.scales == Scales::at_end && steps_read_ == 0)) {
       a_scales_.put(shared_.scales[steps_read_ % 2], has_scales_);
       b_scales_.put(shared_.scales[steps_read_ % 2], has_scales_);
     }
     ++steps_read_;
-    if constexpr (ptx::has_async_copies) {
+    if constexpr (C.drifts()) {
+      place_.parity ^= stage == 0 ? 1 : 0;
+      ptx::sync_warp();
+      shared_.barriers[stage].begun.arrive_if(ptx::lane_index() == 0);
+      shared_.barriers[stage].landed.wait(place_.parity);
+    } else if constexpr (ptx::has_async_copies) {
       ptx::wait_for_copy_groups<most_stages - 2>(stages_ - 2);
       ptx::sync_cta();
-      if constexpr (!spreads_loads(C)) load(free_stage_);
+      if constexpr (!C.spreads_loads()) load(free_stage_);
     } else {
-      begin(stage_);
+      begin(stage);
       ptx::sync_cta();
       fetch();
     }
     if constexpr (C.scales_each_step()) fetch_scales();
-    return stage_;
+    return stage;
   }
 
   /// After `wait_full`, for each of the `copy_shares`, if the kernel `spreads_loads`.
   TILERY_DEVICE void go_on(int share) {
+    if constexpr (C.drifts()) {
+      if (share == 0) shared_.barriers[place_.stage].begun.wait(place_.parity);
+    }
     if constexpr (ptx::has_async_copies) load_share(free_stage_, share);
   }
 
@@ -95,9 +130,10 @@ class PortableRing {
   static constexpr int most_stages = smaller(C.most_shared_bytes / C.stage_bytes(), C.most_stages());
 
   TILERY_DEVICE PortableRing(const GemmParams& p, const PortableShared<C>& shared, const Work& work,
-                             const OperandParams& operands)
+                             const OperandParams& operands, RingPlace& place)
       : shared_(shared),
         work_(work),
+        place_(place),
         stages_(ptx::has_async_copies ? p.stages : 2),
         a_(operands.inputs[0]),
         b_(operands.inputs[1]),
@@ -107,6 +143,7 @@ class PortableRing {
         step_(work.k_first),
         scales_step_(work.k_first) {}
 
+  [[nodiscard]] TILERY_DEVICE u32 after(u32 stage) const { return stage + 1 == stages_ ? 0 : stage + 1; }
   [[nodiscard]] TILERY_DEVICE int k() const { return step_ * C.tile_k() + k_offset_; }
 
   TILERY_DEVICE void fetch() {
@@ -126,7 +163,12 @@ class PortableRing {
     if (share == 0) begin(stage);
     a_.go_on(share, unloaded_ >= 0);
     b_.go_on(share, unloaded_ >= 0);
-    if (share == copy_shares - 1) ptx::commit_async_copies();  // Even none, since the wait counts groups.
+    if (share < copy_shares - 1) return;
+    if constexpr (C.drifts()) {
+      if (unloaded_ >= 0) shared_.barriers[stage].landed.arrive_after_copies();
+    } else {
+      ptx::commit_async_copies();  // Even none, since the wait counts groups.
+    }
   }
 
   TILERY_DEVICE void load(u32 stage) {
@@ -144,6 +186,7 @@ class PortableRing {
 
   const PortableShared<C>& shared_;
   const Work& work_;
+  RingPlace& place_;
   u32 stages_;
   PortableLoader<C, true> a_;
   PortableLoader<C, false> b_;
@@ -152,10 +195,9 @@ class PortableRing {
   int unloaded_;
   int step_;  // The next to load.
   int scales_step_;
-  int k_offset_ = 0;         // A group may begin anywhere.
-  bool has_scales_ = true;   // A group with no K has none.
-  u32 stage_ = stages_ - 1;  // The one that is being read.
-  u32 free_stage_ = 0;       // The one before it.
+  int k_offset_ = 0;        // A group may begin anywhere.
+  bool has_scales_ = true;  // A group with no K has none.
+  u32 free_stage_ = 0;      // The one before that which is being read.
   u32 steps_read_ = 0;
 };
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "parts/fragment.cuh"
+#include "parts/fragment_pipeline.cuh"
 #include "parts/stages.cuh"
 #include "parts/warpgroup_mma.cuh"
 #include "ptx/doubles.cuh"
@@ -22,24 +23,18 @@ class DoubleMma {
       : a_(address(&stages->a, first_row + ptx::warp_index() % warpgroup_warps * Sums::strip_rows)),
         b_(address(&stages->b, first_column)) {}
 
-  /// `meanwhile` is called between each two quarters, with the number of the first.
   template <class Meanwhile>
   TILERY_DEVICE void step(u32 stage, Meanwhile meanwhile) {
-#pragma unroll
-    for (int quarter = 0; quarter < quarters; ++quarter) {
-      load(fragments_[quarter % 2], stage * u32{sizeof(TilesStage<C>)}, quarter);
-      if (quarter > 0) meanwhile(quarter - 1);
-      multiply(fragments_[1 - quarter % 2]);
-    }
+    pipeline_.step([&](Fragments& to, int piece) { load(to, stage * u32{sizeof(TilesStage<C>)}, piece); }, meanwhile,
+                   [&](const Fragments& of) { multiply(of); });
   }
 
   TILERY_DEVICE Sums& finish() {
-    multiply(fragments_[1]);
+    multiply(pipeline_.last());
     return sums_;
   }
 
  private:
-  static constexpr int quarters = 4;
   static constexpr int unit_bytes = sizeof(Doubles);
   static constexpr int blocks = Sums::columns / 8;
 
@@ -72,8 +67,8 @@ class DoubleMma {
   }
 
   Sums sums_{};
-  Fragments fragments_[2] = {};  // The first step begins with a quarter of zeros.
-  u32 a_;                        // This lane's addresses in the first stage.
+  FragmentPipeline<Fragments, 4> pipeline_;
+  u32 a_;  // This lane's addresses in the first stage.
   u32 b_;
 };
 

@@ -1,12 +1,12 @@
 #pragma once
 
+#include "parts/fragment_pipeline.cuh"
 #include "parts/stages.cuh"
 #include "parts/warpgroup_mma.cuh"
 
 namespace tilery {
 
-/// One warpgroup's product for one tile, by mma.sync. A step has several pieces, and each is multiplied while the
-/// fragments of the next are loaded. So the last has to wait for the next step, and hides that step's barrier.
+/// One warpgroup's product for one tile, by mma.sync.
 template <GemmConfig C>
 class PipelinedMma {
  public:
@@ -16,25 +16,18 @@ class PipelinedMma {
       : a_(ptx::settled(ptx::a_address<!C.a_k_major>(stages->a.descriptor(first_row)))),
         b_(ptx::settled(ptx::b_address<!C.b_k_major>(stages->b.descriptor(first_column)))) {}
 
-  /// `meanwhile` is called between each two quarters of the step, with the number of the first.
   template <class Meanwhile>
   TILERY_DEVICE void step(u32 stage, Meanwhile meanwhile) {
-#pragma unroll
-    for (int piece = 0; piece < ptx::pieces_per_step; ++piece) {
-      load(fragments_[piece % 2], stage * u32{sizeof(TilesStage<C>)}, piece);
-      if (piece > 0 && piece % pieces_per_quarter == 0) meanwhile(piece / pieces_per_quarter - 1);
-      multiply(fragments_[1 - piece % 2]);
-    }
+    pipeline_.step([&](Fragments& to, int piece) { load(to, stage * u32{sizeof(TilesStage<C>)}, piece); }, meanwhile,
+                   [&](const Fragments& of) { multiply(of); });
   }
 
   TILERY_DEVICE Sums& finish() {
-    multiply(fragments_[1]);
+    multiply(pipeline_.last());
     return sums_.finish();
   }
 
  private:
-  static constexpr int pieces_per_quarter = ptx::pieces_per_step / 4;
-
   struct Fragments {
     u32 a[Sums::strips][4];
     u32 b[Sums::columns / 4];
@@ -65,8 +58,8 @@ class PipelinedMma {
   }
 
   TensorSums<C> sums_{};
-  Fragments fragments_[2] = {};  // The first step begins with a piece of zeros.
-  u32 a_;                        // This lane's addresses in the first stage.
+  FragmentPipeline<Fragments, ptx::pieces_per_step> pipeline_;
+  u32 a_;  // This lane's addresses in the first stage.
   u32 b_;
 };
 

@@ -6,6 +6,8 @@
 
 namespace tilery::ptx {
 
+inline constexpr int compiler_version = __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__;
+
 // clang-format off
 #define TILERY_MMA_SYNC(kind, shape_and_types)                                                                        \
   asm("mma.sync.aligned." shape_and_types " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"          \
@@ -61,7 +63,7 @@ TILERY_DEVICE void mma(Sum* d, const u32* a, const u32* b) {
   [[maybe_unused]] constexpr OperandForm b_form = operand_form(B, false);
   static_assert(target >= (A == fp16 || size_bytes(A) == 1 ? 75 : 80));
   static_assert(sums_in<Sum> == 1 || A == fp16);
-  if constexpr (is_fp8(A) && target < 89) {
+  if constexpr (is_fp8(A) && (target < 89 || compiler_version < 1204)) {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {  // The order along K does not matter, as long as both inputs have the same.
       const u32 wide_a[] = {widen_fp8<A>(a[2 * i], 0), widen_fp8<A>(a[2 * i + 1], 0), widen_fp8<A>(a[2 * i], 1),
@@ -97,6 +99,9 @@ TILERY_DEVICE void mma(Sum* d, const u32* a, const u32* b) {
 template <DType A, DType B, int Selector, class Sum>
 TILERY_DEVICE void sparse_mma(Sum* d, const u32* a, const u32* b, u32 metadata) {
   static_assert(target >= (is_fp8(A) ? 89 : 80));
+  static_assert(
+      compiler_version >= 1205 || sizeof(Sum) == 0,
+      "Sparse inputs need NVRTC 12.5 or later in the portable kernel. Install it, and name it by TILERY_NVRTC.");
   constexpr OperandForm a_form = operand_form(A, false);
   constexpr OperandForm b_form = operand_form(B, false);
   if constexpr (A == bf16) TILERY_MMA_SPARSE("+f", "m16n8k32.row.col.f32.bf16.bf16.f32");

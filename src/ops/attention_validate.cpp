@@ -9,6 +9,7 @@
 #include "ops/attention_cache.h"
 #include "ops/attention_types.h"
 #include "ops/gemm_validate.h"
+#include "plan/attention_plan.h"
 
 namespace tilery {
 namespace {
@@ -165,10 +166,12 @@ AttentionKernel checked_kernel(const std::optional<std::string>& name) {
   refuse("attention: `kernel` is \"", *name, "\", but must be portable, sm90_attention, or unset.");
 }
 
-void check_for_gpu(const Argument& q, const Argument& v, const AttentionOperands& operands, Workspace workspace) {
+void check_for_gpu(const Argument& q, const Argument& v, const AttentionOperands& operands, Workspace workspace,
+                   const GpuDescription& gpu) {
   if (size_bytes(q.view.dtype) > 2) {
-    refuse("attention: ", q, ' ', is_for_gpu_words(q.view.device),
-           ", where inputs must be bf16 or fp16, or have 8 bits. Convert them, or use the CPU.");
+    refuse("attention: ", q, ' ', is_for_gpu_words(q.view.device), ", where inputs must be ",
+           gpu.target() >= 89 ? "bf16 or fp16, or have 8 bits" : alternatives(query_types(gpu.target())),
+           ". Convert them, or use the CPU.");
   }
   for (const auto& [input, most] : {std::pair(&q, max_qk_dim), std::pair(&v, max_v_dim)}) {
     if (input->view.shape[dim_axis] <= most) continue;
@@ -296,7 +299,7 @@ AttentionOperands validate_attention_on(const TensorView& q, const TensorView& k
   set_numbers(operands, options);
 
   if (gpu != nullptr) {
-    check_for_gpu(argument("q", q), argument("v", v), operands, options.workspace);
+    check_for_gpu(argument("q", q), argument("v", v), operands, options.workspace, *gpu);
     operands.kernel = checked_kernel(options.kernel);
   } else {
     validate_gemm_for_cpu({.stream = options.stream, .workspace = options.workspace},

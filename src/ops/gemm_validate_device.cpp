@@ -99,7 +99,8 @@ void check_memory_of(const Argument& argument, Workspace workspace, const GpuDes
     refuse(argument.operation, ": `workspace` overlaps ", argument, ". Give it memory of its own.");
 }
 
-void check_gpu_inputs(OperandRef a, OperandRef b, const GemmOperands& operands, bool takes_wide) {
+void check_gpu_inputs(OperandRef a, OperandRef b, const GemmOperands& operands, const GpuDescription& gpu,
+                      bool takes_wide) {
   if (const auto& sparse = operands.sparse) return check_beside_sparse(operands, sparse->is_b, sparse->is_b ? a : b);
   if (is_complex(a.element())) return;
   const bool both_fp32 = a.element() == fp32 && b.element() == fp32;
@@ -110,8 +111,8 @@ void check_gpu_inputs(OperandRef a, OperandRef b, const GemmOperands& operands, 
   }
   for (const auto& [name, operand] : {std::pair("a", a), std::pair("b", b)}) {
     if (size_bytes(operand.element()) <= 2) continue;
-    refuse("gemm: ", gemm_argument(name, operand.view), ' ', is_for_gpu_words(a.view.device),
-           ", where inputs must be bf16 or fp16, or have 8 bits or fewer",
+    refuse("gemm: ", gemm_argument(name, operand.view), ' ', is_for_gpu_words(a.view.device), ", where inputs must be ",
+           gpu.target() >= 80 ? "bf16 or fp16, or have 8 bits or fewer" : "fp16 or FP8",
            takes_wide ? ", or both be fp32 or fp64" : "", ". Convert them, ",
            both_fp32 || has_fp64_inputs(operands) ? "pass the groups as lists of matrices, " : "", "or use the CPU.");
   }
@@ -174,7 +175,7 @@ void validate_gemm_for_gpu(OperandRef a, OperandRef b, OperandRef d, const GemmO
   if (in_fp64) {
     check_beside_doubles(d, options);
   } else {
-    check_gpu_inputs(a, b, operands, takes_wide);
+    check_gpu_inputs(a, b, operands, gpu, takes_wide);
     check_factors_fit_fp32(options);
   }
   check_workspace_address(options.workspace);

@@ -15,11 +15,13 @@ constexpr OperandNames down_names{"w_down", "w_down.scales", "w_down.zeros", "w_
 
 Argument moe_argument(std::string_view name, const TensorView& view) { return {"moe", name, view}; }
 
-void check_tokens(const Argument& x, const Argument& out, bool on_gpu) {
+void check_tokens(const Argument& x, const Argument& out, const Driver* driver) {
   check_view(x);
   if (x.view.rank() != 2) refuse("moe: ", x, " must be a matrix, with a row for each token. Reshape it.");
-  if (x.view.dtype > (on_gpu ? fp16 : fp64))
-    refuse("moe: ", x, " must be bf16 or fp16, or on the CPU also fp32 or fp64. Convert it.");
+  if (x.view.dtype > (driver != nullptr ? fp16 : fp64)) {
+    refuse("moe: ", x, " must be ", driver == nullptr || driver->gpu().target() >= 80 ? "bf16 or fp16" : "fp16",
+           ", or on the CPU also fp32 or fp64. Convert it.");
+  }
   check_view(out);
   if (out.view.dtype != x.view.dtype || out.view.shape != x.view.shape)
     refuse("moe: ", out, " must have the type and the shape of ", x, ". Pass such a tensor.");
@@ -101,7 +103,7 @@ MoeOperands validate_moe(const TensorView& x, const Experts& experts, const Rout
                          const MoeOptions& options, const Driver* driver) {
   const Argument tokens = moe_argument("x", x);
   const Argument result = moe_argument("out", out);
-  check_tokens(tokens, result, driver != nullptr);
+  check_tokens(tokens, result, driver);
   check_routing(routing, tokens);
   const Sizes sizes = sizes_of(experts, tokens);
   if (!is_gated(experts.activation))

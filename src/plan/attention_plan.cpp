@@ -88,11 +88,8 @@ int target_of(const AttentionOperands& operands, const GpuDescription& gpu) {
   require(gpu.is_hopper() || operands.kernel != AttentionKernel::sm90,
           "does not run the `kernel` sm90_attention. Leave it unset.");
   if (!can_attend(operands.q.dtype, gpu.target())) {
-    std::vector<DType> types;
-    for (const DType type : {bf16, fp16, DType::int8}) {
-      if (can_attend(type, gpu.target())) types.push_back(type);
-    }
-    require(false, "cannot multiply queries of ", operands.q.dtype, ". There `q` may be ", alternatives(types),
+    require(false, "cannot multiply queries of ", operands.q.dtype, ". There `q` may be ",
+            alternatives(query_types(gpu.target())),
             ", and under 16-bit queries `k` and `v` may also be FP8 or int8. Convert it.");
   }
   return operands.kernel == AttentionKernel::portable ? std::min(gpu.target(), newest_portable_target) : gpu.target();
@@ -151,6 +148,12 @@ std::optional<RowSteps> row_steps(const TensorView& view, int outer_axis, int in
 
 bool can_attend(DType input, int target) {
   return target >= (is_fp8(input) ? 89 : input == bf16 ? 80 : input == DType::int8 ? 75 : 70);
+}
+
+std::vector<DType> query_types(int target) {
+  std::vector<DType> types{bf16, fp16, DType::e4m3, DType::e5m2, DType::int8};
+  std::erase_if(types, [&](DType type) { return !can_attend(type, target); });
+  return types;
 }
 
 AttentionPlan plan_attention(const AttentionOperands& operands, const GpuDescription& gpu) {

@@ -30,6 +30,7 @@ std::optional<RowSteps> row_steps(const TensorView& view, int outer_axis, int in
 
 /// Whether a GPU with those instructions takes such queries. Under 16-bit ones, all take keys and values of 8 bits.
 bool can_attend(DType input, int target);
+std::vector<DType> query_types(int target);
 
 /// It looks at no memory, so the views may have none.
 AttentionPlan plan_attention(const AttentionOperands& operands, const GpuDescription& gpu);

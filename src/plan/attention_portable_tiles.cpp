@@ -45,7 +45,9 @@ int registers_needed(const AttentionConfig& c) {
   const int for_mask = c.rules.mask == MaskKind::none ? 0 : scores + (c.rules.dense_mask ? 8 : 16);
   const int for_strip = c.tile_v / 2 + scores + 12 + for_mask + (c.rules.alibi ? 4 : 0) + (c.serves ? 4 : 0);
   const int for_pages = c.has_pages() ? 4 * ceil_div(8 * c.tile_keys, c.threads()) : 0;
-  const int own = c.has_codes() ? 56 : 40;
+  // Holding a block takes more than its own registers: ptxas also keeps the addresses of its loads.
+  const int own =
+      (c.has_codes() ? 56 : 40) + (c.target < 80 || size_bytes(c.input) == 1 ? c.held_registers() * 3 / 4 : 0);
   return own + c.strips() * for_strip + scores / 2 + c.held_registers() + for_pages;
 }
 

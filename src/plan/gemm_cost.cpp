@@ -151,6 +151,17 @@ double tensor_cycles(const GemmConfig& c, const GpuDescription& gpu) {
   return std::max(busy, busy / c.groups_per_tile() + adding + c.passes() * pass_cycles);
 }
 
+/// The portable kernel's warps stop multiplying while they copy rows that are not aligned. Below 4 bytes they also wait
+/// for each word.
+double unaligned_cycles(const KernelPlan& plan, const InputsDemand& inputs) {
+  constexpr double wait_cycles = 300;  // An assumed latency of L2.
+  const int alignment = alignment_read_bytes(plan);
+  if (!plan.config.portable || alignment >= tma_alignment_bytes) return 0;
+  const double bytes = inputs.lead.step_bytes + inputs.other.step_bytes;
+  if (alignment < 4) return bytes / (4 * plan.config.threads()) * wait_cycles;
+  return bytes / (alignment == 4 ? copy_bytes_per_cycle_by_4 : copy_bytes_per_cycle_by_8);
+}
+
 double load_cycles(const KernelPlan& plan, const InputsDemand& inputs) {
   if (plan.config.loader == Loader::cp_async && !plan.config.portable) {
     const bool by_4 = plan.problem.a_alignment_bytes == 4 || plan.problem.b_alignment_bytes == 4;
@@ -217,7 +228,7 @@ CostModel::CostModel(const KernelPlan& plan, const GpuDescription& gpu)
     : sms_(gpu.sm_count), inputs_(inputs_demand(plan)) {
   const GemmConfig& c = plan.config;
   const GemmProblem& problem = plan.problem;
-  tensor_us_ = tensor_cycles(c, gpu) / cycles_per_us;
+  tensor_us_ = (tensor_cycles(c, gpu) + unaligned_cycles(plan, inputs_)) / cycles_per_us;
   load_us_ = load_cycles(plan, inputs_) / cycles_per_us;
   least_step_us_ = step_us(tensor_us_, load_us_);
 

@@ -37,6 +37,11 @@ InputDemand input_demand(const KernelPlan& plan, bool is_a) {
 
 }  // namespace
 
+int alignment_read_bytes(const KernelPlan& plan) {
+  const auto read = [&](int bytes) { return plan.repacks(bytes) ? tma_alignment_bytes : bytes; };
+  return std::min(read(plan.problem.a_alignment_bytes), read(plan.problem.b_alignment_bytes));
+}
+
 InputsDemand inputs_demand(const KernelPlan& plan) {
   const bool a_leads = plan.raster == Raster::along_m;
   const InputDemand lead = input_demand(plan, a_leads);

@@ -40,6 +40,9 @@ struct SmDemand {
   bool streams;       // Shares run on from one block into the next.
 };
 
+/// The least of the rows that the kernel reads, which for a repacked input are those of its copy.
+int alignment_read_bytes(const KernelPlan& plan);
+
 InputsDemand inputs_demand(const KernelPlan& plan);
 SmDemand sm_demand(const KernelPlan& plan, const Partition& partition);
 

@@ -47,7 +47,7 @@ KernelSource gemm_source(const GemmConfig& c) {
       ", ", c.promotes, ", {DType::", c.weight.element, ", DType::", c.weight.scale, ", ", c.weight.blocks, ", ",
       c.weight.zeros, ", SharedScales{", static_cast<int>(c.weight.shared), "}}, GroupForm{",
       static_cast<int>(c.group_form), "}, ", c.gathers, ", ", c.gates_rows, ", Precision::", c.precision, ", ",
-      c.promotion_interval, ", ", c.sparse, ", ", c.complex, ", ", c.portable, "}>");
+      c.promotion_interval, ", ", c.sparse, ", ", c.complex, ", ", c.portable, c.has_mbarriers ? ", true" : "", "}>");
   KernelSource source =
       entry_point(name, c.portable ? "gemm/portable.cuh" : "gemm/sm90.cuh", "GemmParams", c.threads(), function);
   if (c.portable) {

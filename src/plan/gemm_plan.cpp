@@ -7,6 +7,8 @@
 
 #include "core/text.h"
 #include "plan/decoding_kernels.h"
+#include "plan/gemm_demand.h"
+#include "plan/gemm_layout.h"
 #include "plan/gemm_kernels.h"
 #include "plan/portable_kernels.h"
 #include "plan/sparse_kernels.h"
@@ -84,7 +86,8 @@ GemmConfig GemmProblem::config(const GemmTile& tile, bool is_swapped, bool fast_
           .promotion_interval = promotion_interval,
           .sparse = sparse != Side::neither,
           .complex = expanded != Side::neither,
-          .portable = is_portable()};
+          .portable = is_portable(),
+          .has_mbarriers = is_portable() && target >= 80};
 }
 
 void GemmCost::correct(double factor) {
@@ -195,6 +198,7 @@ std::string KernelPlan::describe() const {
   if (config.input == fp64 && config.uses_cores()) text += ", on the CUDA cores";
   if (config.has_planes()) text += concat(", promotion interval ", config.promotion_interval);
   if (config.loader == Loader::cp_async && !config.portable) text += ", cp_async loader";
+  if (config.portable && alignment_read_bytes(*this) < tma_alignment_bytes) text += ", unaligned loads";
   const char* const copied = config.has_planes() ? " split" : " repacked";
   if (repacks(given.a_alignment_bytes)) text += concat(", a", given.expanded == Side::a ? " expanded" : copied);
   if (repacks(given.b_alignment_bytes)) text += concat(", b", given.expanded == Side::b ? " expanded" : copied);

@@ -49,7 +49,6 @@ The tables are generated from the kernel catalogue and the planner's rules. Each
 sm_70 is the V100, sm_75 the T4, sm_80 the A100, sm_86 the A10, sm_89 the L40S and the RTX 4090, and sm_90a the H100 and
 the H200. Speed has been measured only on the H100. A GPU that is newer gets the kernels of sm_89, which have not been
 tested on it. `tilery selftest` [checks](checking.md#the-selftest) whichever GPU it finds.
-sm_86 has the instructions of sm_80 and the shared memory of sm_89, so the H100 ran only every ninth of its cases.
 
 Narrow weights are int4, int8, FP8 and the block-scaled formats, [decoded](mixed.md) beside the other input. Two narrow
 inputs that no tensor core takes, such as nvfp4 by nvfp4, count as bf16 by narrow weights. Before sm_89, FP8 is widened to

@@ -24,6 +24,7 @@ struct Mistake {
   std::string report;  // A regular expression.
   std::string kernel = "sm90_cooperative";
   std::string arch = "sm_90a";
+  DType portable_input = fp16;
 };
 
 std::string include_of(const EmbeddedHeader& header) { return concat("#include \"", header.name, '"'); }
@@ -109,7 +110,7 @@ TrialReport run_with(const Mistake& mistake, std::uint64_t seed) {
   const DriverOverride broken(Device::cpu(), std::make_shared<BreakingDriver>(mistake, seed));
   const int tile_m = mistake.kernel == "sm90_pingpong" ? 64 : 128;
   const bool portable = mistake.kernel == "portable";
-  const DType type = portable ? fp16 : bf16;
+  const DType type = portable ? mistake.portable_input : bf16;
   return run_trial({.m = 4 * tile_m - 3,
                     .n = 376,
                     .k = portable ? 448 : 320,  // Its last step is then in the stage that staging reuses.
@@ -178,16 +179,18 @@ std::vector<Mistake> mistakes() {
        "ptx::store_matrices(buffer.lines[i / 4] + 8", Fault::misaligned, "stmatrix.*multiple of 16"},
       {"turn_never_passed", kernel, "turns.pass();", "", Fault::deadlock, "turns.cuh.*lacks 4 of 4 arrivals",
        "sm90_pingpong"},
-      {"no_barrier_after_copies", portable_ring, "ptx::sync_cta();", "", Fault::race, fragments_and_load, "portable",
-       "sm_80"},
+      {"stage_read_before_it_landed", portable_ring, "shared_.barriers[stage].landed.wait(place_.parity);", "",
+       Fault::race, fragments_and_load, "portable", "sm_80"},
+      {"stage_loaded_while_it_is_read", portable_ring, "shared_.barriers[place_.stage].begun.wait(place_.parity);", ";",
+       Fault::race, fragments_and_load, "portable", "sm_89"},
       {"one_group_too_many_pending", "ptx/async_copy.cuh", "\"n\"(Most)", "\"n\"(Most + 1)", Fault::race,
-       fragments_and_load, "portable", "sm_86"},
-      {"no_barrier_after_stores", portable_ring, "begin(stage_);\n      ptx::sync_cta();", "begin(stage_);\n",
+       fragments_and_load, "portable", "sm_86", DType::e4m3},
+      {"no_barrier_after_stores", portable_ring, "begin(stage);\n      ptx::sync_cta();", "begin(stage);\n",
        Fault::race, "(ldmatrix.*st.shared|st.shared.*ldmatrix)", "portable", "sm_75"},
       {"staging_used_during_last_step", portable, "ptx::sync_cta();", "", Fault::race, "epilogue.cuh", "portable",
        "sm_89"},
-      {"next_tile_loaded_over_staging", portable, "do_work(p, shared, work, warp);\n      ptx::sync_cta();",
-       "do_work(p, shared, work, warp);\n", Fault::race,
+      {"next_tile_loaded_over_staging", portable, "do_work(p, shared, work, place, warp);\n      ptx::sync_cta();",
+       "do_work(p, shared, work, place, warp);\n", Fault::race,
        "(portable_ring.cuh.*epilogue.cuh|epilogue.cuh.*portable_ring.cuh)", "portable"},
   };
 }
