@@ -16,10 +16,12 @@ class TilesLoader {
   TILERY_DEVICE void aim(const BatchShape& shape, const Corner& corner) {
     const int first = IsA ? corner.row : corner.column;
 #pragma unroll
-    for (int i = 0; i < count; ++i) {
+    for (int i = 0; i < halves; ++i) {
       loaders_[i].aim(input_, shape, corner.batch,
-                      halves > 1 ? line_in_halves<C.tile_n>(first, i % halves * Tile::extent, input_.extent) : first);
+                      halves > 1 ? line_in_halves<C.tile_n>(first, i * Tile::extent, input_.extent) : first);
     }
+    if constexpr (halves > 1) loaders_[0].pair_with(loaders_[1]);
+    copy_to_slabs();
   }
 
   TILERY_DEVICE void fetch(int k) {
@@ -41,6 +43,12 @@ class TilesLoader {
   }
 
  private:
+  /// Copies share their registers.
+  TILERY_DEVICE void copy_to_slabs() {
+#pragma unroll
+    for (int i = 0; i < count; ++i) loaders_[i] = loaders_[i % halves];
+  }
+
   // A single warpgroup that holds its sums twice has no registers for both inputs, or with a wide tile for either.
   static constexpr bool fetches_ahead = !(C.promotes && C.consumers == Consumers::single && (IsA || C.tile_n > 64));
   static constexpr int halves = !IsA && C.loads_halves(IsA) ? 2 : 1;

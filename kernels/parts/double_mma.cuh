@@ -35,6 +35,7 @@ class DoubleMma {
   }
 
  private:
+  static constexpr int quarters = 4;
   static constexpr int unit_bytes = sizeof(Doubles);
   static constexpr int blocks = Sums::columns / 8;
 
@@ -67,7 +68,7 @@ class DoubleMma {
   }
 
   Sums sums_{};
-  FragmentPipeline<Fragments, 4> pipeline_;
+  FragmentPipeline<Fragments, quarters> pipeline_;
   u32 a_;  // This lane's addresses in the first stage.
   u32 b_;
 };

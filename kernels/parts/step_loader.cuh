@@ -21,6 +21,12 @@ class StepLoader : CopyLoader<Tile, Threads, ElementBytes> {
     offset_bytes_ = ptx::settled(my_row() * panel_row_bytes + (my_byte() ^ my_row() % 8 * vector_bytes));
   }
 
+  /// To save registers, two that load the halves of a tile are inside only where both are.
+  TILERY_DEVICE void pair_with(StepLoader& other) {
+    inside_k_ = other.inside_k_ = smaller(inside_k_, other.inside_k_);
+    other.offset_bytes_ = offset_bytes_;
+  }
+
   TILERY_DEVICE void fetch(int k) {
     if constexpr (!ptx::has_async_copies) {
       if (!is_inside(k) || !has_rows()) {  // Unless every path writes them, they keep their registers for ever.

@@ -1,1 +1,1 @@
-"""What `tilery bench` measures. docs/cli.md describes the method."""
+"""What `tilery bench` measures. docs/bench.md describes the method."""

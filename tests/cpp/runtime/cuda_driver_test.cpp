@@ -1,7 +1,5 @@
-// The real CUDA Driver, on the fake libcuda.
 #include "runtime/cuda_driver.h"
 
-#include <dlfcn.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
@@ -9,7 +7,6 @@
 #include <atomic>
 #include <chrono>
 #include <latch>
-#include <set>
 #include <thread>
 #include <utility>
 
@@ -18,9 +15,7 @@
 #include "runtime/disk_cache.h"
 #include "runtime/machine.h"
 #include "runtime/precompile.h"
-#include "support/fake_cuda.h"
-#include "support/scratch.h"
-#include "support/tiny_kernel.h"
+#include "support/driver_fixture.h"
 #include "trial/needed_kernels.h"
 
 namespace tilery::test {
@@ -31,62 +26,6 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
 using testing::ThrowsMessage;
-
-void* fake_symbol(const char* name) {
-  static void* const library = dlopen((program_directory() / "fake_cuda/libcuda.so.1").c_str(), RTLD_NOW);
-  return dlsym(library, name);
-}
-
-FakeThread& this_thread() { return *reinterpret_cast<decltype(&fake_cuda_thread)>(fake_symbol("fake_cuda_thread"))(); }
-
-// Opened before any test runs: from then on the name libcuda.so.1 means the fake, even where there is a real one.
-class OpenFake : public testing::Environment {
-  void SetUp() override { ASSERT_NE(fake_symbol("fake_cuda"), nullptr) << "the fake libcuda.so.1 is not built"; }
-};
-const auto* const open_fake = testing::AddGlobalTestEnvironment(new OpenFake);
-
-class CudaDriver : public testing::Test {
- protected:
-  CudaDriver() {
-    fake = {};
-    this_thread() = {};
-    driver = make_cuda_driver(1);
-  }
-
-  [[nodiscard]] std::vector<std::string> call_names() const {
-    std::vector<std::string> names(fake.calls.size());
-    std::ranges::transform(fake.calls, names.begin(), &FakeCuda::Call::name);
-    return names;
-  }
-
-  [[nodiscard]] auto count_calls(const char* name) const { return std::ranges::count(call_names(), name); }
-
-  void fail(const char* call, CUresult failure) {
-    fake.failing_call = call;
-    fake.failure = failure;
-  }
-
-  void launch(Kernel kernel, const LaunchShape& shape = {}, Stream stream = nullptr) const {
-    driver->launch(kernel, shape, std::as_bytes(std::span(&argument, 1)), stream, {});
-  }
-
-  /// Everything that may happen inside a capture, from a cold start.
-  void do_capturable_work(Stream stream) const {
-    const Kernel kernel = driver->load(tiny_kernel());
-    driver->resident_clusters(kernel, {});
-    driver->resident_clusters(kernel, {.cluster_ctas = 2});
-    driver->encode(matrix);
-    const DeviceBuffer buffer(*driver, 256, stream);
-    launch(kernel, {}, stream);
-  }
-
-  Scratch scratch;
-  FakeCuda& fake = *reinterpret_cast<decltype(&fake_cuda)>(fake_symbol("fake_cuda"))();
-  std::shared_ptr<Driver> driver;
-  int argument = 42;
-  TensorMapSpec matrix{
-      .base = &argument, .element_bytes = 2, .rank = 2, .sizes = {100, 7}, .stride_bytes = {208}, .box = {64, 8}};
-};
 
 TEST_F(CudaDriver, DescribesItsGpu) {
   EXPECT_THAT(driver->gpu(),
@@ -417,103 +356,6 @@ TEST_F(CudaDriver, MachineInfoListsWhatIsThere) {
   const NvrtcInfo nvrtc = nvrtc_info();
   EXPECT_THAT(machine_info(), testing::FieldsAre("13.0", "", testing::SizeIs(2), concat(nvrtc.major, ".", nvrtc.minor),
                                                  nvrtc.path, "", scratch.cache.string(), 1));
-}
-
-class Counters : public CudaDriver {
- protected:
-  ~Counters() override { destroy_graphs(); }
-
-  static Stream stream(std::uintptr_t number) { return reinterpret_cast<Stream>(256 * number); }
-
-  void destroy_graphs() {
-    for (const auto& [destroy, pointer] : std::exchange(fake.held_by_graphs, {})) destroy(pointer);
-  }
-
-  /// Those of four threads that are alive together, each on its per-thread default stream.
-  std::set<std::uint32_t*> blocks_of_threads() {
-    std::array<std::uint32_t*, 4> blocks{};
-    std::latch all(blocks.size());
-    std::vector<std::jthread> threads;
-    threads.reserve(blocks.size());
-    for (std::uint32_t*& block : blocks) {
-      threads.emplace_back([&] {
-        block = driver->counters(CU_STREAM_PER_THREAD, Driver::counter_count);
-        all.arrive_and_wait();
-      });
-    }
-    threads.clear();
-    return {blocks.begin(), blocks.end()};
-  }
-};
-
-TEST_F(Counters, EachStreamHasZerosOfItsOwn) {
-  for (std::uintptr_t number = 0; number < 300; ++number) {
-    const std::span block(driver->counters(stream(number), Driver::counter_count), Driver::counter_count);
-    ASSERT_EQ(std::ranges::count(block, 0), Driver::counter_count) << number;
-    std::ranges::fill(block, 1);
-    ASSERT_EQ(driver->counters(stream(number), Driver::counter_count), block.data());
-  }
-  EXPECT_EQ(fake.slabs.size(), 3);
-  EXPECT_EQ(fake.live_objects, 0);
-  EXPECT_THAT(this_thread().contexts, IsEmpty());
-}
-
-TEST_F(Counters, AHandleMayStandForManyStreams) {
-  std::uint32_t* const before = driver->counters(stream(1), Driver::counter_count);
-  fake.first_stream_id = 1;
-  EXPECT_NE(driver->counters(stream(1), Driver::counter_count), before);
-  EXPECT_EQ(blocks_of_threads().size(), 4);
-  fake.capturing = true;
-  EXPECT_EQ(blocks_of_threads().size(), 4);
-}
-
-TEST_F(Counters, OnceReservedTheyTakeOnlyQueries) {
-  this_thread().contexts = {1};
-  driver->reserve_counters();
-  EXPECT_THAT(call_names(),
-              ElementsAre("cuStreamCreate", "cuMemAlloc", "cuMemsetD8Async", "cuStreamSynchronize", "cuStreamDestroy"));
-  fake.calls.clear();
-  driver->counters(stream(1), Driver::counter_count);
-  driver->reserve_counters();
-  EXPECT_THAT(call_names(), ElementsAre("cuStreamGetCaptureInfo", "cuStreamGetId"));
-}
-
-TEST_F(Counters, EachCapturedLaunchHasItsOwnFromAColdStart) {
-  std::set<std::uint32_t*> blocks;
-  fake.capturing = true;
-  for (fake.capture_id = 0; fake.capture_id < 3; ++fake.capture_id) {
-    for (const std::uintptr_t number : {0, 1, 0, 1})
-      blocks.insert(driver->counters(stream(number), Driver::counter_count / 2));
-  }
-  fake.capturing = false;
-  blocks.insert(driver->counters(stream(0), Driver::counter_count));
-  EXPECT_EQ(blocks.size(), 13);
-  EXPECT_EQ(fake.held_by_graphs.size(), 6);  // Two launches fill a block.
-  EXPECT_EQ(this_thread().capture_mode, CU_STREAM_CAPTURE_MODE_GLOBAL);
-  driver.reset();  // The graphs outlive it.
-}
-
-TEST_F(Counters, GraphsThatAreGoneGiveThemBack) {
-  fake.capturing = true;
-  for (fake.capture_id = 0; fake.capture_id < 20'000; ++fake.capture_id) {
-    driver->reserve_counters();
-    driver->counters(stream(1), Driver::counter_count);
-    if (fake.capture_id % 100 == 0) destroy_graphs();
-  }
-  EXPECT_EQ(fake.slabs.size(), 1);
-}
-
-TEST_F(Counters, AFailureLosesNothing) {
-  fail("cuMemAlloc", CUDA_ERROR_OUT_OF_MEMORY);
-  EXPECT_THROW(driver->reserve_counters(), OutOfMemory);
-  fake.capturing = true;
-  fail("cuGraphRetainUserObject", CUDA_ERROR_INVALID_VALUE);
-  for (int attempt = 0; attempt < 200; ++attempt)
-    EXPECT_THROW(driver->counters(stream(1), Driver::counter_count), Error);
-  EXPECT_EQ(fake.slabs.size(), 1);
-  fake.capture_spoilt = true;
-  EXPECT_THAT([&] { driver->counters(stream(1), Driver::counter_count); },
-              ThrowsMessage<Error>(HasSubstr("the capture failed")));
 }
 
 }  // namespace
