@@ -52,6 +52,8 @@ class TilesLoader {
   // A single warpgroup that holds its sums twice has no registers for both inputs, or with a wide tile for either.
   static constexpr bool fetches_ahead = !(C.promotes && C.consumers == Consumers::single && (IsA || C.tile_n > 64));
   static constexpr int halves = !IsA && C.loads_halves(IsA) ? 2 : 1;
+  // With scales at each step and its parameters in memory, a kernel has no registers for two more quick loaders.
+  static constexpr bool is_quick = !(halves > 1 && C.scales_each_step() && C.group_form == GroupForm::listed);
   static constexpr int count = GemmStage<C>::slabs * halves;
   static constexpr int element_bytes = size_bytes(C.has_planes() ? bf16 : C.b_input);
   using Tile = OperandTile<(IsA ? C.tile_m : C.tile_n) / halves, IsA ? C.a_k_major : C.b_k_major>;
@@ -61,7 +63,7 @@ class TilesLoader {
   }
 
   const InputParams& input_;
-  StepLoader<Tile, C.threads(), element_bytes> loaders_[count];
+  StepLoader<Tile, C.threads(), element_bytes, is_quick> loaders_[count];
 };
 
 /// For loaders that do all in `load`.

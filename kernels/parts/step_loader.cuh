@@ -8,7 +8,8 @@ inline constexpr int copy_shares = 3;
 
 /// A `CopyLoader` that is quick about the inside of an aligned matrix, where no copy needs a size or a test of its own.
 /// With cp.async, it can issue those a share at a time. Without, they wait in registers from `fetch` to `begin`.
-template <class Tile, int Threads, int ElementBytes>
+/// Unless it is `Quick`, it takes every step for an edge, and so keeps no registers for the inside.
+template <class Tile, int Threads, int ElementBytes, bool Quick>
 class StepLoader : CopyLoader<Tile, Threads, ElementBytes> {
  public:
   TILERY_DEVICE void aim(const InputParams& input, const BatchShape& shape, BatchIndex batch, int first) {
@@ -59,7 +60,7 @@ class StepLoader : CopyLoader<Tile, Threads, ElementBytes> {
   TILERY_DEVICE void go_on(int share, bool has_begun) const {
 #pragma unroll
     for (int i = ceil_div(share * vectors, copy_shares);
-         ptx::has_async_copies && i < ceil_div((share + 1) * vectors, copy_shares); ++i)
+         Quick && ptx::has_async_copies && i < ceil_div((share + 1) * vectors, copy_shares); ++i)
       ptx::copy_async_if(has_begun && goes_on_, target(i), source(from_, i));
   }
 
@@ -74,7 +75,7 @@ class StepLoader : CopyLoader<Tile, Threads, ElementBytes> {
   TILERY_DEVICE static int my_row() { return static_cast<int>(ptx::thread_index() / row_threads); }
   TILERY_DEVICE static int my_byte() { return static_cast<int>(ptx::thread_index() % row_threads * vector_bytes); }
   TILERY_DEVICE static bool has_rows() { return Tile::panel_rows >= rows_at_once || my_row() < Tile::panel_rows; }
-  [[nodiscard]] TILERY_DEVICE bool is_inside(int k) const { return static_cast<u32>(k) < inside_k_; }
+  [[nodiscard]] TILERY_DEVICE bool is_inside(int k) const { return Quick && static_cast<u32>(k) < inside_k_; }
   [[nodiscard]] TILERY_DEVICE int stride_bytes() const {
     return static_cast<int>(this->input_->dense_rows.row_stride_bytes);
   }

@@ -195,6 +195,16 @@ def test_a_gpu_that_acts_as_a_t4_follows_what_it_tuned(tmp_path):
     assert found["kernel"] in tuned
 
 
+@on("sm_70", "sm_80")
+def test_a_gated_list_with_block_scales(device):
+    xs = [ty.quantize(torch.randn(rows, K, device=device), "fp8_1x128") for rows in (M, 5)]
+    weights = [ty.quantize(torch.randn(256, K, device=device) / 16, "fp8_1x128") for _ in xs]
+    options = {"activation": "swiglu", "out_dtype": torch.float32, "kernel": "portable"}
+    for d, x, weight in zip(ty.grouped_gemm(xs, [w.T for w in weights], **options), xs, weights, strict=True):
+        gate, up = (x.dequantize() @ weight.dequantize().T).chunk(2, -1)
+        torch.testing.assert_close(d, torch.nn.functional.silu(gate) * up, rtol=2e-3, atol=2e-3)
+
+
 @pytest.mark.parametrize("arch", ["T4", "A100"])
 def test_a_tuning_entry_of_an_older_gpu_applies(tilery, tmp_path, arch):
     gpu = _core.describe_target(arch)
