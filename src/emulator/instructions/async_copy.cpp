@@ -29,7 +29,7 @@ void decode_copy(Decoder& d) {
       !ignores_source && d.operands_left() > (has_hint ? 1 : 0) ? std::optional(d.source()) : std::nullopt;
   if (has_hint) d.source(b64);
 
-  d.emit([=](Step& step) {
+  const auto start = [=](Step& step) {
     const Mask ignoring = ignores_source ? step.where(*ignores_source) : 0;
     std::vector<Piece> pieces;
     step.for_each_lane([&](unsigned lane) {
@@ -58,7 +58,8 @@ void decode_copy(Decoder& d) {
     };
     // Any lane's wait will do. The lanes of a warp share one clock, so it could not show whose data has landed.
     add_to_group(step, groups, ~Mask{0}, step.start_copy({land}));
-  });
+  };
+  d.emit([=](Step& step) { for_each_open_group(step, step.warp.copies, start); });
 }
 
 /// The copies that have yet to land. Those that have are forgotten, since a kernel that uses mbarriers may never wait

@@ -61,6 +61,16 @@ TEST(AsyncCopies, FillWhatTheyDoNotReadWithZeros) {
   });
 }
 
+TEST(AsyncCopies, JoinTheGroupThatEachLaneHasOpen) {
+  // The odd lanes are a group ahead, so only the copies of the even ones are committed and waited for.
+  const std::string start = R"(mad.lo.u32 %r9, %t, 16, %s; mad.wide.u32 %d1, %t, 16, %data; mov.u32 %r0, 0;
+      and.b32 %r1, %t, 1; setp.eq.u32 %p1, %r1, 1; @%p1 cp.async.commit_group;
+      cp.async.ca.shared.global [%r9], [%d1], 4; @!%p1 cp.async.commit_group; cp.async.wait_group 0;)";
+  expect_results({{start + "@!%p1 ld.shared.u32 %r0, [%r9];", [](u32 t) { return t % 2 == 0 ? 4 * t : 0; }}});
+  SmallKernel too_soon{.body = start + "@%p1 ld.shared.u32 %r0, [%r9]; cp.async.wait_all;", .data = counting(1024)};
+  expect_fault(too_soon, Fault::race, testing::HasSubstr("cp.async"));
+}
+
 /// Warp 4 copies two words for each of its lanes, and arrives after each. The others wait for the first, and `read`.
 std::string after_first_copy(const std::string& read) {
   return R"(@%first mbarrier.init.shared.b64 [bar], 32; @%first mbarrier.init.shared.b64 [%s + 2048], 32; bar.sync 0;
