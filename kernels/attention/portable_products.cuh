@@ -29,8 +29,8 @@ class WarpProducts {
     Either<C.input == DType::int8, int, float> sums[C.strips() * count]{};
     const u32 k = k_ + stage * stage_bytes;
     constexpr int head_steps = C.q_form().stored_bytes() / 32;
-    // A Hopper imitates Ada's FP8 by many instructions. With a long head unrolled whole, those would spill.
-    [[maybe_unused]] constexpr int unrolled = is_fp8(C.input) && head_steps > 8 ? 4 : head_steps;
+    // A Hopper imitates Ada's FP8 by many instructions. With the longest heads unrolled whole, those would spill.
+    [[maybe_unused]] constexpr int unrolled = is_fp8(C.input) && C.dim > 512 ? 4 : head_steps;
 #pragma unroll unrolled
     for (int step = 0; step < head_steps; ++step) {
       const u32 q = ptx::at_quarter<false>(q_, step % 4) + step / 4 * Shared::Q::panel_bytes;
