@@ -8,8 +8,8 @@
 #include "core/text.h"
 #include "plan/decoding_kernels.h"
 #include "plan/gemm_demand.h"
-#include "plan/gemm_layout.h"
 #include "plan/gemm_kernels.h"
+#include "plan/gemm_layout.h"
 #include "plan/portable_kernels.h"
 #include "plan/sparse_kernels.h"
 

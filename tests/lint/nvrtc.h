@@ -3,6 +3,8 @@
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
 #define __CUDACC__
+#define __CUDACC_VER_MAJOR__ 13
+#define __CUDACC_VER_MINOR__ 0
 #define __host__ __attribute__((host))
 #define __device__ __attribute__((device))
 #define __shared__ __attribute__((shared))

@@ -69,9 +69,10 @@ def test_numpy_arrays_run_the_kernel():
         np.testing.assert_array_equal(ty.gemm(a[::-1], b, swizzle=1), a[::-1] @ b, strict=True)
 
 
-def test_wide_types_never_fall_back_to_the_reference():
-    with working(), pytest.raises(ty.InvalidArgument, match="must be bf16 or fp16"):
-        ty.gemm(A.double(), B.double())
+def test_what_only_the_cpu_takes_never_falls_back_to_the_reference():
+    ty.gemm(A.double(), B.double(), out_dtype="fp32")
+    with working(), pytest.raises(ty.InvalidArgument, match="it must be fp64 too"):
+        ty.gemm(A.double(), B.double(), out_dtype="fp32")
 
 
 def test_no_seed_or_residency_changes_the_bits():

@@ -13,7 +13,7 @@ void commit_group(const Step& step, CopyGroups& groups);
 /// Lanes that have diverged may meet at a copy in different rounds of a loop, and so with different groups open. This
 /// calls `body` once for each such set, which is then the step's lanes.
 template <class Body>
-void for_each_open_group(Step& step, const CopyGroups& groups, Body body) {
+void for_each_open_group(Step& step, const CopyGroups& groups, const Body& body) {
   const Mask all = step.lanes;
   for (Mask left = all; left != 0; left &= ~step.lanes) {
     const Epoch first = groups.committed[std::countr_zero(left)];
