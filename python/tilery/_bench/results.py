@@ -101,6 +101,14 @@ def by_variant(results: Iterable[Result]) -> dict[str, list[Result]]:
     return variants
 
 
+def by_operation(results: Iterable[Result]) -> list[list[Result]]:
+    """Each operation has columns and peers of its own."""
+    operations: dict[str, list[Result]] = {}
+    for result in results:
+        operations.setdefault(result.shape.operation, []).append(result)
+    return list(operations.values())
+
+
 def fixed(value: float | None, decimals: int) -> str:
     return "" if value is None else f"{value:.{decimals}f}"
 
@@ -117,19 +125,20 @@ def _as_text(cell: str) -> str:
 def write_csv(file: TextIO, results: Sequence[Result], setup: Mapping[str, str]) -> None:
     """`setup` names the GPU and the versions. Every row repeats it, so that files can be joined."""
     variants = list(by_variant(results))
+    operations = {result.shape.operation for result in results}
     contenders = [OURS, *dict.fromkeys(peer for result in results for peer in result.shape.peers(result.variant))]
     columns = [
         "name",
         "class",
-        *results[0].shape.columns,
+        *dict.fromkeys(column for result in results for column in result.shape.columns),
         *(f"{name}_us" for name in contenders),
         "ratio",
         "tflops",
-        *(["tb_per_s"] if isinstance(results[0].shape, AttentionShape) else []),
+        *(["tb_per_s"] if "attention" in operations else []),
         "kernel",
         "fault",
     ]
-    if variants != [PLAIN] or results[0].shape.operation != "gemm":
+    if variants != [PLAIN] or operations != {"gemm"}:
         columns = ["variant", *columns, "peer_refusal"]
     writer = csv.DictWriter(file, [*columns, *setup], extrasaction="ignore", lineterminator="\n")
     writer.writeheader()

@@ -1,8 +1,10 @@
 """The files of a checkpoint, and which tensor is in which."""
 
 import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+import sys
+from bisect import bisect_left
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -10,31 +12,20 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 
 from tilery._errors import InvalidArgument
+from tilery._json_file import read_json
 
 _INDEX = "model.safetensors.index.json"
-
-
-def read_json(path: Path, parse: Callable[[bytes], Any] = json.loads) -> dict[str, Any]:
-    try:
-        content = parse(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise InvalidArgument(f"{path} cannot be read as JSON: {error}. Correct it, or download it again.") from error
-    if not isinstance(content, dict):
-        raise InvalidArgument(f"{path} holds a {type(content).__name__}, but must hold a JSON object.")
-    return content
-
 
 # A model is read layer by layer, and its index may take megabytes. The key is the content, so it is never stale.
 _parse_index = lru_cache(maxsize=1)(json.loads)
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def _reading(path: Path) -> Iterator[None]:
     if not path.is_file():
         raise InvalidArgument(f"{path} does not exist. Check the path, or download it.")
     try:
-        with safe_open(path, framework="pt") as file:
-            yield file
+        yield
     except (OSError, SafetensorError) as error:
         if path.suffix == ".json":
             raise InvalidArgument(f"{path} holds no tensors. Pass the model's folder, {path.parent}.") from error
@@ -46,7 +37,7 @@ def _opened(path: Path) -> Iterator[Any]:
 def _scan(paths: list[Path]) -> dict[str, str]:
     homes: dict[str, str] = {}
     for path in paths:
-        with _opened(path) as file:
+        with _reading(path), safe_open(path, framework="pt") as file:
             keys = file.keys()
         for key in keys:
             if (home := homes.setdefault(key, path.name)) != path.name:
@@ -75,12 +66,26 @@ def _homes(path: Path) -> dict[str, str]:
 
 
 class Checkpoint:
-    """With an index, a shard is opened only for a tensor that is read, so the others may be absent."""
+    """With an index, a shard is opened only for a tensor that is read, so the others may be absent.
+
+    It then stays open until `close`, since a model of many experts has thousands of tensors in each.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.folder = path if path.is_dir() else path.parent
         self.homes = _homes(path)
+        self._keys = sorted(self.homes)
+        self._files: dict[str, tuple[Any, set[str]]] = {}
+        self._open = ExitStack()
+
+    def close(self) -> None:
+        self._files.clear()
+        self._open.close()
+
+    def under(self, prefix: str) -> list[str]:
+        """The tensors whose names begin so."""
+        return self._keys[bisect_left(self._keys, prefix) : bisect_left(self._keys, prefix + chr(sys.maxunicode))]
 
     def hint(self) -> str:
         """Ends a message about something that is missing, if it may be in another shard."""
@@ -96,8 +101,12 @@ class Checkpoint:
         return []
 
     def read(self, key: str) -> Any:
-        home = self.folder / self.homes[key]
-        with _opened(home) as file:
-            if key not in set(file.keys()):
+        name = self.homes[key]
+        with _reading(home := self.folder / name):
+            if name not in self._files:
+                file = self._open.enter_context(safe_open(home, framework="pt"))
+                self._files[name] = file, set(file.keys())
+            file, keys = self._files[name]
+            if key not in keys:
                 raise InvalidArgument(f"`{key}` is missing from {home}, where the index puts it.")
             return file.get_tensor(key).clone()  # The file is mapped, and may change once we have returned.

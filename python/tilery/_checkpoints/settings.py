@@ -8,8 +8,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from tilery._checkpoints.files import read_json
 from tilery._errors import InvalidArgument
+from tilery._json_file import read_json
 
 # Each file of a model's folder, and the method that it is for if it names none.
 _FILES = {

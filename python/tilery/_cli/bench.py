@@ -1,4 +1,6 @@
+import sys
 from collections.abc import Mapping
+from contextlib import redirect_stdout
 from importlib import import_module
 from itertools import product
 from pathlib import Path
@@ -8,27 +10,14 @@ from typing import Annotated
 import typer
 
 from tilery import _core
-from tilery._bench.results import Result, by_variant, fixed, size_cells, summarise, write_csv
+from tilery._bench.results import Result, write_csv
 from tilery._bench.shapes import AttentionShape, Shape, read_shapes, shapes_path
 from tilery._bench.variants import ATTENTION_VARIANTS, PLAIN, SUITE_VARIANTS, VARIANTS, AttentionVariant, Variant
-from tilery._cli import bench_quantize, cases, options, output
+from tilery._cli import bench_model, bench_quantize, bench_report, cases, options, output
 from tilery._cli.plot import require_plottable, save_bench_plot
 from tilery._cli.target import choose_target
 from tilery._errors import InvalidArgument, Unavailable
 
-_PEER_NAMES = {
-    "scaled_mm": "torch._scaled_mm",
-    "scaled_mm_fast": "torch._scaled_mm with use_fast_accum",
-    "cusparselt": "cuSPARSELt, as torch._cslt_sparse_mm calls it",
-    "four_mm": "four real products by cuBLAS",
-    "int_mm": "torch._int_mm",
-    "cublas_tf32": "both cuBLAS and cuBLASLt with tf32 allowed",
-    "grouped_mm": "torch._grouped_mm in bf16",
-    "torch": "the same layer made of PyTorch's operations",
-    "cudnn": "PyTorch's scaled_dot_product_attention with cuDNN in bf16",
-    "flash2": "PyTorch's scaled_dot_product_attention with FlashAttention-2 in bf16",
-}
-_PEER_COLUMNS = {"cusparselt": "cuSPARSELt us", "cudnn": "cuDNN us", "flash2": "FlashAttention-2 us"}
 # Other operations have only those of their suite.
 _ALL_VARIANTS: dict[str, Mapping[str, Variant | AttentionVariant]] = {"gemm": VARIANTS, "attention": ATTENTION_VARIANTS}
 _OPEN_VARIANTS = {"precision": "fp32", "kernel": PLAIN}  # For each choice, one that leaves it to the user.
@@ -40,16 +29,19 @@ _FEW_CHOICES = {
 }
 
 
-def _variants(suite: str, operation: str, named: list[str] | None) -> list[str]:
-    known = list(_ALL_VARIANTS.get(operation) or SUITE_VARIANTS[operation])
-    for name in named or []:
-        if name not in known:
-            raise InvalidArgument(f'`--variant` is "{name}", but the variants are: {", ".join(known)}.')
-    return list(dict.fromkeys(named or SUITE_VARIANTS.get(suite, [PLAIN])))
+def _variants_of(operation: str) -> list[str]:
+    return list(_ALL_VARIANTS.get(operation) or SUITE_VARIANTS[operation])
 
 
 def _work(suite: str, shapes: list[Shape], named: list[str] | None) -> list[tuple[Shape, str]]:
-    work = [(shape, name) for name in _variants(suite, shapes[0].operation, named) for shape in shapes]
+    """A model has shapes of several operations, and a variant is for those that have it."""
+    variants = {shape.operation: _variants_of(shape.operation) for shape in shapes}
+    known = dict.fromkeys(name for names in variants.values() for name in names)
+    for name in named or []:
+        if name not in known:
+            raise InvalidArgument(f'`--variant` is "{name}", but the variants are: {", ".join(known)}.')
+    chosen = dict.fromkeys(named or SUITE_VARIANTS.get(suite, [PLAIN]))
+    work = [(shape, name) for name in chosen for shape in shapes if name in variants[shape.operation]]
     if suite == "attention" and not named:
         return [(shape, name) for shape, name in work if name == PLAIN or shape.group == "prefill"]
     return work
@@ -134,52 +126,6 @@ def _load_suite(module: str = "gemm") -> ModuleType:
     return import_module(f"tilery._bench.{module}")
 
 
-def _types(shape: Shape, variant: str) -> str:
-    if isinstance(shape, AttentionShape):
-        types, choices = f"{ATTENTION_VARIANTS[variant].dtype} q, k and v -> bf16", ATTENTION_VARIANTS[variant].choices
-    else:
-        form = VARIANTS[variant]
-        types, choices = cases.type_words(*form.types, form.sparse), form.choices
-    return ", ".join([types, *(name if value is True else f"{name} {value}" for name, value in choices.items())])
-
-
-def _print_tables(variant: str, results: list[Result]) -> None:
-    first = results[0].shape
-    is_gemm = first.operation == "gemm"
-    has_bandwidth = any(result.tb_per_s for result in results)
-    rates = ["TFLOP/s", "TB/s"] if has_bandwidth else ["TFLOP/s"]
-    first_peer = first.peers(variant)[0]
-    peer_column = _PEER_COLUMNS.get(first_peer, "cuBLAS us" if is_gemm else "PyTorch us")
-    headers = ["name", *first.columns, "us", peer_column, *rates, "ratio"]
-    rows = output.table(*headers, numbers=range(1, len(headers)))
-    for result in results:
-        shape = result.shape
-        times = [fixed(result.our_us, 1), fixed(result.peer_us, 1), fixed(result.tflops, 1)]
-        if has_bandwidth:
-            times.append(fixed(result.tb_per_s, 2))
-        ratio = result.fault or ("peer refused" if result.peer_refusal else fixed(result.ratio, 3))
-        rows.add_row(shape.name, *size_cells(shape).values(), *times, ratio)
-
-    classes = output.table("class", "rows", "geometric mean", "worst", "worst row", numbers=range(1, 4))
-    for group, summary in summarise(results).items():
-        worst = summary.worst
-        ratios = fixed(summary.geometric_mean, 3), worst.fault or fixed(worst.ratio, 3)
-        classes.add_row(group, str(summary.rows), *ratios, worst.shape.name)
-
-    console = output.console()
-    peer = _PEER_NAMES.get(first_peer, "both cuBLAS and cuBLASLt") + (
-        " in bf16" if is_gemm and VARIANTS[variant].decodes else ""
-    )
-    if variant != PLAIN:
-        console.print(f"\nvariant {variant}: {_types(first, variant)}")
-    console.print(rows, classes, f"A ratio above 1 is faster than {peer}.")
-    for result in results:
-        if result.peer_refusal:
-            console.print(f"{result.shape.name} is left out of the mean, as the peer refused it: {result.peer_refusal}")
-        if isinstance(shape := result.shape, AttentionShape) and shape.causal and shape.m != shape.n:
-            console.print(f"{shape.name} is aligned top-left on both sides, as the peer has no other causal mask.")
-
-
 def _print_setup(runner: ModuleType) -> dict[str, str]:
     setup: dict[str, str] = runner.setup()
     print(", ".join(f"{name} {value}" for name, value in setup.items()))
@@ -200,8 +146,9 @@ def _bench_quantize(formats: list[str], csv: Path | None) -> None:
 def bench(
     suite: Annotated[
         str,
-        typer.Argument(metavar="SUITE", help=f"{', '.join(SUITE_VARIANTS)}, quantize, or a CSV file of shapes."),
+        typer.Argument(metavar="SUITE", help=f"{', '.join(SUITE_VARIANTS)}, quantize, model, or a CSV file of shapes."),
     ],
+    config: bench_model.Config = None,
     group: Annotated[str | None, typer.Option("--class", metavar="NAME", help="Run only this class.")] = None,
     variant: Annotated[
         list[str] | None,
@@ -213,22 +160,39 @@ def bench(
     ] = None,
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the results here.")] = None,
     plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Also draw each row's TFLOP/s and ratio.")] = None,
+    as_json: options.Json = False,
+    only_list: Annotated[bool, typer.Option("--list", help="Only list the shapes, which needs no GPU.")] = False,
+    decode: bench_model.Decode = None,
+    prefill: bench_model.Prefill = None,
+    context: bench_model.Context = None,
     *,
     choices: _core.GemmChoices,
 ) -> None:
-    """Race cuBLAS, cuDNN or PyTorch on a suite of shapes. Needs a GPU and PyTorch."""
+    """Race cuBLAS, cuDNN or PyTorch on a suite of shapes, or on those of a model. Needs a GPU and PyTorch."""
+    model = bench_model.Model(config, decode, prefill, context)
+    if suite != "model":
+        model.require_absent(suite)
     if suite == "quantize":
-        if group is not None or choices.to_dict() or plot:
+        if group is not None or choices.to_dict() or plot or as_json or only_list:
             raise InvalidArgument(
-                "The suite quantize has no classes and no choices, and no plot. Give only `--variant` or `--csv`."
+                "The suite quantize has no classes and no choices, and no plot, list or JSON. "
+                "Give only `--variant` or `--csv`."
             )
         _bench_quantize(variant or bench_quantize.FORMATS, csv)
         return
-    source = shapes_path(suite)
-    shapes = _select(read_shapes(source), group)
-    operation = shapes[0].operation
+    source, shapes = model.read() if suite == "model" else (shapes_path(suite), read_shapes(shapes_path(suite)))
+    shapes = _select(shapes, group)
+    if only_list:
+        if variant or csv or plot or choices.to_dict():
+            raise InvalidArgument("`--list` times nothing, so it takes no variant, choice, `--csv` or `--plot`.")
+        if as_json:
+            output.print_json({"rows": list(map(bench_report.shape_json, shapes))})
+        else:
+            bench_report.print_shapes(shapes)
+        return
     work = _work(suite, shapes, variant)
-    if operation in _FEW_CHOICES:
+    operations = dict.fromkeys(shape.operation for shape, _ in work)
+    for operation in filter(operations.__contains__, _FEW_CHOICES):
         options.allow_only(choices.to_dict(), *_FEW_CHOICES[operation])
     gpu, _ = choose_target(None)
     _check_own_choices(work, choices.to_dict())
@@ -237,10 +201,11 @@ def bench(
     if plot:
         require_plottable(plot)
         _require_writable(plot, source, "--plot")
-    work = _without_missing_types(work, gpu, may_skip=not variant)
-    _check_attention(work, choices.to_dict(), gpu)
-    setup = _print_setup(_load_suite("attention" if operation == "attention" else "gemm"))
-    runner = _load_suite(operation)
+    with redirect_stdout(sys.stderr if as_json else sys.stdout):
+        work = _without_missing_types(work, gpu, may_skip=not variant)
+        _check_attention(work, choices.to_dict(), gpu)
+        setup = _print_setup(_load_suite("attention" if "attention" in operations else "gemm"))
+    runners = {operation: _load_suite(operation) for operation in operations}
 
     results: list[Result] = []
     try:
@@ -248,15 +213,17 @@ def bench(
             task = progress.add_task("", total=len(work))
             for shape, name in work:
                 progress.update(task, description=shape.name, completed=len(results))
-                results.append(runner.measure(shape, choices.to_dict(), name))
+                results.append(runners[shape.operation].measure(shape, choices.to_dict(), name))
     finally:
         if results:  # Even after an error or Ctrl-C.
-            for name, rows in by_variant(results).items():
-                _print_tables(name, rows)
+            if as_json:
+                output.print_json(bench_report.results_json(results, setup))
+            else:
+                bench_report.print_results(results)
             if csv:
                 with csv.open("w", encoding="utf-8", newline="") as file:
                     write_csv(file, results, setup)
             if plot:
-                save_bench_plot(plot, results, f"{suite} on {setup['gpu']}")
+                save_bench_plot(plot, results, f"{source if model.config else suite} on {setup['gpu']}")
     if any(result.fault for result in results):
         raise typer.Exit(output.EXIT_FAILED)

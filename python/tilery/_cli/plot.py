@@ -1,6 +1,7 @@
 """The pictures of `tilery explain --plot` and `tilery bench --plot`. matplotlib is optional, and slow to import."""
 
 import io
+import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
@@ -13,6 +14,7 @@ from tilery._errors import InvalidArgument, Unavailable
 
 _FORMATS = (".png", ".svg", ".pdf")
 _MOST_NUMBERED_BLOCKS = 160
+_TITLE_COLUMNS = 140
 
 # These colours stay apart for readers who confuse red and green.
 _ACTIVITIES = {
@@ -32,6 +34,12 @@ def _boxes(corners: Sequence[tuple[float, float, float, float]], **style: Any) -
 
 def _legend(axes: Any) -> None:
     axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.08), ncols=len(_ACTIVITIES), frameon=False)
+
+
+def _set_title(figure: Any, title: str) -> None:
+    """It may hold a path of the user's. matplotlib's own wrapping would take dollars in that for mathematics."""
+    lines = title.encode(errors="backslashreplace").decode().splitlines()
+    figure.suptitle("\n".join(textwrap.fill(line, _TITLE_COLUMNS) for line in lines), parse_math=False)
 
 
 def _draw_timeline(axes: Any, timeline: _core.Timeline, predicted_us: float, sm_count: int) -> None:
@@ -142,18 +150,14 @@ def save_plot(path: Path, plan: _core.Plan, gpu: _core.Gpu, title: str) -> None:
             left, right = figure.subplots(1, 2, width_ratios=(5, 4))
             _draw_timeline(left, _core.timeline(plan, gpu), plan.predicted_us, gpu.sm_count)
             _draw_order(right, order)
-        figure.suptitle(
-            f"{title}\n{plan.kernel if order.blocks else 'The result is empty.'}", parse_math=False, wrap=True
-        )
+        _set_title(figure, f"{title}\n{plan.kernel if order.blocks else 'The result is empty.'}")
 
 
 def save_grouped_plot(path: Path, found: _core.GroupedExplanation, title: str) -> None:
     with saved_figure(path) as figure:
         if found.entries:
             _draw_groups(figure.subplots(), found)
-        figure.suptitle(
-            f"{title}\n{found.kernel if found.entries else 'There is no work.'}", parse_math=False, wrap=True
-        )
+        _set_title(figure, f"{title}\n{found.kernel if found.entries else 'There is no work.'}")
 
 
 def save_bench_plot(path: Path, results: Sequence[Result], title: str) -> None:
@@ -165,4 +169,4 @@ def save_bench_plot(path: Path, results: Sequence[Result], title: str) -> None:
         ):
             _draw_race(axes, rows)
             axes.legend(title=variant, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
-        figure.suptitle(f"{title}\nEach number is the peer's time divided by ours.", parse_math=False, wrap=True)
+        _set_title(figure, f"{title}\nEach number is the peer's time divided by ours.")
