@@ -24,5 +24,6 @@ void bind_attention_trials(nanobind::module_& module);
 void bind_machine(nanobind::module_& module);
 void bind_planning(nanobind::module_& module);
 void bind_tuning(nanobind::module_& module);
+void bind_warmup(nanobind::module_& module);
 
 }  // namespace tilery::python

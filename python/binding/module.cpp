@@ -91,4 +91,5 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
   bind_machine(module);
   bind_planning(module);
   bind_tuning(module);
+  bind_warmup(module);
 }
