@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import tilery as ty
+from operations import OPERATIONS, compare
 
 cupy = pytest.importorskip("cupy")
 pytestmark = pytest.mark.gpu
@@ -37,6 +38,19 @@ def test_fp8_codes_are_kept_in_bytes():
     assert (a.codes.dtype, a.scales.strides) == (np.uint8, (4, 160))
     expected = a.dequantize().get() @ w.dequantize().get().T
     np.testing.assert_allclose(ty.gemm(a, w.T, out_dtype="fp32").get(), expected, atol=0.25)
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_every_other_operation(name):
+    compare(name, lambda array: cupy.asarray(array, order="C"), cupy.asnumpy)
+
+
+def test_tokens_are_appended_to_a_cache():
+    q, new = cupy.asarray(integers(1, 1, 1, 64)), cupy.asarray(integers(2, 1, 1, 1, 64))
+    cache, lengths = cupy.zeros((2, 1, 8, 1, 64), np.float16), cupy.zeros(1, np.int32)
+    out = ty.attention(q, cache[0], cache[1], cache_seqlens=lengths, new_k=new[0], new_v=new[1])
+    np.testing.assert_array_equal(cache.get()[:, :, :1], new.get())
+    np.testing.assert_array_equal(out.get(), new.get()[1])
 
 
 def test_the_call_is_queued_on_the_current_stream():

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import tilery as ty
+from operations import OPERATIONS, compare
 
 jax = pytest.importorskip("jax")
 jnp = jax.numpy
@@ -32,6 +33,12 @@ def test_the_result_is_a_jax_array_on_the_same_device(place, a_shape, b_shape):
     assert isinstance(d, jax.Array)
     assert (d.dtype, d.devices()) == (jnp.float32, {place})
     np.testing.assert_array_equal(-d, wide(a) @ wide(b) - wide(bias))
+
+
+@pytest.mark.parametrize("target", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True)
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_every_other_operation(place, name):
+    compare(name, lambda array: jax.device_put(np.ascontiguousarray(array), place), np.asarray)
 
 
 def test_results_do_not_share_memory(place):
