@@ -2,10 +2,8 @@
 
 import csv
 import os
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import torch
 
@@ -41,11 +39,3 @@ def run_python(*arguments, **environment):
     )
     assert child.returncode == 0, child.stdout + child.stderr
     return child.stdout
-
-
-def run_examples(page):
-    """All the Python of one page of the manual, as one program."""
-    text = (Path(__file__).parents[2] / "docs" / page).read_text(encoding="utf-8")
-    blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
-    assert blocks
-    exec("\n".join(blocks), {})

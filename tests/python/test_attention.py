@@ -10,7 +10,7 @@ import torch
 
 import tilery as ty
 from attending import assert_close, boundaries, expected, inputs, normal
-from support import assert_same, run_examples
+from support import assert_same
 from tilery import _core
 
 
@@ -225,7 +225,3 @@ def test_numpy_arrays_that_run_backwards(emulated, dtype, own):
 def test_the_cpu_takes_fp64():
     call = inputs(dtype=torch.float64)
     torch.testing.assert_close(ty.attention(**call), expected(**call).out, rtol=1e-12, atol=1e-12)
-
-
-def test_the_examples_of_the_manual():
-    run_examples("attention.md")

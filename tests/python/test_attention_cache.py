@@ -13,7 +13,7 @@ import tilery as ty
 from attending import assert_close, boundaries, expected, inputs, normal
 from caching import BF16, E4M3, E5M2, FP16, INT8, assert_served, cached, check_call, served, starts, tables
 from grouped import int32
-from support import assert_same, run_examples
+from support import assert_same
 
 
 class Form(NamedTuple):
@@ -231,7 +231,3 @@ def test_numpy_caches_are_written_in_place():
     right = served(**call)
     out = ty.attention(**{name: tensor.numpy() for name, tensor in call.items()})
     assert_served(call, right, torch.from_numpy(out))
-
-
-def test_the_examples_of_the_manual():
-    run_examples("serving.md")

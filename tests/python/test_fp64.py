@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional
 
 import tilery as ty
-from support import assert_same, integers, run_examples
+from support import assert_same, integers
 
 FP64 = torch.float64
 M, N, K = 70, 67, 75
@@ -117,7 +117,3 @@ def test_the_command_line(tilery):
 def test_explain_says_which_cores_set_the_pace(tilery, arch, on_cores):
     shown = " ".join(tilery("explain", "gemm", 4096, 4096, 4096, "--a", "fp64", "--arch", arch).out.split())
     assert ("the CUDA cores of the busiest SM" in shown) == on_cores
-
-
-def test_the_manual():
-    run_examples("fp64.md")

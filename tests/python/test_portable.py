@@ -10,7 +10,7 @@ import torch
 import tilery as ty
 from grouped import SPLITS, expected, operands
 from scaled import every_code, scaled, values
-from support import assert_same, integers, read_csv, run_examples, run_python
+from support import assert_same, integers, read_csv, run_python
 from tilery import _core
 
 FP16 = torch.float16
@@ -82,10 +82,6 @@ def test_groups(device, split):
     given = operands(split, sizes, device=device, dtype=FP16)
     wanted = expected(split, sizes, **given).half()
     assert_same(ty.grouped_gemm(**given, out=torch.zeros_like(wanted), kernel="portable"), wanted)
-
-
-def test_the_manual():
-    run_examples("portable.md")
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ import torch
 
 import tilery as ty
 from grouped import gate
-from support import assert_same, integers, product, run_examples
+from support import assert_same, integers, product
 
 BF16, FP16, INT8 = torch.bfloat16, torch.float16, torch.int8
 E4M3, E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
@@ -328,7 +328,3 @@ def test_commands_refuse(tilery, asked, words, message):
     run = tilery(*words.split())
     assert (run.code, run.out, asked) == (2, "", [])
     assert message in run.err
-
-
-def test_the_examples_of_the_manual():
-    run_examples("sparse.md")

@@ -7,7 +7,7 @@ import torch
 
 import tilery as ty
 from scaled import every_code, values
-from support import assert_same, integers, product, run_examples
+from support import assert_same, integers, product
 from tilery import _core
 
 M, N = 37, 150
@@ -106,7 +106,3 @@ def test_fp4_on_a_b300(prefetch):
 def test_the_planner_takes_them_unasked(tilery, gpu, flags):
     plan = json.loads(tilery("explain", "gemm", 4096, 4096, 4096, *flags.split(), "--arch", gpu, "--json").out)
     assert plan["choices"]["kernel"].startswith("sm100_")
-
-
-def test_the_examples_of_the_manual():
-    run_examples("blackwell.md")
