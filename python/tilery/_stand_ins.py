@@ -1,4 +1,4 @@
-"""What the stand-ins for FlashAttention 2 and 3 have in common. `function` is the name that begins their messages."""
+"""What the stand-ins for other libraries have in common. `function` is the name that begins their messages."""
 
 import reprlib
 from math import prod
@@ -11,6 +11,34 @@ from tilery._frameworks.base import refusal
 def unsupported(function: str, name: str, value: Any, allowed: str, way_out: str) -> InvalidArgument:
     shown = "given" if getattr(value, "ndim", 0) else reprlib.repr(value)
     return refusal(f"{function}: `{name}`", f"is {shown}, but Tilery supports only {allowed}", way_out)
+
+
+def ceil_div(x: Any, y: int) -> Any:
+    return (x + y - 1) // y
+
+
+def check_tensors(function: str, least_axes: int, **tensors: Any) -> None:
+    for name, tensor in tensors.items():
+        subject = f"{function}: `{name}`"
+        if not hasattr(tensor, "new_empty"):
+            raise refusal(subject, f"is of type {type(tensor).__name__}, but must be a PyTorch tensor", "Convert it")
+        if tensor.is_nested:
+            raise refusal(subject, "is a nested tensor", "Pad it, or pass its parts one by one")
+        if tensor.ndim < least_axes:
+            raise refusal(subject, f"has {tensor.ndim} axes, but needs at least {least_axes}", "Add the missing ones")
+
+
+def check_sizes(function: str, name: str, sizes: Any) -> None:
+    """For sizes or ids of groups that are worked on before `grouped_gemm` sees them."""
+    check_tensors(function, 0, **{name: sizes})
+    if sizes.ndim != 1 or str(sizes.dtype) != "torch.int32":
+        fault = f"is {sizes.dtype} {tuple(sizes.shape)}, but must be int32 with one axis"
+        raise refusal(f"{function}: `{name}`", fault, "Convert it")
+
+
+def check_no_dropout(function: str, dropout_p: float) -> None:
+    if dropout_p != 0:
+        raise unsupported(function, "dropout_p", dropout_p, "0", "Put the model in evaluation mode")
 
 
 def _is_single(value: Any) -> bool:

@@ -11,22 +11,17 @@ from tilery._attention import attention
 from tilery._frameworks.base import refusal
 from tilery._stand_ins import (
     check_greatest_lengths,
+    check_no_dropout,
     check_no_left_padding,
     check_splits,
     first_rows,
     flag,
     size_of,
     table_of_pages,
-    unsupported,
     window,
 )
 
 __all__ = ["flash_attn_func", "flash_attn_varlen_func", "flash_attn_with_kvcache"]
-
-
-def _check_no_dropout(function: str, dropout_p: float) -> None:
-    if dropout_p != 0:
-        raise unsupported(function, "dropout_p", dropout_p, "0", "Put the model in evaluation mode")
 
 
 def _wants_lse(function: str, name: str, value: Any, q: Any) -> bool:
@@ -66,7 +61,7 @@ def flash_attn_func(
         The result, or with `return_attn_probs` also the log-sum-exp and an empty tensor.
     """
     function = "flash_attn_func"
-    _check_no_dropout(function, dropout_p)
+    check_no_dropout(function, dropout_p)
     result = attention(
         q,
         k,
@@ -102,7 +97,7 @@ def flash_attn_varlen_func(
 ) -> Any:
     """`flash_attn_func` on packed sequences, whose keys may be in pages. The greatest lengths are not needed."""
     function = "flash_attn_varlen_func"
-    _check_no_dropout(function, dropout_p)
+    check_no_dropout(function, dropout_p)
     check_greatest_lengths(function, max_seqlen_q=max_seqlen_q, max_seqlen_k=max_seqlen_k)
     result = attention(
         q,
