@@ -22,7 +22,7 @@ CPP_FILES = $(shell find include src kernels python tests examples bench -name '
 BUILT_FILES = $(filter-out examples/cpp/%,$(filter %.cpp,$(CPP_FILES)))
 CUDA_INCLUDE = $(wildcard .venv/lib/python*/site-packages/nvidia/cu13/include)
 
-.PHONY: demo test lint format clean package package-with-tests
+.PHONY: demo test catalogue lint format clean package package-with-tests
 .NOTPARALLEL:
 
 demo: .venv/rubin.installed package
@@ -39,6 +39,10 @@ demo: .venv/rubin.installed package
 test: .venv/test.installed .venv/rubin.installed package-with-tests
 	$(WITH_NVRTC) .venv/bin/ctest --test-dir build --parallel $(JOBS) --output-on-failure --no-tests=error
 	$(WITH_NVRTC) .venv/bin/pytest
+
+catalogue: .venv/rubin.installed .venv/volta.installed package-with-tests
+	$(WITH_NVRTC):$(CURDIR)/.venv/volta/nvidia/cuda_nvrtc/lib/libnvrtc.so.12 TILERY_CACHE=build/catalogue \
+		build/tests/cpp/compile_catalogue --jobs $(JOBS) $(OPTIONS)
 
 lint: .venv/lint.installed package-with-tests
 	@echo clang-format; .venv/bin/clang-format --dry-run --Werror $(CPP_FILES)
@@ -77,9 +81,9 @@ package-with-tests: .venv/build.installed
 	$(PIP) install 'pip>=25.1'
 	touch $@
 
-# In a folder of its own, since PyTorch pins an NVRTC of the same name.
-.venv/rubin.installed: pyproject.toml .venv/created
-	$(PIP) install --upgrade --target .venv/rubin --group rubin
+# Each in a folder of its own, since PyTorch pins an NVRTC of the same name.
+.venv/rubin.installed .venv/volta.installed: .venv/%.installed: pyproject.toml .venv/created
+	$(PIP) install --upgrade --target .venv/$* --group $*
 	touch $@
 
 # One for each other dependency group in pyproject.toml.
