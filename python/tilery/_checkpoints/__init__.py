@@ -1,5 +1,6 @@
 """Reads one layer of a checkpoint. Each method of quantization has a reader, which takes the tensors that it knows."""
 
+from contextlib import closing
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ import torch
 from tilery._checkpoints import compressed_tensors, floats, int4, modelopt
 from tilery._checkpoints.files import Checkpoint
 from tilery._checkpoints.layer import FLOATS, Layer
-from tilery._checkpoints.settings import find_settings
+from tilery._checkpoints.settings import Settings, find_settings
 from tilery._errors import InvalidArgument
 
 READERS = {
@@ -27,8 +28,11 @@ def load(path: str | PathLike[str], name: str, config: Any) -> Any:
         raise InvalidArgument(f"`path` is {path!r}, but must be the path of a safetensors file or a model's folder.")
     if not isinstance(name, str):
         raise InvalidArgument(f'`name` is {name!r}, but must be a string such as "model.layers.0.mlp.down_proj".')
-    checkpoint = Checkpoint(Path(path).expanduser())
-    settings = find_settings(checkpoint.path, config)
+    with closing(Checkpoint(Path(path).expanduser())) as checkpoint:
+        return read_weight(checkpoint, find_settings(checkpoint.path, config), name)
+
+
+def read_weight(checkpoint: Checkpoint, settings: Settings, name: str) -> Any:
     method = settings.choice("quant_method", list(READERS)) if settings else None
     layer = Layer(checkpoint, name)
     is_plain = layer.dtype("weight") in FLOATS and not any(part.startswith("weight_") for part in layer.unread())

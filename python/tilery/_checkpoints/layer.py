@@ -52,7 +52,7 @@ class Layer:
         self._path = checkpoint.path
         self._hint = checkpoint.hint
         self._prefix = f"{self.name}." if self.name else ""
-        parts = [key.removeprefix(self._prefix) for key in checkpoint.homes if key.startswith(self._prefix)]
+        parts = [key.removeprefix(self._prefix) for key in checkpoint.under(self._prefix)]
         parts += [part for part in _JOINED if self.name + part in checkpoint.homes]
         own = [part for part in parts if "." not in part]
         if not any(part.startswith(("weight", "qweight", "qzeros", "blocks", *_JOINED)) for part in own):
