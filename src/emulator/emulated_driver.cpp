@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <filesystem>
 #include <map>
 #include <mutex>
 #include <new>
@@ -12,47 +11,15 @@
 #include "core/extent.h"
 #include "core/known_gpus.h"
 #include "core/text.h"
+#include "emulator/kernel_ptx.h"
 #include "emulator/launch.h"
 #include "emulator/tensor_map.h"
-#include "runtime/compiler.h"
-#include "runtime/disk_cache.h"
 #include "runtime/machine.h"
-#include "runtime/precompile.h"
 
 namespace tilery::emulator {
 namespace {
 
 constexpr std::align_val_t allocation_alignment{256};
-
-/// NVRTC puts it before the name of every file, though they are all in memory.
-std::string without_working_directory(std::string ptx) {
-  std::error_code ignored;
-  const std::string prefix = '"' + (std::filesystem::current_path(ignored) / "").string();
-  for (std::size_t at = ptx.find(prefix); at != std::string::npos; at = ptx.find(prefix, at + 1))
-    ptx.replace(at, prefix.size(), 1, '"');
-  return ptx;
-}
-
-/// NVRTC stops before ptxas for a virtual architecture, which halves the time.
-std::string ptx_of(KernelSource source) {
-  source.arch.replace(0, source.arch.find('_'), "compute");
-  if (auto cached = read_cached(source)) return std::move(cached->code);
-  check_may_compile(source);
-  const KernelBinary binary{.code = without_working_directory(compile(source, /*line_info=*/true).ptx),
-                            .nvrtc_major = nvrtc_info(source).major};
-  write_cached(source, binary);
-  return binary.code;
-}
-
-/// So that any NVRTC will do, a Volta's is made for the next architecture. TILERY_TARGET still picks its instructions,
-/// and the decoder checks each.
-std::string ptx_for(const KernelSource& given, const GpuDescription& gpu) {
-  KernelSource source = for_gpu(given, gpu);
-  if (!needs_nvrtc_12(source)) return ptx_of(source);
-  const std::string own = std::exchange(source.arch, "sm_75");
-  std::string ptx = ptx_of(source);
-  return ptx.replace(ptx.find(source.arch, ptx.find(".target ")), source.arch.size(), own);
-}
 
 /// Programs do not depend on the options, so all emulators share them. Like loaded kernels, they are never freed.
 const Program& program_of(const KernelSource& source, const GpuDescription& gpu) {
