@@ -57,6 +57,7 @@ struct Array::Kind {
   nb::object framework;
   std::optional<TorchPath> torch;
   bool has_fp8 = false;
+  bool has_memory = true;
   nb::object gradient_flag;  // The name of an attribute, or None.
 };
 
@@ -69,6 +70,7 @@ const Array::Kind& Array::kind_of(nb::handle object, Subject subject) {
   Kind kind{nb::borrow(type), frameworks().attr("framework_of")(object, subject.text())};
   if (nb::cast<bool>(kind.framework.attr("has_short_path"))) kind.torch.emplace(type);
   kind.has_fp8 = nb::cast<bool>(kind.framework.attr("has_fp8")());
+  kind.has_memory = nb::cast<bool>(kind.framework.attr("has_memory"));
   kind.gradient_flag = kind.framework.attr("gradient_flag");
   return kinds.try_emplace(type.ptr(), std::move(kind)).first->second;
 }
@@ -110,6 +112,8 @@ void Array::view_object(Subject subject, Use use) {
 }
 
 bool Array::same_framework(const Array& other) const { return kind_->framework.is(other.kind_->framework); }
+
+bool Array::has_memory() const { return kind_->has_memory; }
 
 bool Array::wants_gradient() const {
   return !kind_->gradient_flag.is_none() && nb::getattr(object_, kind_->gradient_flag).is(Py_True) &&

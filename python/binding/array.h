@@ -28,6 +28,8 @@ class Array {
   [[nodiscard]] const TensorView& view() const { return view_; }
   [[nodiscard]] const nb::object& object() const { return planar_.is_valid() ? planar_ : object_; }
   [[nodiscard]] bool same_framework(const Array& other) const;
+  /// False for an outline, which has only a shape and a type.
+  [[nodiscard]] bool has_memory() const;
   /// Whether the framework would now record an operation on it for a backward pass.
   [[nodiscard]] bool wants_gradient() const;
 

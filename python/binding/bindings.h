@@ -5,6 +5,7 @@
 
 namespace tilery::python {
 
+void bind_routing(nanobind::module_& module);
 void bind_views(nanobind::module_& module);
 void bind_format(nanobind::module_& module);
 void bind_quantized(nanobind::module_& module);

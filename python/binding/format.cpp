@@ -8,6 +8,7 @@
 
 #include "bindings.h"
 #include "core/format.h"
+#include "routing.h"
 
 namespace tilery::python {
 namespace {
@@ -47,10 +48,17 @@ nb::tuple arguments_of(const Format& format) {
   return nb::make_tuple(concat(format.element), concat(format.scale), block_of(format));
 }
 
+nb::dict presets() {
+  nb::dict formats;
+  for (const auto& [name, format] : format_presets()) formats[nb::cast(name)] = nb::cast(format, nb::rv_policy::copy);
+  return formats;
+}
+
 }  // namespace
 
 std::optional<Format> as_format(nb::handle object) {
-  if (object.type().is(format_type) && nb::inst_ready(object)) return *nb::inst_ptr<Format>(object);
+  if (const nb::handle held = unwrapped(object); held.type().is(format_type) && nb::inst_ready(held))
+    return *nb::inst_ptr<Format>(held);
   std::string_view name;
   return nb::isinstance<nb::str>(object) && nb::try_cast(object, name) ? find_format(name) : std::nullopt;
 }
@@ -68,6 +76,7 @@ void bind_format(nb::module_& module) {
           .def("__init__", init_format, "element"_a.none(), "scale"_a.none(), "block"_a.none())
           .def_static(
               "preset", [](nb::handle name) { return to_format(name, {"Format.preset", "name"}); }, "name"_a.none())
+          .def_static("presets", presets)
           .def_prop_ro("element", [](const Format& self) { return concat(self.element); })
           .def_prop_ro("scale", [](const Format& self) { return concat(self.scale); })
           .def_prop_ro("block", block_of)

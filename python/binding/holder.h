@@ -2,10 +2,14 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <string_view>
+#include <tuple>
+#include <utility>
 
 #include "array.h"
 #include "core/text.h"
+#include "routing.h"
 
 namespace tilery::python {
 
@@ -17,7 +21,21 @@ namespace tilery::python {
 
 template <class Holder>
 const Holder* held_in(nb::handle object, PyObject* type) {
-  return object.type().is(type) && nb::inst_ready(object) ? nb::inst_ptr<Holder>(object) : nullptr;
+  const nb::handle held = unwrapped(object);
+  return held.type().is(type) && nb::inst_ready(held) ? nb::inst_ptr<Holder>(held) : nullptr;
+}
+
+template <class Holder>
+nb::tuple arrays_of(const Holder& self) {
+  return std::apply([&](auto... array) { return nb::make_tuple(self.*array...); }, Holder::arrays);
+}
+
+/// Nothing is checked until a call views them.
+template <class Holder>
+Holder on_arrays(Holder self, const nb::tuple& arrays) {
+  std::size_t at = 0;
+  for (const auto array : Holder::arrays) self.*array = arrays[at++];
+  return self;
 }
 
 template <class Holder>
@@ -58,6 +76,12 @@ void def_stored_matrices(nb::class_<Holder>& type, const char* type_name) {
     };
   };
   type.def_ro("input_scale", &Holder::input_scale)
+      .def_prop_ro("arrays", arrays_of<Holder>)
+      .def("on",
+           [](Holder self, const nb::tuple& arrays, bool transposed) {
+             if (transposed) self.views = self.views.transposed();
+             return on_arrays(std::move(self), arrays);
+           })
       .def_prop_ro("shape", [](const Holder& self) { return to_tuple(self.views.shape()); })
       .def_prop_ro("is_transposed", [](const Holder& self) { return self.views.is_transposed; })
       .def_prop_ro("nbytes", [](const Holder& self) { return self.views.storage.shape[0]; })

@@ -72,6 +72,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
   tilery::set_nvrtc_finder(find_nvrtc);
 
   module.attr("version") = TILERY_VERSION;
+  bind_routing(module);
   bind_views(module);
   bind_format(module);
   bind_quantized(module);

@@ -77,6 +77,7 @@ void bind_planar(nb::module_& module) {
       nb::class_<PlanarObject>(module, "Planar", nb::is_final(), collector_slots<PlanarObject>(),
                                "Wraps two arrays of bf16, fp16 or fp32, with no copy: value = real + 1j * imag.")
           .def("__init__", init_planar, "real"_a.none(), "imag"_a.none())
+          .def_prop_ro("arrays", arrays_of<PlanarObject>)
           .def_ro("real", &PlanarObject::real)
           .def_prop_ro("imag", imaginary_values, "If it is conjugated, a negated copy.")
           .def_ro("is_conjugated", &PlanarObject::is_conjugated)

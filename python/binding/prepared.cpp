@@ -31,19 +31,18 @@ PreparedObject prepare_anew(nb::handle object) {
   const auto bytes = static_cast<std::int64_t>(prepared_bytes(given));
   const Array storage = arrays.first().empty({bytes}, DType::uint8, {"prepare", "result"});
   PreparedObject result{.storage = storage.object(),
+                        .views = describe_prepared(given),
                         .input_scale = held.input_scale,
                         .scale_layout = held.scale_layout,
                         .codes = like(given.codes),
                         .scales = like(given.scales)};
-  if (std::count(given.codes.shape.begin(), given.codes.shape.end() - 2, 0) > 0)
-    result.empty_batch = nb::borrow(object);
   if (given.global_scale) result.global_scale = like(*given.global_scale);
   if (given.zeros) result.zeros = like(*given.zeros);
   if (given.group_index) result.group_index = like(*given.group_index);
 
   Queue queue(arrays.first());
   arrays.for_each([&](const Array& array) { queue.admit(array); });
-  queue.run(storage.view(), [&] { result.views = prepare(given, storage.view(), {.stream = queue.stream()}); });
+  queue.run(storage.view(), [&] { prepare(given, storage.view(), {.stream = queue.stream()}); });
   return result;
 }
 

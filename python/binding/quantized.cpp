@@ -57,6 +57,15 @@ void init_quantized(QuantizedObject* self, nb::handle codes, nb::handle scales, 
   new (self) QuantizedObject(std::move(made));
 }
 
+QuantizedObject unchecked(const nb::tuple& arrays, const Format& format, std::string_view layout,
+                          std::optional<std::int64_t> columns, bool is_transposed) {
+  const ScaleLayout scale_layout = parse_scale_layout(layout, "Quantized: `scale_layout`");
+  return on_arrays(
+      QuantizedObject{
+          .format = format, .columns = columns, .is_transposed = is_transposed, .scale_layout = scale_layout},
+      arrays);
+}
+
 Dims shape_of(const QuantizedObject& self) {
   const Array codes(self.codes, {"Quantized", "codes"});
   return Quantized{
@@ -215,6 +224,10 @@ void bind_quantized(nb::module_& module) {
           .def("__init__", init_quantized, "codes"_a.none(), "scales"_a.none(), "format"_a.none(), nb::kw_only(),
                "global_scale"_a = nb::none(), "zeros"_a = nb::none(), "group_index"_a = nb::none(),
                "shape"_a = nb::none(), "scale_layout"_a.none() = "rows", "input_scale"_a = nb::none())
+          .def_static("unchecked", unchecked, "arrays"_a, "format"_a, "scale_layout"_a, "columns"_a.none(),
+                      "is_transposed"_a)
+          .def_prop_ro("arrays", arrays_of<QuantizedObject>)
+          .def_ro("columns", &QuantizedObject::columns)
           .def_ro("codes", &QuantizedObject::codes)
           .def_ro("scales", &QuantizedObject::scales)
           .def_ro("global_scale", &QuantizedObject::global_scale)

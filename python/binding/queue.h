@@ -29,8 +29,9 @@ class Queue {
     if (array) admit(*array);
   }
 
-  /// Runs `work`, which writes `result`, without the GIL.
+  /// Runs `work`, which writes `result`, without the GIL. A call on outlines ends here.
   void run(const TensorView& result, const auto& work) const {
+    if (!first_.has_memory()) return;
     {
       const nb::gil_scoped_release unlocked;
       work();

@@ -28,7 +28,7 @@ SparseObject sparsify_anew(nb::handle object, bool prune) {
   const Operand weight = arrays.operand();
   const auto bytes = static_cast<std::int64_t>(sparse_bytes(weight));
   const Array storage = arrays.first().empty({bytes}, DType::uint8, {"sparsify", "result"});
-  SparseObject result{.storage = storage.object()};
+  SparseObject result{.storage = storage.object(), .views = describe_sparse(arrays.ref())};
   if (const QuantizedObject* held = as_quantized(object)) {
     result.scales = held->scales;
     result.global_scale = held->global_scale;
@@ -40,8 +40,7 @@ SparseObject sparsify_anew(nb::handle object, bool prune) {
 
   Queue queue(arrays.first());
   arrays.for_each([&](const Array& array) { queue.admit(array); });
-  queue.run(storage.view(),
-            [&] { result.views = sparsify(weight, storage.view(), {.prune = prune, .stream = queue.stream()}); });
+  queue.run(storage.view(), [&] { sparsify(weight, storage.view(), {.prune = prune, .stream = queue.stream()}); });
   return result;
 }
 

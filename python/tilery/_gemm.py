@@ -1,6 +1,8 @@
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from tilery._core import gemm as _gemm
+from tilery._holders import WRAPPERS, wrapped
+from tilery._routing import is_traced, needs_op, through_torch
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -58,7 +60,8 @@ def gemm(
 
     Tensors are PyTorch, NumPy, CuPy or JAX arrays with any strides. `a`, `b` and `out` may also be `Quantized`, an
     input `Prepared` or `Sparse`, and any tensor of a complex product `Planar`. The result is of the kind of `a`, on its
-    device and current stream. Autograd does not record the call.
+    device and current stream. Autograd follows `a`, `b`, `c` and `bias` into a new result that is not
+    quantized.
 
     Args:
         a: (..., M, K). bf16, fp16, fp32, fp64, FP8, int8, complex64 or any format. If it is complex, so are `b`, `c`,
@@ -110,4 +113,8 @@ def gemm(
         OutOfMemory: The result or the workspace does not fit.
         KernelFault: Inside `emulate`, the kernel was stopped.
     """
-    return _gemm(a, b, c, alpha, beta, bias, activation, out, out_dtype, out_scale, out_scale_layout, choices)
+    if is_traced() or needs_op(a, b, c, bias, out, out_scale):
+        arguments = (a, b, c, alpha, beta, bias, activation, out, out_dtype, out_scale, out_scale_layout)
+        return through_torch("gemm", arguments, choices)
+    result = _gemm(a, b, c, alpha, beta, bias, activation, out, out_dtype, out_scale, out_scale_layout, choices)
+    return wrapped(result) if type(result) in WRAPPERS else result

@@ -2,6 +2,8 @@ from typing import TYPE_CHECKING, Any
 
 from tilery._core import grouped_gemm as _grouped_gemm
 from tilery._gemm import Keywords
+from tilery._holders import wrapped
+from tilery._routing import is_traced, needs_op, through_torch
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -35,17 +37,18 @@ def grouped_gemm(
         (G, M, K)  (G, K, N)  (G, M, N)  `counts`, or none; rows past a count are 0, or stay as they are in `out`
 
     A GPU reads the sizes when the work runs, so a captured graph follows them when they change in place.
+    Autograd follows `a`, `b`, `c` and `bias` into a new result.
 
     `a` and `b` may instead be two lists of matrices, each pair with its own M, N and K. Then `c`, `bias`, `out` and the
-    result are lists too, and `alpha` and `beta` are numbers or lists of numbers. Only lists may be complex.
+    result are lists too, and `alpha` and `beta` are numbers or lists of numbers.
 
     Args:
-        a, b: Of any types and formats that `gemm` takes, but never `Sparse`, and on a GPU fp32 and fp64 only in lists.
-            Blocks of scales are those of the whole tensor.
+        a, b: Of any types and formats that `gemm` takes, but never `Sparse`. On a GPU only lists may be fp64, and
+            complex groups cannot share out K. Blocks of scales are those of the whole tensor.
         offsets: int32 (G,), the cumulative ends. A GPU clamps each between the one before it and the axis's length.
         counts: int32 (G,), the rows of each group. A GPU clamps each to 0..M.
         c: Broadcasts to the result. It is not read where `beta` is 0.
-        alpha: A number, or an fp32 array (G,).
+        alpha: A number or, for real inputs, an fp32 array (G,).
         beta: Likewise. It is 1 when only `c` is given.
         bias: (N,) or (G, N).
         activation: As for `gemm`. The gated ones do not apply where the groups share out N.
@@ -53,12 +56,14 @@ def grouped_gemm(
         out_dtype: As for `gemm`, but never FP8.
         typical_size: The usual size of a group along the split axis. It only guides the planner.
         check: True waits for the stream, and refuses the first size that would be clamped. The CPU always does.
-        choices: As for `gemm`, with `conjugate_a` and `conjugate_b`. Only lists take `precision` and
-            `promotion_interval`.
+        choices: As for `gemm`, with `conjugate_a` and `conjugate_b`. Where fp32 groups share out K on a GPU,
+            `precision` is "fp32" or "tf32".
 
     Raises:
         InvalidArgument, Unavailable, OutOfMemory, KernelFault: As for `gemm`.
     """
-    return _grouped_gemm(
-        a, b, offsets, counts, c, alpha, beta, bias, activation, out, out_dtype, typical_size, check, choices
-    )
+    arguments = (a, b, offsets, counts, c, alpha, beta, bias, activation, out, out_dtype, typical_size, check)
+    if is_traced() or needs_op(*arguments):
+        return through_torch("grouped_gemm", arguments, choices)
+    result = _grouped_gemm(*arguments, choices)
+    return [wrapped(item) for item in result] if type(result) is list else wrapped(result)

@@ -1,6 +1,7 @@
 from typing import Any
 
 from tilery._core import moe as _moe
+from tilery._routing import is_traced, needs_op, through_torch
 
 
 def moe(
@@ -25,7 +26,7 @@ def moe(
 
     An expert computes `w_down @ activation(w_up @ x + up_bias) + down_bias`, and rounds to the type of `x` after the
     activation and at the end. The sum runs in the order of j. A GPU reads the routing when the work runs, so a captured
-    graph follows it when it changes in place.
+    graph follows it when it changes in place. A backward pass that reaches the result raises `Error`.
 
     Args:
         x: (T, H). bf16 or fp16; on the CPU also fp32 or fp64.
@@ -53,4 +54,7 @@ def moe(
         "cluster": cluster,
         "fallback_cluster": fallback_cluster,
     }
-    return _moe(x, w_up, w_down, expert_ids, expert_weights, up_bias, down_bias, activation, out, check, choices)
+    arguments = (x, w_up, w_down, expert_ids, expert_weights, up_bias, down_bias, activation, out, check)
+    if is_traced() or needs_op(*arguments):
+        return through_torch("moe", arguments, choices)
+    return _moe(*arguments, choices)

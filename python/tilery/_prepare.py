@@ -1,5 +1,6 @@
-from tilery import _core
-from tilery._core import Prepared, Quantized
+from tilery._holders import Quantized
+from tilery._routing import is_traced, needs_op, through_torch
+from tilery._snapshots import Prepared, prepared
 
 
 def prepare(weight: Quantized | Prepared) -> Prepared:
@@ -16,4 +17,8 @@ def prepare(weight: Quantized | Prepared) -> Prepared:
         InvalidArgument: Nothing was launched or written.
         OutOfMemory: The result does not fit.
     """
-    return _core.prepare(weight)
+    if isinstance(weight, Prepared):
+        return weight
+    if is_traced() or needs_op(weight):
+        return through_torch("prepare", (weight,))  # type: ignore[no-any-return]
+    return prepared(weight)

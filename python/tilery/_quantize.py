@@ -1,7 +1,10 @@
 from typing import Any
 
 from tilery import _core
-from tilery._core import Format, Prepared, Quantized
+from tilery._format import Format
+from tilery._holders import Quantized, values_of, wrapped
+from tilery._routing import is_traced, needs_op, through_torch
+from tilery._snapshots import Prepared
 
 
 def quantize(
@@ -16,7 +19,8 @@ def quantize(
 ) -> Quantized:
     """Rounds `x` to codes and scales, with the same bits on the CPU and on a GPU.
 
-    The result holds arrays of the kind of `x`, on its device and current stream. Autograd does not record the call.
+    The result holds arrays of the kind of `x`, on its device and current stream. That of a `torch.nn.Parameter`
+    is frozen. A backward pass that reaches any other raises `Error`.
 
     Args:
         x: (..., rows, columns), or one row. bf16, fp16 or fp32; on the CPU also fp64. Any strides.
@@ -30,7 +34,10 @@ def quantize(
     Raises:
         InvalidArgument: Nothing was launched or written.
     """
-    return _core.quantize(x, format, global_scale, scales, zeros, scale_rule, out)
+    arguments = (x, format, global_scale, scales, zeros, scale_rule, out)
+    if is_traced() or needs_op(*arguments):
+        return through_torch("quantize", arguments)  # type: ignore[no-any-return]
+    return wrapped(_core.quantize(*arguments))  # type: ignore[no-any-return]
 
 
 def dequantize(x: Quantized | Prepared, dtype: Any = None, *, out: Any = None) -> Any:
@@ -41,7 +48,7 @@ def dequantize(x: Quantized | Prepared, dtype: Any = None, *, out: Any = None) -
         dtype: "bf16", "fp16", "fp32", on the CPU "fp64", or a framework's dtype. The default is fp32.
         out: Receives the values and is returned.
     """
-    return _core.dequantize(x, dtype, out)
+    return values_of(x, dtype, out)
 
 
 def convert_scales(x: Quantized, scale_layout: str) -> Quantized:
@@ -52,4 +59,6 @@ def convert_scales(x: Quantized, scale_layout: str) -> Quantized:
         scale_layout: "rows", or "interleaved" for the tiles of 128x4 that cuBLAS takes. Those come in the shape
             (..., blocks down, blocks across), rounded up to multiples of 128 and 4, and their padding is zero bytes.
     """
-    return _core.convert_scales(x, scale_layout)
+    if is_traced() or needs_op(x):
+        return through_torch("convert_scales", (x, scale_layout))  # type: ignore[no-any-return]
+    return wrapped(_core.convert_scales(x, scale_layout))  # type: ignore[no-any-return]

@@ -1,7 +1,7 @@
 from typing import Any
 
-from tilery import _core
-from tilery._core import Sparse
+from tilery._routing import is_traced, needs_op, through_torch
+from tilery._snapshots import Sparse, sparsified
 
 
 def sparsify(weight: Any, *, prune: bool = False) -> Sparse:
@@ -21,4 +21,8 @@ def sparsify(weight: Any, *, prune: bool = False) -> Sparse:
         InvalidArgument: The weight is of another kind, or not 2:4. The message then names the first bad group.
         OutOfMemory: The result does not fit.
     """
-    return _core.sparsify(weight, prune)
+    if isinstance(weight, Sparse) and not weight.is_transposed and isinstance(prune, bool):
+        return weight
+    if is_traced() or needs_op(weight):
+        return through_torch("sparsify", (weight, prune))  # type: ignore[no-any-return]
+    return sparsified(weight, prune)

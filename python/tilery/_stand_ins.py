@@ -2,10 +2,13 @@
 
 import reprlib
 from math import prod
+from operator import index
 from typing import Any
 
+from tilery import _core
 from tilery._errors import InvalidArgument
 from tilery._frameworks.base import refusal
+from tilery._routing import is_traced
 
 
 def unsupported(function: str, name: str, value: Any, allowed: str, way_out: str) -> InvalidArgument:
@@ -87,6 +90,16 @@ def check_splits(function: str, num_splits: int) -> None:
         raise unsupported(function, "num_splits", num_splits, "0 and 1", way_out)
 
 
+def sm_limit_for_margin(function: str, q: Any, margin: Any) -> int | None:
+    if type(margin) is int and margin == 0:
+        return None
+    if is_traced() or _core.lacks_memory(q):
+        from tilery.ops._margin import sm_limit_on
+
+        return sm_limit_on(function, q.device.index, index(margin))  # type: ignore[no-any-return]
+    return _core.sm_limit_for_margin(function, q, margin)
+
+
 def table_of_pages(function: str, table_name: str, table: Any, cache_batch_idx: Any) -> Any:
     """A row of a contiguous cache is a page that holds a whole sequence."""
     if cache_batch_idx is None:
@@ -102,7 +115,7 @@ def table_of_pages(function: str, table_name: str, table: Any, cache_batch_idx: 
 def size_of(tensor: Any, axis: int) -> int:
     """0 for what has no such axis, which `attention` then refuses."""
     shape = getattr(tensor, "shape", ())
-    return int(shape[axis]) if len(shape) > axis else 0
+    return shape[axis] if len(shape) > axis else 0
 
 
 def first_rows(k_cache: Any, v_cache: Any, sequences: int) -> tuple[Any, Any]:

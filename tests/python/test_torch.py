@@ -4,7 +4,7 @@ import sys
 
 import pytest
 import torch
-from torch._subclasses import FakeTensorMode
+from torch.testing._internal.two_tensor import TwoTensor
 
 import tilery as ty
 from support import assert_same, integers, product
@@ -21,10 +21,12 @@ def b(device):
     return integers(8, 24, device=device)
 
 
-def test_parameters_work_without_autograd(a, b):
-    d = ty.gemm(torch.nn.Parameter(a), torch.nn.Parameter(b) * 1)
+@pytest.mark.parametrize("records", [False, True])
+def test_parameters(a, b, records):
+    with torch.set_grad_enabled(records):
+        d = ty.gemm(torch.nn.Parameter(a), torch.nn.Parameter(b) * 1)
     assert type(d) is torch.Tensor
-    assert not d.requires_grad
+    assert d.requires_grad == records
     assert_same(d, product(a, b))
 
 
@@ -51,9 +53,17 @@ def test_a_subclass_keeps_its_kind(a, b):
     assert_same(d.as_subclass(torch.Tensor), product(a, b))
 
 
-def test_a_wrapper_subclass_is_refused(a, b):
-    with pytest.raises(ty.InvalidArgument, match="`b` is a FakeTensor"):
-        ty.gemm(a, FakeTensorMode().from_tensor(b))
+def test_a_wrapper_subclass_gets_the_op(a, b):
+    d = ty.gemm(TwoTensor(a, -a), b)
+    assert_same((d.a, d.b), (product(a, b), product(-a, b)))
+
+
+def test_meta_tensors_give_one(a, b):
+    d = ty.gemm(a.to("meta"), ty.quantize(b.T.to("meta"), "mxfp4").T)
+    assert (d.device.type, d.dtype, d.shape) == ("meta", a.dtype, (16, 24))
+    for pair in ((a.to("meta"), b), (a, b.to("meta"))):
+        with pytest.raises(ty.InvalidArgument, match="is on meta"):
+            ty.gemm(*pair)
 
 
 def test_vmap_is_refused(a, b):
@@ -83,7 +93,7 @@ def test_the_default_device_plays_no_part(a, b):
     assert_same(d, product(a, b))
 
 
-def test_a_warm_call_runs_one_python_frame(a, b):
+def test_a_warm_call_runs_no_python_but_the_question_of_tracing(a, b):
     bias = b[0].clone()
     ty.gemm(a, b, bias=bias, out_dtype=torch.float32)
     frames = []
@@ -92,7 +102,7 @@ def test_a_warm_call_runs_one_python_frame(a, b):
         ty.gemm(a, b, bias=bias, alpha=2, activation="relu", out_dtype=torch.float32)
     finally:
         sys.setprofile(None)
-    assert frames == ["gemm"]
+    assert frames == ["gemm", "is_traced", "is_dynamo_compiling"]
 
 
 def test_no_references_leak(a, b):

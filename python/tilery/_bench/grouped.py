@@ -51,7 +51,7 @@ def _pick_rows(operand: Any, *index: Any) -> Any:
         return _pick(operand, *index)
     *matrices, rows = index
     scales = _pick(operand.scales, *matrices, rows // operand.format.block[0])
-    row_format = "fp8_1x128" if operand.format == _core.Format.preset("fp8_128x128") else operand.format
+    row_format = "fp8_1x128" if operand.format == "fp8_128x128" else operand.format
     return Quantized(_pick(operand.codes, *index), scales, row_format)
 
 

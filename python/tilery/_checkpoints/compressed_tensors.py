@@ -7,8 +7,8 @@ import torch
 from tilery._checkpoints import floats, int4
 from tilery._checkpoints.layer import Layer
 from tilery._checkpoints.settings import Settings, matches
-from tilery._core import Quantized
 from tilery._errors import InvalidArgument
+from tilery._holders import Quantized
 
 # What each format implies for `num_bits` and `type`, and the values of `strategy` that it may have.
 _FORMATS = {

@@ -6,7 +6,8 @@ import torch
 
 from tilery._checkpoints.layer import FLOATS, Layer
 from tilery._checkpoints.settings import Settings
-from tilery._core import Format, Quantized
+from tilery._format import Format
+from tilery._holders import Quantized
 
 Block = tuple[int | None, int | None]
 

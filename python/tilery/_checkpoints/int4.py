@@ -7,7 +7,8 @@ import torch
 from tilery._checkpoints.floats import block_count
 from tilery._checkpoints.layer import FLOATS, Layer
 from tilery._checkpoints.settings import Settings, matches, stated_in
-from tilery._core import Format, Quantized
+from tilery._format import Format
+from tilery._holders import Quantized
 
 _WORDS = (torch.int32,)
 _SYMMETRIC_ZERO = 8

@@ -3,7 +3,7 @@
 from tilery._checkpoints import floats
 from tilery._checkpoints.layer import Layer
 from tilery._checkpoints.settings import Settings
-from tilery._core import Quantized
+from tilery._holders import Quantized
 
 # A layer of NVFP4_AWQ is refused if it has a `pre_quant_scale`, and is plain NVFP4 if not.
 _ALGORITHMS = ["nvfp4", "w4a16_nvfp4", "nvfp4_awq", "fp8", "fp8_per_channel_per_token", "mxfp8"]

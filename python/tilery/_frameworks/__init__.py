@@ -5,8 +5,8 @@ import sys
 from importlib import import_module
 from typing import Any
 
-from tilery._core import Planar, Prepared, Quantized, Sparse
 from tilery._frameworks.base import DTYPE_NAMES, Framework, refusal
+from tilery._routing import Wrapper
 
 # The module, its array type, and our adapter for it.
 _ARRAY_TYPES = (
@@ -15,7 +15,15 @@ _ARRAY_TYPES = (
     ("numpy", "generic", "numpy"),
     ("cupy", "ndarray", "cupy"),
     ("jax", "Array", "jax"),
+    ("tilery._frameworks.outline", "Outline", "outline"),
 )
+
+_PLAIN_FORMS = {
+    "Quantized": "`dequantize()`",
+    "Prepared": "`dequantize()`",
+    "Sparse": "`to_dense()`",
+    "Planar": "`real` or its `imag`",
+}
 
 
 def framework_of(array: object, subject: str) -> Framework:
@@ -25,12 +33,8 @@ def framework_of(array: object, subject: str) -> Framework:
             framework: Framework = import_module(f"{__name__}.{adapter}").framework
             framework.check_type(type(array), subject)
             return framework
-    if isinstance(array, (Quantized, Prepared)):
-        raise refusal(subject, f"is a {type(array).__name__}, but must be a plain array", "Pass its `dequantize()`")
-    if isinstance(array, Sparse):
-        raise refusal(subject, "is a Sparse, but must be a plain array", "Pass its `to_dense()`")
-    if isinstance(array, Planar):
-        raise refusal(subject, "is a Planar, but must be a plain array", "Pass its `real` or its `imag`")
+    if isinstance(array, Wrapper) and (name := type(array).__name__) in _PLAIN_FORMS:
+        raise refusal(subject, f"is a {name}, but must be a plain array", f"Pass its {_PLAIN_FORMS[name]}")
     fault = f"is of type {type(array).__name__}, but must be a PyTorch, NumPy, CuPy or JAX array"
     if is_real_number(array):
         raise refusal(subject, fault, "Put it into one of fp32, on the device of the other arrays")

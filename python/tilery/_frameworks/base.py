@@ -71,6 +71,7 @@ class Framework(ABC):
     """What the binding needs from an array library. `subject` begins a message, as in "gemm: `a`"."""
 
     has_short_path = False  # Whether the binding may first try its own way, in binding/torch_path.h.
+    has_memory = True  # If not, a call allocates its results and runs nothing.
     gradient_flag: str | None = None  # The attribute that is True for an array that autograd follows.
 
     def check_type(self, array_type: type, subject: str) -> None:  # noqa: B027

@@ -8,7 +8,6 @@ FlashAttention's kernels, and change nothing here.
 from typing import Any
 
 from tilery._attention import attention
-from tilery._core import sm_limit_for_margin
 from tilery._stand_ins import (
     check_greatest_lengths,
     check_no_left_padding,
@@ -16,6 +15,7 @@ from tilery._stand_ins import (
     first_rows,
     flag,
     size_of,
+    sm_limit_for_margin,
     table_of_pages,
     unsupported,
     window,
