@@ -1,6 +1,4 @@
-import os
-from concurrent.futures import ThreadPoolExecutor
-from itertools import repeat
+from contextlib import closing
 from typing import Annotated, NamedTuple
 
 import typer
@@ -10,8 +8,8 @@ from tilery._bench.shapes import AttentionShape, Shape
 from tilery._cli import cases, options, output
 from tilery._cli.target import Arch, choose_target
 from tilery._errors import InvalidArgument
+from tilery._threads import in_parallel
 
-_MAX_DEFAULT_JOBS = 32
 _ATTENTION_FLAGS = ["a", "b", "out", "paged", "latent", "batch_invariant", "fast_accumulate", "kernel"]
 _PAGE_SIZE = 16  # The kernels of all other sizes come with it.
 _KERNELS = {"gemm": _core.kernels_for_case, "grouped": _core.kernels_for_groups, "moe": _core.kernels_for_experts}
@@ -58,14 +56,11 @@ def _kernels_for_formats(names: list[str]) -> list[_core.KernelSource]:
     return list(by_name.values())
 
 
-def _compile_all(sources: list[_core.KernelSource], gpu: _core.Gpu, jobs: int) -> int:
+def _compile_all(sources: list[_core.KernelSource], gpu: _core.Gpu, jobs: int | None) -> int:
     """How many were not in the cache."""
-    with ThreadPoolExecutor(jobs) as pool, output.progress_bar() as progress:
-        try:
-            were_missing = pool.map(_core.precompile, sources, repeat(gpu))
-            return sum(progress.track(were_missing, len(sources), description="precompile"))
-        finally:
-            pool.shutdown(cancel_futures=True)  # Ctrl-C then waits only for the compiles that are running.
+    were_missing = in_parallel(lambda source: _core.precompile(source, gpu), sources, jobs)
+    with closing(were_missing), output.progress_bar() as progress:
+        return sum(progress.track(were_missing, len(sources), description="precompile"))
 
 
 @options.with_choices
@@ -123,7 +118,7 @@ def precompile(
         any_size = form.case(0, 0, 0, choices)
         sources = _core.kernels_for_any_size(any_size, gpu) + _core.kernels_for_formats(any_size)
 
-    compiled = _compile_all(sources, gpu, jobs or min(len(os.sched_getaffinity(0)), _MAX_DEFAULT_JOBS))
+    compiled = _compile_all(sources, gpu, jobs)
     output.print_fields(
         {
             "target": target,
