@@ -140,7 +140,7 @@ def test_an_unknown_type_is_read_as_llama_with_a_warning(tilery, folder):
         (b"[" * 100_000, "", "cannot be read as JSON"),
         (b" " * (2**24 + 1), "", "16,777,217 bytes, which is no configuration"),
         ([LLAMA], "", "holds a list"),
-        ({"text_config": {"vocab_size": 8}}, "", "there is no `text_config.hidden_size`"),
+        ({"text_config": {"vocab_size": 8}}, "", "`text_config.hidden_size` is missing or null"),
         ({**LLAMA, "vocab_size": "128,256"}, "", '`vocab_size` is "128,256", but must be one whole number'),
         ({**LLAMA, "hidden_size": 10**30}, "", "from 1 to 1048576"),
         ({**LLAMA, "head_dim": float("nan")}, "", "`head_dim` is NaN"),

@@ -10,14 +10,14 @@ Weights = dict[str, tuple[int, int]]  # By name: the outputs and the inputs.
 
 
 class _Heads(NamedTuple):
-    count: int
-    kv_count: int
+    number: int
+    kv_number: int
     dim: int
     v_dim: int
 
 
 class _Experts(NamedTuple):
-    count: int
+    number: int
     top_k: int
     width: int
 
@@ -77,7 +77,7 @@ def _beside_experts(config: ModelConfig, hidden: int, experts: _Experts) -> Weig
         or config.lists_any("mlp_only_layers")
     ):
         dense = _mlp(config, hidden)
-    return {**dense, "router": (experts.count, hidden), **_gated_mlp(hidden, shared, "shared_")}
+    return {**dense, "router": (experts.number, hidden), **_gated_mlp(hidden, shared, "shared_")}
 
 
 def _expert_shapes(experts: _Experts, hidden: int, group: str, tokens: int) -> list[Shape]:
@@ -105,7 +105,7 @@ def model_shapes(config: ModelConfig, decode: Sequence[int], prefill: Sequence[i
             if experts:
                 shapes += _expert_shapes(experts, hidden, group, tokens)
             batch, queries, keys = (tokens, 1, context) if group == "decode" else (1, tokens, tokens)
-            sizes = queries, keys, heads.dim, batch, heads.count, heads.kv_count, heads.v_dim
+            sizes = queries, keys, heads.dim, batch, heads.number, heads.kv_number, heads.v_dim
             shapes.append(AttentionShape(f"attention_t{tokens}", group, *sizes, causal=group == "prefill"))
     for shape in shapes:
         if (longest := max(shape.m, shape.n, shape.k)) > MAX_LENGTH:

@@ -144,7 +144,9 @@ class ModelConfig:
     def size(self, key: str, otherwise: int = 0) -> int:
         if size := self.optional(key, least=1) or otherwise:
             return size
-        raise self.refusal(f"there is no `{self._prefix}{key}`. Add it, or name the config.json of a language model")
+        raise self.refusal(
+            f"`{self._prefix}{key}` is missing or null. Set it, or name the config.json of a language model"
+        )
 
     def _whole(self, name: str, least: int) -> int:
         value = self._values[name]
