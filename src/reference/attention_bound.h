@@ -1,4 +1,4 @@
-// How far a right result of attention may lie from the float64 one. docs/checking.md derives this.
+// How far a right result of attention may lie from the float64 one. docs/checking-attention.md derives this.
 #pragma once
 
 #include <vector>

@@ -1,4 +1,4 @@
-// Carries the cases of a Hopper over to the tcgen05 kernels or those of sm_120. docs/checking.md states the rules.
+// Carries the cases of a Hopper over to the tcgen05 kernels or those of sm_120. docs/selftest.md states the rules.
 #include <algorithm>
 #include <array>
 #include <string>

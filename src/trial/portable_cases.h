@@ -14,7 +14,7 @@ namespace tilery {
 GpuDescription selftest_gpu(Device device);
 
 /// Each takes the cases of a Hopper, and gives those of this GPU: the same if it is one, and those that are carried
-/// over to the portable kernel. docs/checking.md states the rules.
+/// over to the portable kernel. docs/selftest.md states the rules.
 std::vector<GemmCase> cases_for(const GpuDescription& gpu, std::vector<GemmCase> hoppers);
 std::vector<GroupedCase> cases_for(const GpuDescription& gpu, std::vector<GroupedCase> hoppers);
 std::vector<AttentionCase> cases_for(const GpuDescription& gpu, std::vector<AttentionCase> hoppers);

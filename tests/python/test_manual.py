@@ -203,8 +203,10 @@ def test_tilery_commands_on_a_gpu(variables, words, tilery):
     assert run.code == 0, run.out + run.err
 
 
-def check_make(targets):
-    assert set(targets) <= set(re.findall(r"(?m)^([\w-]+):", (ROOT / "Makefile").read_text(encoding="utf-8")))
+def check_make(words):
+    makefile = (ROOT / "Makefile").read_text(encoding="utf-8")
+    for name, is_variable, _ in (word.partition("=") for word in words):
+        assert (f"$({name})" if is_variable else f"\n{name}:") in makefile
 
 
 def check_pip(words):
@@ -223,6 +225,7 @@ def check_script(words):
     place, script = next((place, word) for place, word in enumerate(words) if word.endswith(".py"))
     source = (ROOT / script).read_text(encoding="utf-8")
     assert [word for word in words[place:] if word.startswith("--") and f'"{word}"' not in source] == []
+
 
 # These install, build, test or measure. Running them from a test would repeat CI within itself, or need a GPU.
 OTHER_PROGRAMS = {
