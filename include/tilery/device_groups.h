@@ -13,10 +13,11 @@ namespace tilery {
 /// What the a, or the b, of all groups have in common.
 struct GroupInput {
   /// bf16, fp16, fp32 or int8 for both inputs, or e4m3, e5m2 or e2m1 for each. The strides of e2m1 count bytes, and its
-  /// K is even. Beside FP8 its K is a multiple of 128, and it is aligned to 32 bytes.
+  /// K is even. Beside FP8 its K is a multiple of 128, and it is aligned to 32 bytes. Or both are complex, with parts
+  /// of one type. Those are copied to the workspace, and so is fp32 that the `precision` splits.
   DType type = bf16;
   /// Otherwise M or N is dense, which takes 16 bits. The first element, and the other stride, are multiples of 16
-  /// bytes.
+  /// bytes. An input that is copied may have any strides, but is read fastest if this is true of them.
   bool k_is_dense = true;
   /// If it is set, an input of 8 bits or fewer has scales, and may have a global scale. For b it is that of the N x K
   /// weight, so `columns` always runs along K: a multiple of 128, or `whole_axis`. Or both inputs have the block and
@@ -42,6 +43,12 @@ struct DeviceGroups {
   std::optional<DType> bias_type{};         // Likewise.
   std::optional<std::int64_t> typical_m{};  // These two only guide the planner.
   std::optional<std::int64_t> typical_k{};
+  /// A GPU clamps each K to this. Inputs that are copied need it: each group gets room for the greatest sizes.
+  std::optional<std::int64_t> most_k{};
+  /// For complex groups, one beside each description. If it is null, no type is planar and all factors are real.
+  const ImaginaryDescription* imaginary = nullptr;
+  bool conjugate_a = false;
+  bool conjugate_b = false;
 };
 
 struct DeviceGroupOptions {

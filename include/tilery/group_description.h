@@ -27,4 +27,16 @@ struct GroupDescription {
   const float* b_global_scale = nullptr;
 };
 
+/// What a complex product has beyond that. Only a matrix of a planar type has an address here: that of its imaginary
+/// parts, which have the strides of the real ones.
+struct ImaginaryDescription {
+  float alpha = 0;
+  float beta = 0;
+  const void* a = nullptr;
+  const void* b = nullptr;
+  const void* d = nullptr;
+  const void* c = nullptr;
+  const void* bias = nullptr;
+};
+
 }  // namespace tilery

@@ -29,7 +29,9 @@ struct GroupedOptions {
   std::optional<std::int64_t> typical_size{};  // Of a group, along the split axis. It only guides the planner.
   bool check = false;  // Waits for the stream, and refuses the first size that would be clamped. Always on for the CPU.
   Stream stream = nullptr;
-  Workspace workspace{};  // If absent, what is needed comes from the stream's memory pool.
+  Workspace workspace{};       // If absent, what is needed comes from the stream's memory pool.
+  double alpha_imaginary = 0;  // For complex inputs, which take no `alphas` or `betas`.
+  double beta_imaginary = 0;
 };
 
 /// Many products in one persistent launch. The ranks of a and b say what the groups share out:

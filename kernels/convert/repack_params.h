@@ -4,6 +4,13 @@
 
 namespace tilery {
 
+/// Along an axis that counts the parts of complex numbers, the stride is half theirs. This is how much further than
+/// such strides say a part lies, if it is odd (1) or not (0) `down` and `across`.
+TILERY_HOST_DEVICE constexpr i64 part_offset_bytes(int down, int across, i64 imaginary_offset_bytes,
+                                                   i64 row_stride_bytes, i64 column_stride_bytes) {
+  return (down ^ across) * imaginary_offset_bytes - down * row_stride_bytes - across * column_stride_bytes;
+}
+
 /// Copies a batch of matrices with any strides into rows that are dense and start at multiples of 16 bytes.
 /// It writes whole vectors, so what follows the end of a row in its last vector is arbitrary.
 struct RepackCopy {

@@ -77,7 +77,7 @@ class Describer {
         to_(params.listed[group]),
         m_(smaller(larger(group_.m, 0), params.most_m)),
         n_(smaller(larger(group_.n, 0), params.most_n)),
-        k_(larger(group_.k, 0)) {}
+        k_(smaller(larger(group_.k, 0), params.most_k)) {}
 
   TILERY_DEVICE void run() {
     const bool loadable = k_ == 0 || ((p_.has_records || lines(0).suits_tma()) && lines(1).suits_tma() &&

@@ -79,6 +79,7 @@ struct DescribeParams {
   int scale_block;              // These two are for tensor cores that apply scales, as in GemmConfig.
   bool packs_nibbles;
   bool pads_nibbles[2];  // That input's tensor map does.
+  int most_k;
 };
 
 /// A number for each choice of an expert that a token made.

@@ -2,6 +2,7 @@
 
 #include <nanobind/stl/string.h>
 
+#include <complex>
 #include <deque>
 #include <functional>
 #include <optional>
@@ -59,20 +60,24 @@ struct Factor {
     if (nb::cast<int>(nb::getattr(value, "ndim", nb::int_(0))) > 0) {
       array.emplace(value, Subject{operation, name});
     } else if (!value.is_none() || name == "alpha") {
-      number = to_number(value, {operation, name});
+      const std::complex<double> given = to_complex(value, {operation, name});
+      number = given.real();
+      imaginary = given.imag();
     }
   }
 
   std::optional<double> number;
+  double imaginary = 0;
   std::optional<Array> array;
 };
 
 nb::object run_shared(const Call& call, const GemmChoices& choices, Conjugation conjugation) {
-  const OperandArrays a(call.a, {operation, "a"});
-  const OperandArrays b(call.b, {operation, "b"});
-  // Complex inputs are refused later, so there is never a conjugate to take.
+  OperandArrays a(call.a, {operation, "a"});
+  OperandArrays b(call.b, {operation, "b"});
   check_conjugation("a", a.ref().element(), conjugation.a);
   check_conjugation("b", b.ref().element(), conjugation.b);
+  if (conjugation.a) a.conjugate();
+  if (conjugation.b) b.conjugate();
   const std::optional<Array> offsets = optional_array(call.offsets, {operation, "offsets"});
   const std::optional<Array> counts = optional_array(call.counts, {operation, "counts"});
   const std::optional<Array> c = optional_array(call.c, {operation, "c"});
@@ -88,7 +93,9 @@ nb::object run_shared(const Call& call, const GemmChoices& choices, Conjugation 
                          .betas = optional_view(beta.array),
                          .bias = optional_view(bias),
                          .activation = to_activation(call.activation),
-                         .check = to_flag(call.check, {operation, "check"})};
+                         .check = to_flag(call.check, {operation, "check"}),
+                         .alpha_imaginary = alpha.imaginary,
+                         .beta_imaginary = beta.imaginary};
   if (!call.typical_size.is_none())
     options.typical_size = to_integer<std::int64_t>(call.typical_size, {operation, "typical_size"});
   const bool is_new = call.out.is_none();

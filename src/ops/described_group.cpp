@@ -15,6 +15,11 @@ TensorView view_of(const GroupMatrix& matrix, DType type, std::int64_t rows, std
   return {const_cast<void*>(matrix.data), type, {rows, columns}, {matrix.row_stride, matrix.column_stride}, device};
 }
 
+TensorView with_plane(TensorView view, const void* imaginary) {
+  if (is_planar(view.dtype)) view.imaginary = const_cast<void*>(imaginary);
+  return view;
+}
+
 GroupMatrix transposed(const GroupMatrix& matrix) { return {matrix.data, matrix.column_stride, matrix.row_stride}; }
 
 GroupMatrix scale_matrix(const ScaleAccess& scales) {
@@ -52,6 +57,11 @@ int k_multiple(DType a, DType b) {
   return a == b ? 2 : DescribeParams::padded_k;
 }
 
+bool copies_inputs(const DeviceGroups& groups, const GemmChoices& choices) {
+  const bool splits = choices.precision ? bands(*choices.precision) > 0 : choices.promotion_interval.has_value();
+  return is_complex(groups.a.type) || (groups.a.type == fp32 && splits);
+}
+
 GroupDescription description(const GemmOperands& operands, const GemmLayout& layout) {
   const auto codes = [](const MatrixBatch& input, const std::optional<ScaleAccess>& scales) {
     return scales && scales->records.present() ? scales->blocks : input;
@@ -78,12 +88,16 @@ GroupDescription description(const GemmOperands& operands, const GemmLayout& lay
   return group;
 }
 
-GemmGroup tensors_of(const GroupDescription& group, const DeviceGroups& common) {
+GemmGroup tensors_of(const DescribedGroup& group, const DeviceGroups& common) {
   const Device device = common.device;
-  const TensorView a = view_of(group.a, common.a.type, group.m, group.k, device);
-  const TensorView b = view_of(group.b, common.b.type, group.k, group.n, device);
-  GemmGroup result{
-      .a = a, .b = b, .d = view_of(group.d, common.d_type, group.m, group.n, device), .alpha = group.alpha};
+  const ImaginaryDescription& imaginary = group.imaginary;
+  const TensorView a = with_plane(view_of(group.a, common.a.type, group.m, group.k, device), imaginary.a);
+  const TensorView b = with_plane(view_of(group.b, common.b.type, group.k, group.n, device), imaginary.b);
+  GemmGroup result{.a = common.conjugate_a ? a.conjugated() : a,
+                   .b = common.conjugate_b ? b.conjugated() : b,
+                   .d = with_plane(view_of(group.d, common.d_type, group.m, group.n, device), imaginary.d),
+                   .alpha = group.alpha,
+                   .alpha_imaginary = imaginary.alpha};
   // An empty input needs no scales, but e2m1 is never plain.
   const auto is_scaled = [](const GroupInput& input, const TensorView& codes) {
     return has_short_blocks(input) || (input.block && !codes.empty());
@@ -91,14 +105,16 @@ GemmGroup tensors_of(const GroupDescription& group, const DeviceGroups& common) 
   if (is_scaled(common.a, a)) result.a = with_scales(a, group.a_scales, group.a_global_scale, common.a);
   if (is_scaled(common.b, b))
     result.b = with_scales(b.transposed(), transposed(group.b_scales), group.b_global_scale, common.b).transposed();
-  if (group.beta != 0 && !result.d.empty()) {
+  if ((group.beta != 0 || imaginary.beta != 0) && !result.d.empty()) {
     result.beta = group.beta;
-    if (group.c.data != nullptr)
-      result.c = view_of(group.c, common.c_type.value_or(common.d_type), group.m, group.n, device);
+    result.beta_imaginary = imaginary.beta;
+    const TensorView c = view_of(group.c, common.c_type.value_or(common.d_type), group.m, group.n, device);
+    if (c.data != nullptr) result.c = with_plane(c, imaginary.c);
   }
   if (group.bias.data != nullptr) {
-    result.bias = TensorView(group.bias.data, common.bias_type.value_or(common.d_type), {group.n},
-                             {group.bias.column_stride}, device);
+    const TensorView bias(group.bias.data, common.bias_type.value_or(common.d_type), {group.n},
+                          {group.bias.column_stride}, device);
+    result.bias = with_plane(bias, imaginary.bias);
   }
   return result;
 }

@@ -6,7 +6,7 @@
 #include "core/format.h"
 #include "core/text.h"
 #include "groups/params.h"
-#include "ops/described_group.h"
+#include "ops/check_conjugation.h"
 #include "ops/grouped.h"
 #include "ops/renaming.h"
 #include "plan/blackwell_inputs.h"
@@ -22,18 +22,21 @@ void check_size(std::string_view name, std::int64_t size, std::int64_t most, std
   refuse("gemm: `", name, "` is ", size, ", but must be from 0 to ", most, which_is, ". Correct it.");
 }
 
+bool is_complex_type(DType type) { return type == complex64 || type == planar_type(part_type(type)); }
+
 bool is_fp8_or_fp4(DType type) { return is_fp8(type) || type == DType::e2m1; }
 
-void check_input(std::string_view name, const GroupInput& input) {
+void check_input(std::string_view name, const GroupInput& input, bool is_copied) {
   const auto require = [&](bool holds, const auto&... parts) {
     if (!holds) refuse("gemm: `", name, '.', parts...);
   };
   const bool is_narrow = is_fp8_or_fp4(input.type) || input.type == DType::int8;
-  require(is_narrow || input.type <= fp32, "type` is ", input.type,
-          ", but nothing is repacked, so it must be bf16, fp16, fp32, e4m3, e5m2, e2m1 or int8. Convert the input, or "
-          "pass a list of groups.");
-  require(input.k_is_dense || size_bytes(input.type) == 2, "k_is_dense` is false, but the tensor cores take ",
-          input.type, " only with K dense. Store it that way, or pass a list of groups.");
+  require(is_narrow || input.type <= fp32 || is_complex_type(input.type), "type` is ", input.type,
+          ", but no codes are repacked, so it must be bf16, fp16, fp32, e4m3, e5m2, e2m1, int8 or complex. Convert "
+          "the input, or pass a list of groups.");
+  require(input.k_is_dense || is_copied || size_bytes(input.type) == 2,
+          "k_is_dense` is false, but the tensor cores take ", input.type,
+          " only with K dense. Store it that way, or pass a list of groups.");
   require(input.scale_layout == ScaleLayout::rows ||
               (input.scale_layout == ScaleLayout::interleaved && has_short_blocks(input)),
           "scale_layout` is ", input.scale_layout,
@@ -61,59 +64,88 @@ void check_input(std::string_view name, const GroupInput& input) {
           ", but must be fp32, bf16, fp16 or ue8m0. Convert the scales.");
 }
 
-void check_types(const DeviceGroups& groups) {
-  check_input("a", groups.a);
-  check_input("b", groups.b);
-  if (groups.a.type != groups.b.type && !(is_fp8_or_fp4(groups.a.type) && is_fp8_or_fp4(groups.b.type))) {
+void check_types(const DeviceGroups& groups, bool is_copied) {
+  check_input("a", groups.a, is_copied);
+  check_input("b", groups.b, is_copied);
+  const bool complex = is_complex(groups.a.type);
+  const bool are_alike = complex == is_complex(groups.b.type) && part_type(groups.a.type) == part_type(groups.b.type);
+  if (!are_alike && !(is_fp8_or_fp4(groups.a.type) && is_fp8_or_fp4(groups.b.type))) {
     refuse("gemm: `a.type` is ", groups.a.type, " and `b.type` is ", groups.b.type,
-           ", but they must be equal, or each FP8 or e2m1. Convert one, or pass a list of groups.");
+           ", but they must be equal, each FP8 or e2m1, or complex with equal parts. Convert one, or pass a list of "
+           "groups.");
   }
   if ((has_short_blocks(groups.a) || has_short_blocks(groups.b)) &&
       (groups.a.block != groups.b.block || groups.a.scale_type != groups.b.scale_type)) {
     refuse("gemm: `a` and `b` differ in `block` or `scale_type`, but with blocks of 1x16 or 1x32 both must be equal. ",
            "Quantize them alike, or pass a list of groups.");
   }
-  const auto require_float = [](std::string_view name, DType type, std::string_view choice) {
-    if (type > fp32) refuse("gemm: `", name, "` is ", type, ", but must be ", choice, ". Pick one of those.");
+  const auto require_float = [&](std::string_view name, std::optional<DType> type, std::string_view choice) {
+    if (!type || (complex ? is_complex_type(*type) : *type <= fp32)) return;
+    refuse("gemm: `", name, "` is ", *type, ", but must be ",
+           complex ? "complex64, planar_bf16, planar_fp16 or planar_fp32, as the inputs are complex" : choice,
+           ". Pick one of those.");
   };
-  if (groups.d_type != DType::int32) require_float("d_type", groups.d_type, "bf16, fp16, fp32 or int32");
-  require_float("c_type", groups.c_type.value_or(fp32), "bf16, fp16 or fp32");
-  require_float("bias_type", groups.bias_type.value_or(fp32), "bf16, fp16 or fp32");
+  if (groups.d_type != DType::int32 || complex) require_float("d_type", groups.d_type, "bf16, fp16, fp32 or int32");
+  require_float("c_type", groups.c_type, "bf16, fp16 or fp32");
+  require_float("bias_type", groups.bias_type, "bf16, fp16 or fp32");
 }
 
-/// The other precisions split the inputs into copies, whose size the host cannot know.
-void check_precision_in_place(const GemmChoices& choices, DType input, bool on_gpu) {
-  check_precision(choices, input);
-  if (input != fp32) return;
-  if (choices.precision ? bands(*choices.precision) == 0 : !on_gpu && !choices.promotion_interval) return;
-  refuse("gemm: `precision` is ", choices.precision ? concat(*choices.precision) : "unset",
-         ", but fp32 groups that are described on the device are never split, so it must be tf32 or fp32. Pick one of "
-         "those, or pass a list of groups.");
+void check_imaginary(const DeviceGroups& groups) {
+  check_conjugation("a", groups.a.type, groups.conjugate_a);
+  check_conjugation("b", groups.b.type, groups.conjugate_b);
+  if (groups.imaginary != nullptr && !is_complex(groups.a.type))
+    refuse("gemm: `imaginary` is given, but `a.type` is ", groups.a.type, ", which is real. Leave it null.");
+  const DType d = groups.d_type;
+  for (const DType type : {groups.a.type, groups.b.type, d, groups.c_type.value_or(d), groups.bias_type.value_or(d)}) {
+    if (is_planar(type) && groups.imaginary == nullptr && groups.count > 0) {
+      refuse("gemm: `imaginary` is null, but it holds the addresses of the imaginary parts of ", type,
+             ". Pass an array of ImaginaryDescription.");
+    }
+  }
+}
+
+void check_way_of_floats(const DeviceGroups& groups, const GemmChoices& choices, bool on_gpu) {
+  const DType part = part_type(groups.a.type);
+  check_precision(choices, part);
+  if (on_gpu && part == fp32 && !choices.precision && !choices.promotion_interval) {
+    refuse(
+        "gemm: `precision` is unset, but its default depends on K, which only the GPU knows for these groups. Pick "
+        "tf32, bf16x6, bf16x8, bf16x9 or fp32.");
+  }
+  if (copies_inputs(groups, choices) && !groups.most_k) {
+    refuse("gemm: `most_k` is unset, but ", is_complex(groups.a.type) ? "complex inputs" : "inputs that are split",
+           " are copied to the workspace, whose size depends on it. Set it to the greatest K.");
+  }
 }
 
 void check_array(const DeviceGroups& groups) {
   check_size("count", groups.count, max_extent);
+  if (reinterpret_cast<std::uintptr_t>(groups.imaginary) % alignof(ImaginaryDescription) != 0) {
+    refuse("gemm: `imaginary` is misaligned, but must be at a multiple of ", alignof(ImaginaryDescription),
+           " bytes. Pass the start of the array.");
+  }
   const bool aligned = reinterpret_cast<std::uintptr_t>(groups.descriptions) % alignof(GroupDescription) == 0;
   if (groups.count == 0 || (groups.descriptions != nullptr && aligned)) return;
   refuse("gemm: `descriptions` is ", aligned ? "null" : "misaligned", ", but must point to ", groups.count,
          " of them, at a multiple of ", alignof(GroupDescription), " bytes. Pass the start of the array.");
 }
 
-GroupDescription stand_in(const DeviceGroups& groups) {
+DescribedGroup stand_in(const DeviceGroups& groups) {
   constexpr int side = 256;
   std::uintptr_t address = 0;
   const auto matrix = [&](bool by_rows) {
     address += std::uintptr_t{1} << 50;  // Past any real memory.
     return GroupMatrix{reinterpret_cast<const void*>(address), by_rows ? side : 1, by_rows ? 1 : side};
   };
-  return {.m = side,
-          .n = side,
-          .k = side,
-          .a = matrix(groups.a.k_is_dense),
-          .b = matrix(!groups.b.k_is_dense),
-          .d = matrix(groups.n_is_dense),
-          .a_scales = matrix(true),
-          .b_scales = matrix(true)};
+  return {{.m = side,
+           .n = side,
+           .k = side,
+           .a = matrix(groups.a.k_is_dense),
+           .b = matrix(!groups.b.k_is_dense),
+           .d = matrix(groups.n_is_dense),
+           .a_scales = matrix(true),
+           .b_scales = matrix(true)},
+          {.a = matrix(true).data, .b = matrix(true).data, .d = matrix(true).data}};
 }
 
 GemmOperands validate_group(const GemmGroup& group, const DeviceGroupOptions& options, const Driver* driver) {
@@ -157,21 +189,43 @@ void check_scales_expected(std::string_view name, const GroupMatrix& scales, con
          ".block` is unset, so it would play no part. Set the block, or leave it null.");
 }
 
+void check_planes_expected(const ImaginaryDescription& given, const DeviceGroups& groups) {
+  const auto check = [](std::string_view name, const void* plane, DType type) {
+    if (plane == nullptr || is_planar(type)) return;
+    refuse("gemm: `imaginary.", name, "` is given, but `", name, "` is ", type,
+           ", whose parts lie together, so it would play no part. Leave it null.");
+  };
+  check("a", given.a, groups.a.type);
+  check("b", given.b, groups.b.type);
+  check("d", given.d, groups.d_type);
+  check("c", given.c, groups.c_type.value_or(groups.d_type));
+  check("bias", given.bias, groups.bias_type.value_or(groups.d_type));
+}
+
 }  // namespace
 
 TensorView descriptions_view(const DeviceGroups& groups) {
   return {groups.descriptions, DType::uint8, {groups.count * std::int64_t{sizeof(GroupDescription)}}, groups.device};
 }
 
+std::optional<TensorView> imaginary_view(const DeviceGroups& groups) {
+  if (groups.imaginary == nullptr) return {};
+  return TensorView(groups.imaginary, DType::uint8, {groups.count * std::int64_t{sizeof(ImaginaryDescription)}},
+                    groups.device);
+}
+
 GemmOperands validate_device_groups(const DeviceGroups& groups, const DeviceGroupOptions& options,
                                     const GemmChoices& choices, const Driver* driver) {
   check_array(groups);
-  check_size("most_m", groups.most_m, max_extent);
-  check_size("most_n", groups.most_n, max_extent);
-  check_size("typical_m", groups.typical_m.value_or(0), max_extent);
-  check_size("typical_k", groups.typical_k.value_or(0), max_extent);
-  check_types(groups);
-  check_precision_in_place(choices, groups.a.type, driver != nullptr);
+  const std::int64_t most = is_complex(groups.a.type) ? max_extent / 2 : max_extent;  // A kernel counts the parts.
+  check_size("most_m", groups.most_m, most);
+  check_size("most_n", groups.most_n, most);
+  check_size("most_k", groups.most_k.value_or(0), most);
+  check_size("typical_m", groups.typical_m.value_or(0), most);
+  check_size("typical_k", groups.typical_k.value_or(0), most);
+  check_types(groups, copies_inputs(groups, choices));
+  check_imaginary(groups);
+  check_way_of_floats(groups, choices, driver != nullptr);
   if (is_gated(options.activation) && options.activation <= Activation::clamped_swiglu) {
     refuse("gemm: `activation` is ", options.activation,
            ", but groups that are described on the device take no gated one. Apply it afterwards, or pass a list of "
@@ -179,6 +233,8 @@ GemmOperands validate_device_groups(const DeviceGroups& groups, const DeviceGrou
   }
   if (driver != nullptr) {
     validate_tensor_for_gpu(gemm_argument("descriptions", descriptions_view(groups)), options.workspace, driver->gpu());
+    if (const auto view = imaginary_view(groups))
+      validate_tensor_for_gpu(gemm_argument("imaginary", *view), options.workspace, driver->gpu());
   } else {
     validate_gemm_for_cpu({.stream = options.stream, .workspace = options.workspace}, choices);
   }
@@ -203,19 +259,21 @@ void check_route(const DeviceGroups& groups, BlackwellForm form, const GemmOpera
          ". Run `tilery selftest`, or set `kernel` to ", alternatives(own_kernel_names(gpu)), '.');
 }
 
-std::vector<GemmOperands> check_descriptions(std::span<const GroupDescription> descriptions, const DeviceGroups& groups,
-                                             const DeviceGroupOptions& options, const Driver* driver) {
+std::vector<GemmOperands> check_descriptions(std::span<const DescribedGroup> descriptions, const DeviceGroups& groups,
+                                             const DeviceGroupOptions& options, const GemmChoices& choices,
+                                             const Driver* driver) {
   std::vector<GemmGroup> tensors;
   std::vector<GemmOperands> operands;
-  for (const GroupDescription& group : descriptions) {
+  for (const DescribedGroup& group : descriptions) {
     renamed({.operation = "grouped_gemm", .group = std::ssize(operands)}, [&] {
       check_size("m", group.m, groups.most_m, ", which is `most_m`");
       check_size("n", group.n, groups.most_n, ", which is `most_n`");
-      check_size("k", group.k, max_extent);
+      check_size("k", group.k, groups.most_k.value_or(max_extent), groups.most_k ? ", which is `most_k`" : "");
+      check_planes_expected(group.imaginary, groups);
       check_scales_expected("a", group.a_scales, group.a_global_scale, groups.a);
       check_scales_expected("b", group.b_scales, group.b_global_scale, groups.b);
       operands.push_back(validate_group(tensors.emplace_back(tensors_of(group, groups)), options, driver));
-      if (operands.back().d.empty()) return;
+      if (operands.back().d.empty() || copies_inputs(groups, choices)) return;
       const GemmLayout layout = gemm_layout(operands.back());
       check_whole_codes(group.k, groups);
       check_loadable("a", group.a, layout.a, groups.a, groups.b.type);

@@ -331,9 +331,6 @@ GemmOperands validate_gemm(OperandRef a_given, OperandRef b_given, OperandRef d_
   if (options.c) check_addend(gemm_argument("c", *options.c));
   if (options.bias) check_addend(gemm_argument("bias", *options.bias));
   check_complex(a_checked.argument(), out, options);
-  if (grouping && is_complex(a.dtype)) {
-    refuse("gemm: ", a_checked.argument(), " is complex, which only a list of groups may be. Pass lists of matrices.");
-  }
   const auto check_device = [&](const Argument& other) { check_same_device(other, a_checked.argument()); };
   for_each_input(a_given, b_given, options, check_device);
   for_each_tensor(out_names, d_given, check_device);

@@ -43,7 +43,7 @@ void check_extent(std::string_view what, double size);
 /// How a refusal says that a GPU's limits apply to a tensor. It names no GPU, since a call may be planned without one.
 std::string_view is_for_gpu_words(Device device);
 
-/// Refuses a valid call that needs what only the CPU reference has. Of groups, only a list takes fp32 or fp64 inputs.
+/// Refuses a valid call that needs what only the CPU reference has. Experts take no fp32 or fp64 inputs.
 void validate_gemm_for_gpu(OperandRef a, OperandRef b, OperandRef d, const GemmOptions& options,
                            const GemmOperands& operands, const GpuDescription& gpu, bool takes_wide = false,
                            bool is_blackwell = false);

@@ -13,6 +13,7 @@
 #include "ops/staged_inputs.h"
 #include "plan/gemm_choices.h"
 #include "plan/gemm_precision.h"
+#include "plan/grouped_layout.h"
 
 namespace tilery {
 namespace {
@@ -139,9 +140,7 @@ class GroupList {
       if (member.problem.k > 0) model.k = std::min(model.k, member.problem.k);
     }
     model.batch = std::ssize(members_);
-    const GemmProblem settled = with_best_precision(model, choices, driver_->gpu());
-    choices.precision = settled.precision;
-    if (settled.promotion_interval > 0) choices.promotion_interval = settled.promotion_interval;
+    choices = with_precision_of(model, choices, driver_->gpu());
     for (Member& member : members_) member.problem = with_each_precision(member.problem, choices).front();
     return choices;
   }

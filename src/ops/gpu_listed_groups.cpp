@@ -30,9 +30,10 @@ Kernel load_describer(const std::shared_ptr<Driver>& driver, const GemmConfig& c
 }  // namespace
 
 GpuListedGroups::GpuListedGroups(const std::shared_ptr<Driver>& driver, const GroupedProblem& problem,
-                                 const GemmChoices& choices)
+                                 const GemmChoices& choices, int most_k)
     : launch_(driver, plan_grouped(problem, choices, driver->gpu())),
-      describe_(load_describer(driver, plan().gemm.config)) {}
+      describe_(load_describer(driver, plan().gemm.config)),
+      most_k_(most_k) {}
 
 std::size_t GpuListedGroups::workspace_bytes() const {
   return with_slack(plan().groups * sizeof(OperandParams)) + with_slack(launch_.workspace_bytes());
@@ -86,7 +87,8 @@ void GpuListedGroups::run(const LaunchQueue& queue, const GroupDescription* grou
                               .complex = complex,
                               .scale_block = c.blackwell.scale_block,
                               .packs_nibbles = c.packs_nibbles(),
-                              .pads_nibbles = {pads(layout.a), pads(layout.b)}});
+                              .pads_nibbles = {pads(layout.a), pads(layout.b)},
+                              .most_k = most_k_});
   void* const rest = arena.take(launch_.workspace_bytes());
   launch_.tabulate(queue, {launch_.completed({.listed = listed, .listed_planes = c.planes()}, rest)});
   launch_.multiply(queue, params, rest);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <memory>
 
 #include "groups/params.h"
@@ -16,7 +17,9 @@ struct DoubleFactors {
 /// A GEMM over groups that are described in the GPU's memory, planned for that GPU and with its kernels loaded.
 class GpuListedGroups {
  public:
-  GpuListedGroups(const std::shared_ptr<Driver>& driver, const GroupedProblem& problem, const GemmChoices& choices);
+  /// The K of each description is clamped to `most_k`.
+  GpuListedGroups(const std::shared_ptr<Driver>& driver, const GroupedProblem& problem, const GemmChoices& choices,
+                  int most_k = std::numeric_limits<int>::max());
 
   [[nodiscard]] const GroupedPlan& plan() const { return launch_.plan(); }
   [[nodiscard]] std::size_t workspace_bytes() const;
@@ -28,6 +31,7 @@ class GpuListedGroups {
  private:
   TableLaunch launch_;
   Kernel describe_;
+  int most_k_;
 };
 
 }  // namespace tilery

@@ -17,10 +17,11 @@ class GpuSharedGroups {
   [[nodiscard]] const GroupedPlan& plan() const { return launch_.plan(); }
   [[nodiscard]] std::size_t workspace_bytes() const { return copy_bytes_ + launch_.workspace_bytes(); }
 
-  /// These are for operands with the planned shapes, strides and alignment. Unless it `clears`, what is past the last
-  /// group stays.
-  [[nodiscard]] TableJob table_job(const GroupedOperands& operands, void* workspace, bool clears = false) const;
+  /// These are for operands with the planned shapes, strides and alignment.
+  [[nodiscard]] TableJob table_job(const GroupedOperands& operands, void* workspace) const;
   void tabulate(const LaunchQueue& queue, std::initializer_list<TableJob> jobs) const { launch_.tabulate(queue, jobs); }
+  /// Both of those, for a GEMM that has the launch to itself. Unless it `clears`, what no group computes stays.
+  void tabulate(const LaunchQueue& queue, const GroupedOperands& operands, void* workspace, bool clears) const;
   void multiply(const LaunchQueue& queue, const GroupedOperands& operands, void* workspace,
                 const u32* sources = nullptr) const;
 

@@ -12,7 +12,7 @@ namespace {
 GpuJob job_for(const std::shared_ptr<Driver>& driver, OperandRef a, OperandRef b, const TensorView& d,
                const GroupedOptions& options, const GroupedOperands& operands, const GemmChoices& choices) {
   return grouped_job(driver, operands, choices, [&](bool is_blackwell) {
-    validate_gemm_for_gpu(a, b, d, options_of(options), operands.whole, driver->gpu(), /*takes_wide=*/false,
+    validate_gemm_for_gpu(a, b, d, options_of(options), operands.whole, driver->gpu(), /*takes_wide=*/true,
                           is_blackwell);
   });
 }

@@ -4,7 +4,9 @@
 
 #include "core/text.h"
 #include "numbers/codes.h"
+#include "numbers/planes.h"
 #include "ops/host_copy.h"
+#include "plan/gemm_choices.h"
 #include "reference/matrix.h"
 
 namespace tilery {
@@ -87,6 +89,10 @@ void check_factors_per_group(const GroupedOptions& options, const TensorView& d,
   if (options.betas) check_per_group(gemm_argument("beta", *options.betas), fp32, groups);
   if (options.betas && !options.c)
     refuse("gemm: `beta` has a value for each group, but there is no `c` to scale. Pass `c`, or leave it unset.");
+  if ((options.alphas || options.betas) && is_complex(d.dtype)) {
+    refuse("gemm: `", options.alphas ? "alpha" : "beta", "` has a value for each group, but ", gemm_argument("out", d),
+           " is complex, and then it must be one number. Pass that, or the groups as lists of matrices.");
+  }
   if (options.alphas && d.dtype == DType::int32) {
     refuse("gemm: ", gemm_argument("out", d), " takes the bare sums of two plain int8 inputs, but `alpha` scales ",
            "them. Ask for a bf16, fp16 or fp32 result; in Python, with `out_dtype`.");
@@ -99,11 +105,21 @@ Dims grouped_result_shape(OperandRef a, OperandRef b, const GroupSizes& sizes, A
   return result_shape_of(a, b, activation, form_of(a, b, sizes, activation).grouping);
 }
 
-void refuse_precision(const GemmChoices& choices) {
-  if (choices.precision || choices.promotion_interval)
+void check_wide_groups(const GroupedOperands& operands, const GemmChoices& choices) {
+  const GemmOperands& whole = operands.whole;
+  if (whole.a.dtype == fp64 && whole.b.dtype == fp64)
+    refuse("gemm: `a` and `b` are fp64, which a GPU takes only in a list. Pass the groups as lists of matrices.");
+  if (operands.split != Split::k) return;
+  if (is_complex(whole.a.dtype)) {
+    refuse("gemm: `a` is ", whole.a.dtype,
+           ", but on a GPU complex groups cannot share out K. Pass the groups as lists of matrices.");
+  }
+  if (whole.widest_part() == fp32 &&
+      (choices.promotion_interval || bands(choices.precision.value_or(Precision::fp32)) > 0)) {
     refuse(
-        "gemm: only a list of groups takes `precision` or `promotion_interval`. Leave them unset, or pass lists of "
-        "matrices.");
+        "gemm: `precision` or `promotion_interval` splits the inputs into bf16, but on a GPU groups that share out "
+        "K take only tf32 and fp32. Pick one of those, or pass the groups as lists of matrices.");
+  }
 }
 
 void check_grouped_result(const TensorView& d) {
@@ -119,12 +135,13 @@ GemmOptions options_of(const GroupedOptions& options) {
           .bias = options.bias,
           .activation = options.activation,
           .stream = options.stream,
-          .workspace = options.workspace};
+          .workspace = options.workspace,
+          .alpha_imaginary = options.alpha_imaginary,
+          .beta_imaginary = options.beta_imaginary};
 }
 
 GroupedOperands validate_grouped(OperandRef a, OperandRef b, const GroupSizes& sizes, const TensorView& d,
                                  const GroupedOptions& options, const GemmChoices& choices, const Driver* driver) {
-  refuse_precision(choices);
   const auto [split, grouping] = form_of(a, b, sizes, options.activation);
   check_grouped_result(d);
   check_factors_per_group(options, d, grouping.groups);
@@ -138,7 +155,12 @@ GroupedOperands validate_grouped(OperandRef a, OperandRef b, const GroupSizes& s
                            .alphas = options.alphas,
                            .betas = options.betas,
                            .typical_size = options.typical_size};
-  if (driver == nullptr) validate_gemm_for_cpu(common, choices);
+  check_precision(choices, operands.whole.widest_part());
+  if (driver == nullptr) {
+    validate_gemm_for_cpu(common, choices);
+  } else {
+    check_wide_groups(operands, choices);
+  }
   const auto check_input = [&](std::string_view name, const std::optional<TensorView>& view) {
     if (!view) return;
     const Argument input = gemm_argument(name, *view);

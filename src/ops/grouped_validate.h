@@ -21,8 +21,8 @@ GroupedOperands validate_grouped(OperandRef a, OperandRef b, const GroupSizes& s
 /// Refuses the first size that would be clamped.
 void check_group_sizes(const GroupedOperands& operands, Driver* driver, Stream stream);
 
-/// If the choices name one, or an interval of promotion.
-void refuse_precision(const GemmChoices& choices);
+/// Refuses the wide inputs that a GPU takes only in a list. `validate_grouped` does so if it has a driver.
+void check_wide_groups(const GroupedOperands& operands, const GemmChoices& choices);
 
 /// Refuses a type that the result of `gemm` may have, but not that of a group.
 void check_grouped_result(const TensorView& d);

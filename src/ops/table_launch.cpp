@@ -12,6 +12,15 @@ Kernel load_group_job(const std::shared_ptr<Driver>& driver, GroupJob job) {
   return kernels.get(driver, job, [&] { return driver->load(group_job_source(job)); });
 }
 
+TableJob clearing_job(TableJob job, const RestParams& rest) {
+  (job.tiling.axis == Axis::m ? job.tiling.n : job.tiling.m) = 0;
+  job.tiling.may_cut = false;
+  job.tiling.workers = job.most_entries = job.counter_count = 0;
+  ++job.table.next_ticket;
+  job.rest = rest;
+  return job;
+}
+
 TableLaunch::TableLaunch(const std::shared_ptr<Driver>& driver, const GroupedPlan& plan)
     : plan_(plan), tabulate_(load_group_job(driver, GroupJob::tabulate)) {
   if (plan.most_blocks == 0) return;
@@ -23,7 +32,8 @@ TableLaunch::TableLaunch(const std::shared_ptr<Driver>& driver, const GroupedPla
 }
 
 TableLaunch::Workspace TableLaunch::place(Arena& arena) const {
-  return {.table = {.entries = arena.take<TableEntry>(plan_.table_entries()), .next_ticket = arena.take<u32>(1)},
+  const std::size_t tickets = plan_.gemm.config.complex ? 2 : 1;  // A `clearing_job` writes the second.
+  return {.table = {.entries = arena.take<TableEntry>(plan_.table_entries()), .next_ticket = arena.take<u32>(tickets)},
           .slots = arena.take<Quad>(plan_.slots() * plan_.gemm.slot_bytes() / sizeof(Quad)),
           .counters = arena.take<u32>(plan_.counters())};
 }

@@ -16,6 +16,9 @@ namespace tilery {
 
 Kernel load_group_job(const std::shared_ptr<Driver>& driver, GroupJob job);
 
+/// Clears another matrix as that completed job does its own, and makes no table.
+TableJob clearing_job(TableJob job, const RestParams& rest);
+
 class TableLaunch {
  public:
   TableLaunch(const std::shared_ptr<Driver>& driver, const GroupedPlan& plan);

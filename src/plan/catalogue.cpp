@@ -243,7 +243,8 @@ std::vector<KernelSource> catalogue(Coverage coverage) {
   std::ranges::copy(decoding_configs(coverage), std::back_inserter(configs));
   for (const GemmConfig& config : configs) sources.push_back(gemm_source(config));
   std::ranges::copy(grouped_and_gated_sources(configs, coverage), std::back_inserter(sources));
-  for (const auto family : {float_configs, complex_configs, listed_float_configs, sparse_configs}) {
+  for (const auto family :
+       {float_configs, complex_configs, listed_float_configs, shared_float_configs, sparse_configs}) {
     for (const GemmConfig& config : family(coverage)) sources.push_back(gemm_source(config));
   }
   std::ranges::copy(attention_sources(coverage, describe_target("sm_90a")), std::back_inserter(sources));

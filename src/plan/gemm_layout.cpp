@@ -6,6 +6,7 @@
 #include <numeric>
 #include <utility>
 
+#include "convert/repack_params.h"
 #include "core/text.h"
 #include "plan/blackwell_inputs.h"
 #include "plan/blackwell_route.h"
@@ -104,9 +105,8 @@ MatrixBatch MatrixBatch::transposed() const {
 
 std::int64_t MatrixBatch::extra_bytes(int row, int column) const {
   if (!parts) return 0;
-  const int down = parts->doubles_rows ? row : 0;
-  const int across = parts->doubles_columns ? column : 0;
-  return (down ^ across) * parts->imaginary_offset_bytes - down * row_stride_bytes - across * column_stride_bytes;
+  return part_offset_bytes(parts->doubles_rows ? row : 0, parts->doubles_columns ? column : 0,
+                           parts->imaginary_offset_bytes, row_stride_bytes, column_stride_bytes);
 }
 
 GemmLayout GemmLayout::swapped() const {

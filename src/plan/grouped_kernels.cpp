@@ -4,7 +4,7 @@
 #include <array>
 #include <bit>
 
-#include "groups/params.h"
+#include "groups/copy_params.h"
 #include "plan/entry_point.h"
 #include "plan/pairwise_cover.h"
 #include "plan/portable_kernels.h"
@@ -128,12 +128,12 @@ bool serves_groups(const GemmConfig& c) {
   if (c.is_tcgen05() && (is_trimmed || !is_sm100_kernel(c))) return false;
   if (c.is_sm120() && ((is_trimmed && Sm120Layout{c}.has_narrow_mma()) || !is_sm120_kernel(c))) return false;
   if (c.result_scale != fp32) return false;
-  const bool bytes = size_bytes(c.b_input) == 1;
+  if (c.input == fp64 && c.group_form != GroupForm::listed) return false;
   if ((c.loader != Loader::tma && !c.portable) || is_fp8(c.output) || std::ranges::none_of(group_tiles_for(c), is_its))
     return false;
-  if (is_trimmed && (!c.a_k_major || !c.b_k_major || c.decodes())) return false;
-  return !c.gathers || (c.group_form == GroupForm::shifted && !bytes && c.a_k_major && c.output == c.input &&
-                        is_gated(c.activation) && c.gates_rows == c.decodes());
+  if (is_trimmed && (!c.a_k_major || !c.b_k_major || c.decodes() || c.has_planes() || c.complex)) return false;
+  return !c.gathers || (c.group_form == GroupForm::shifted && size_bytes(c.b_input) == 2 && c.a_k_major &&
+                        c.output == c.input && is_gated(c.activation) && c.gates_rows == c.decodes());
 }
 
 KernelSource group_job_source(GroupJob job) {
@@ -163,6 +163,25 @@ KernelSource describe_source(int target) {
   return source;
 }
 
+KernelSource copy_groups_source(RepackKernel kernel) {
+  const char* const job = kernel.splits ? "split" : kernel.element_bytes == 2 ? "parts" : "floats";
+  return entry_point(concat("tilery_copy_groups_", job), "groups/copy.cuh", "CopyGroupsParams", RepackParams::threads,
+                     concat("copy_groups<", kernel.element_bytes, ", ", std::boolalpha, kernel.splits, '>'),
+                     CopyGroupsParams::resident_ctas);
+}
+
+std::vector<GemmConfig> shared_float_configs(Coverage coverage) {
+  std::vector<GemmConfig> configs;
+  for (GemmConfig c : listed_float_configs(Coverage::whole)) {
+    for (const GroupForm form : {GroupForm::shifted, GroupForm::trimmed}) {
+      c.group_form = form;
+      if (serves_groups(c)) configs.push_back(c);
+    }
+  }
+  if (coverage == Coverage::whole) return configs;
+  return one_of_each(configs, [](const GemmConfig& c) { return c.group_form; });
+}
+
 std::vector<GemmConfig> blackwell_group_configs(std::span<const GemmConfig> dense) {
   std::vector<GemmConfig> configs;
   for (GemmConfig c : dense) {
@@ -172,7 +191,6 @@ std::vector<GemmConfig> blackwell_group_configs(std::span<const GemmConfig> dens
       if (!c.sparse && serves_groups(c)) configs.push_back(c);
     };
     add(GroupForm::listed, /*gathers=*/false);
-    if (c.input == fp32 || c.complex) continue;
     for (const bool gathers : {false, true}) add(GroupForm::shifted, gathers);
     add(GroupForm::trimmed, /*gathers=*/false);
   }
@@ -195,6 +213,8 @@ std::vector<KernelSource> grouped_and_gated_sources(std::span<const GemmConfig> 
   std::vector<KernelSource> sources;
   for (int job = 0; job <= static_cast<int>(GroupJob::combine_fp16); ++job)
     sources.push_back(group_job_source(static_cast<GroupJob>(job)));
+  for (const RepackKernel copy : {RepackKernel{2}, RepackKernel{4}, RepackKernel{.element_bytes = 4, .splits = true}})
+    sources.push_back(copy_groups_source(copy));
   for (const GemmConfig& config : configs) sources.push_back(gemm_source(config));
   return sources;
 }

@@ -35,6 +35,12 @@ KernelSource group_job_source(GroupJob job);
 /// `GroupJob::describe` for the kernels of a newer target than Hopper, whose tensor maps the portable one cannot write.
 KernelSource describe_source(int target);
 
+/// Does what that kernel of floats or complex parts does, to the inputs of groups that only the GPU knows.
+KernelSource copy_groups_source(RepackKernel kernel);
+
+/// Hopper's kernels for fp32 and complex groups that share their tensors.
+std::vector<GemmConfig> shared_float_configs(Coverage coverage);
+
 /// All tcgen05 or sm_120 kernels for groups that are otherwise like one of these.
 std::vector<GemmConfig> blackwell_group_configs(std::span<const GemmConfig> dense);
 

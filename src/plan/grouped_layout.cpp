@@ -5,6 +5,9 @@
 
 #include "core/decoded_input.h"
 #include "core/text.h"
+#include "plan/gemm_choices.h"
+#include "plan/gemm_planner.h"
+#include "plan/gemm_precision.h"
 
 namespace tilery {
 namespace {
@@ -45,7 +48,7 @@ GroupedProblem grouped_problem(const GroupedOperands& operands, const GemmLayout
   check_weight(whole, problem.axis);
   // Where the ups of a weight would begin inside 16 bytes, only K can be its dense axis.
   const bool needs_dense_k =
-      size_bytes(whole.input) == 1 || (gates_by_halves(whole.activation) && whole.n / 2 % 8 != 0);
+      size_bytes(whole.input) != 2 || (gates_by_halves(whole.activation) && whole.n / 2 % 8 != 0);
   const bool loads_only_zeros = whole.is_tcgen05() && whole.k == 0;  // Any layout counts as K-major then.
   if (split == Split::k && !loads_only_zeros && (needs_dense_k || (whole.a_k_major && whole.b_k_major))) {
     problem.group_form = GroupForm::trimmed;
@@ -63,6 +66,29 @@ GroupedProblem grouped_problem(const GroupedOperands& operands, const GemmLayout
     require_lines(layout.b, layout.batch, k_major, whole.b_k_major, whole.b_alignment_bytes);
     by_rows(whole.b_scales);
   }
+  return problem;
+}
+
+Side input_to_expand(Split split) { return split == Split::columns ? Side::a : Side::b; }
+
+GemmChoices with_precision_of(const GemmProblem& model, GemmChoices choices, const GpuDescription& gpu) {
+  const GemmProblem settled = with_best_precision(model, choices, gpu);
+  choices.precision = settled.precision;
+  if (settled.promotion_interval > 0) choices.promotion_interval = settled.promotion_interval;
+  return choices;
+}
+
+GroupedProblem with_precision(GroupedProblem problem, GemmChoices choices, const GpuDescription& gpu) {
+  check_precision(choices, problem.whole.input);
+  if (problem.whole.input != fp32) return problem;
+  GemmProblem typical = problem.whole;
+  if (problem.axis == Axis::k) {
+    choices.precision = choices.precision.value_or(Precision::fp32);
+  } else {
+    std::int64_t& size = problem.axis == Axis::m ? typical.m : typical.n;
+    size = std::min(size, std::max<std::int64_t>(problem.typical_size, 1));
+  }
+  problem.whole = with_each_precision(problem.whole, with_precision_of(typical, choices, gpu)).front();
   return problem;
 }
 

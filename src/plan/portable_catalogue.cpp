@@ -77,7 +77,6 @@ bool has_epilogue(const GemmProblem& p) {
 void add_group_forms(std::vector<GemmConfig>& configs, GemmConfig c) {
   if (c.sparse) return;
   for (const GroupForm form : {GroupForm::shifted, GroupForm::trimmed, GroupForm::listed}) {
-    if ((size_bytes(c.input) > 2 || c.complex) && form != GroupForm::listed) continue;
     for (const bool gathers : {false, true}) {
       c.group_form = form;
       c.gathers = gathers;
@@ -130,12 +129,15 @@ std::vector<GemmConfig> plannable_configs(const GpuDescription& gpu, const std::
 std::vector<GemmConfig> portable_configs(Coverage coverage, const GpuDescription& gpu) {
   std::vector<GemmConfig> configs = plannable_configs(gpu, std::string(portable_kernel_name));
   if (coverage == Coverage::whole) return configs;
-  return one_of_each(configs, [](const GemmConfig& c) {
-    // A kind's place decides its kernel, and so the names of selftest cases. Those of fp64 come last.
+  return one_of_each(configs, [](GemmConfig c) {
+    // A kind's place decides its kernel, and so the names of selftest cases. So fp64 follows the rest, and then come
+    // the floats of groups that share their tensors, as one kind, since those of lists take more registers.
+    const bool shares_floats = (c.input == fp32 || c.complex) && c.grouped() && c.group_form != GroupForm::listed;
+    if (shares_floats) c = {};
     // Groups add only a way to find their tiles, so they tell apart only what takes more registers.
     const DType input = c.grouped() || size_bytes(c.input) == 2 ? fp16 : is_fp8(c.input) ? e4m3 : c.input;
-    return std::tuple(c.input == fp64, c.group_form, c.gathers, c.tile_m, c.tile_n, c.decodes(), c.sparse, input,
-                      c.adds_each_step(), c.has_planes());
+    return std::tuple(shares_floats, c.input == fp64, c.group_form, c.gathers, c.tile_m, c.tile_n, c.decodes(),
+                      c.sparse, input, c.adds_each_step(), c.has_planes());
   });
 }
 

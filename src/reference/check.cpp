@@ -87,15 +87,17 @@ class Checker {
 
   /// For what no group computes. Each element must be what `before` held or, with no such view, 0.
   void compare_rest(const Block& block, const std::optional<TensorView>& before) {
-    const Matrix d = matrix_at(operands_.d, block.batch);
-    const Matrix old = matrix_at(before.value_or(operands_.d), block.batch);
-    CheckReport part{.checked = block.rows * block.columns};
-    for (std::int64_t row = block.first_row; row < block.first_row + block.rows; ++row) {
-      for (std::int64_t column = block.first_column; column < block.first_column + block.columns; ++column) {
-        const double got = d.at(row, column);
-        const double expected = before ? old.at(row, column) : 0;
-        if (got != expected && !(std::isnan(got) && std::isnan(expected)))
-          record(part, block.batch, row, column, {.got = got, .expected = expected});
+    const std::vector<Matrix> planes = planes_of_group(operands_.d, block.batch);
+    const std::vector<Matrix> old = planes_of_group(before.value_or(operands_.d), block.batch);
+    CheckReport part{.checked = block.rows * block.columns * std::ssize(planes)};
+    for (std::size_t plane = 0; plane < planes.size(); ++plane) {
+      for (std::int64_t row = block.first_row; row < block.first_row + block.rows; ++row) {
+        for (std::int64_t column = block.first_column; column < block.first_column + block.columns; ++column) {
+          const double got = planes[plane].at(row, column);
+          const double expected = before ? old[plane].at(row, column) : 0;
+          if (got != expected && !(std::isnan(got) && std::isnan(expected)))
+            record(part, block.batch, row, column, {.got = got, .expected = expected, .is_imaginary = plane == 1});
+        }
       }
     }
     findings_.add(part);
@@ -156,9 +158,9 @@ CheckReport check_gemm(const GemmOperands& operands, CheckMode mode, Arithmetic 
 }
 
 CheckReport check_grouped(const GroupedOperands& operands, const std::optional<TensorView>& before, CheckMode mode,
-                          Arithmetic arithmetic, TensorCores cores) {
+                          Arithmetic arithmetic, TensorCores cores, FloatWay way) {
   const auto [products, rest] = group_pieces(operands);
-  Checker checker(operands.whole, mode, arithmetic, {}, cores,
+  Checker checker(operands.whole, mode, arithmetic, way, cores,
                   operands.split == Split::rows || operands.split == Split::columns);
   for_each_block(products, [&](const Piece& piece, const Block& block) { checker.find_unwritten(piece, block); });
   for_each_block(rest, [&](const Piece& /*piece*/, const Block& block) {

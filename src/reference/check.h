@@ -75,7 +75,8 @@ CheckReport check_gemm(const GemmOperands& operands, CheckMode mode, Arithmetic 
 /// Likewise, with the sizes clamped and a sample of every group. Rows that a masked product leaves alone must hold what
 /// they do in `before`, which is like `whole.d`, or 0 if there is none.
 CheckReport check_grouped(const GroupedOperands& operands, const std::optional<TensorView>& before, CheckMode mode,
-                          Arithmetic arithmetic = Arithmetic::tensor_core, TensorCores cores = TensorCores::hopper);
+                          Arithmetic arithmetic = Arithmetic::tensor_core, TensorCores cores = TensorCores::hopper,
+                          FloatWay way = {});
 
 /// Likewise, always within a bound, and on a sample of the tokens.
 CheckReport check_moe(const MoeOperands& operands, Arithmetic arithmetic = Arithmetic::tensor_core,

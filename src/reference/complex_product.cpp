@@ -1,5 +1,6 @@
 #include "reference/complex_product.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "core/complex.h"
@@ -25,6 +26,13 @@ std::vector<TensorView> real_views(const TensorView& view) {
   return {real, imaginary};
 }
 
+std::vector<Matrix> planes_of_group(TensorView result, std::int64_t group) {
+  result.shape[0] = std::max<std::int64_t>(result.shape[0], 1);
+  std::vector<Matrix> planes;
+  for (const TensorView& plane : real_views(result)) planes.push_back(matrix_at(plane, group));
+  return planes;
+}
+
 RealProduct part_of_product(const GemmOperands& operands, const Piece& piece, int part, bool exchanged) {
   Parts<SignedMatrix> of_a = signed_parts(operands.a, piece.batch);
   Parts<SignedMatrix> of_b = signed_parts(operands.b.transposed(), piece.batch);
@@ -43,7 +51,9 @@ RealProduct part_of_product(const GemmOperands& operands, const Piece& piece, in
 
 ComplexEpilogue::ComplexEpilogue(const GemmOperands& operands, std::int64_t batch) : operands_(operands) {
   if (operands.c) c_ = parts_at(*operands.c, batch);
-  if (operands.bias) bias_ = parts_of(*operands.bias);
+  if (!operands.bias) return;
+  const auto [real, imaginary] = parts_of(*operands.bias);
+  bias_ = {bias_rows(real, batch), bias_rows(imaginary, batch)};
 }
 
 ComplexTerms ComplexEpilogue::terms(int part, std::int64_t row, std::int64_t column, Parts<double> sum) const {
@@ -55,7 +65,7 @@ ComplexTerms ComplexEpilogue::terms(int part, std::int64_t row, std::int64_t col
     terms.own.c = operands_.beta * (*c_)[part].at(row, column);
     if (operands_.beta_imaginary != 0) terms.crossed.c = sign * operands_.beta_imaginary * (*c_)[other].at(row, column);
   }
-  if (bias_) terms.own.bias = element_at((*bias_)[part], column);
+  if (bias_) terms.own.bias = (*bias_)[part].at(row, column);
   return terms;
 }
 

@@ -44,7 +44,7 @@ class ComplexEpilogue {
  private:
   const GemmOperands& operands_;
   std::optional<Parts<Matrix>> c_;
-  std::optional<Parts<TensorView>> bias_;
+  std::optional<Parts<Matrix>> bias_;
 };
 
 /// As they lie in memory, and so never conjugated.
@@ -52,5 +52,8 @@ Parts<Matrix> parts_at(const TensorView& view, std::int64_t batch);
 
 /// The parts of a complex view, or a real one alone.
 std::vector<TensorView> real_views(const TensorView& view);
+
+/// The same of one group's result. If the groups share it, it is there even when they are none.
+std::vector<Matrix> planes_of_group(TensorView result, std::int64_t group);
 
 }  // namespace tilery::reference

@@ -60,16 +60,18 @@ struct Terms {
   double bias = 0;
 };
 
+/// Each of its rows is the bias of that matrix of the batch.
+inline Matrix bias_rows(const TensorView& bias, std::int64_t batch) {
+  const std::int64_t first = bias.rank() == 2 ? batch * bias.strides[0] : 0;
+  return {static_cast<std::byte*>(bias.data) + first * size_bytes(bias.dtype), bias.dtype, 0, bias.strides[-1]};
+}
+
 /// The epilogue of one piece.
 class Epilogue {
  public:
   Epilogue(const GemmOperands& operands, const Piece& piece) : alpha_(piece.alpha), beta_(piece.beta) {
     if (operands.c && beta_ != 0) c_ = matrix_at(*operands.c, piece.batch);
-    if (const auto& bias = operands.bias) {
-      const std::int64_t first = bias->rank() == 2 ? piece.batch * bias->strides[0] : 0;
-      bias_ = Matrix{static_cast<std::byte*>(bias->data) + first * size_bytes(bias->dtype), bias->dtype, 0,
-                     bias->strides[-1]};
-    }
+    if (operands.bias) bias_ = bias_rows(*operands.bias, piece.batch);
   }
 
   [[nodiscard]] Terms terms(std::int64_t row, std::int64_t column, double sum) const {

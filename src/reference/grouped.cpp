@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "reference/blocks.h"
+#include "reference/complex_product.h"
 #include "reference/gemm.h"
 #include "reference/matrix.h"
 
@@ -44,10 +45,11 @@ void grouped_gemm(const GroupedOperands& operands) {
   gemm(operands.whole, pieces.products);
   if (!clears_rest(operands)) return;
   for_each_block(pieces.rest, [&](const Piece& piece, const Block& block) {
-    const Matrix d = matrix_at(operands.whole.d, piece.batch);
-    for (std::int64_t row = 0; row < block.rows; ++row) {
-      for (std::int64_t column = 0; column < block.columns; ++column)
-        d.set(block.first_row + row, block.first_column + column, 0);
+    for (const Matrix& d : planes_of_group(operands.whole.d, piece.batch)) {
+      for (std::int64_t row = 0; row < block.rows; ++row) {
+        for (std::int64_t column = 0; column < block.columns; ++column)
+          d.set(block.first_row + row, block.first_column + column, 0);
+      }
     }
   });
 }

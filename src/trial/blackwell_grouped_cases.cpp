@@ -45,11 +45,8 @@ std::vector<OwnKernel> kernels_of(const GpuDescription& gpu) {
 struct Family {
   [[nodiscard]] bool is_block_scaled() const { return whole.a_format && whole.a_format->block.columns <= 32; }
   [[nodiscard]] bool is_decoded() const { return whole.b_format && !whole.a_format; }
-  [[nodiscard]] bool is_only_listed() const { return whole.a_type == fp32 || is_complex(whole.a_type); }
-  [[nodiscard]] bool may_be_described() const {
-    if (is_only_listed()) return whole.choices.precision == Precision::tf32;
-    return !is_decoded() && whole.a_format != formats::mxfp6;
-  }
+  [[nodiscard]] bool is_wide() const { return whole.a_type == fp32 || is_complex(whole.a_type); }
+  [[nodiscard]] bool may_be_described() const { return !is_decoded() && whole.a_format != formats::mxfp6; }
 
   std::string name;
   GemmCase whole;
@@ -82,7 +79,7 @@ std::vector<Family> families_of(const GpuDescription& gpu) {
   if (gpu.is_sm120()) families.push_back({"mxfp4_by_mxfp8", of(formats::mxfp4, formats::mxfp8), 128});
   std::erase_if(families, [&](const Family& of) {
     const bool lacks_mma = of.is_block_scaled() && gpu.compiled_capability() < Sm120Layout::target;
-    return gpu.is_sm120() && (of.is_decoded() || of.is_only_listed() || lacks_mma);
+    return gpu.is_sm120() && (of.is_decoded() || of.is_wide() || lacks_mma);
   });
   return families;
 }
@@ -105,7 +102,6 @@ class FamilyCases {
 
   void add_all() {
     add_lists();
-    if (family_.is_only_listed()) return;
     add_shared();
     if (family_.is_block_scaled()) add_scales();
   }
@@ -186,6 +182,7 @@ class FamilyCases {
     add("described", described(test));
     add("described_in_clusters", described(in_clusters(test)));
     add("described_cut_k", described(cut));
+    if (family_.is_wide()) add("described_badly", described_badly(test));
     if (!family_.is_block_scaled()) return;
     add("described_interleaved",
         described(interleaved(listed({{130, 140, 5 * family_.step_k}, {0, 9, k}, {9, 5, k}, {3, 5, 0}}))));
@@ -251,10 +248,10 @@ void add_planned_tiles(GroupedList& list, const Family& family, const GpuDescrip
   for (const int typical : {2, 24, 100, 1000}) {
     GroupedCase test = of_family(planned(Split::rows, {3, 0, 70, 33, 1}, 9, 264, 2 * family.step_k));
     test.typical_size = typical;
-    if (family.is_only_listed()) test.listed = {{typical / 2, 264, 70}, {typical, 9, 130}};
+    if (family.is_wide()) test.listed = {{typical / 2, 264, 70}, {typical, 9, 130}};
     list.add(concat(own_prefix(gpu), "groups/", family.name, "/typical_", typical), test);
   }
-  if (gpu.emulated || family.is_only_listed()) return;
+  if (gpu.emulated || family.is_wide()) return;
   // Only a full GPU falls back to smaller clusters.
   GroupedCase test = of_family(planned(Split::rows, random_sizes(32, 1200, 3), 7, 1024, 1024));
   if (gpu.has_tcgen05()) test.whole.choices.cluster = family.is_decoded() ? ClusterShape{1, 4} : ClusterShape{4, 2};

@@ -88,9 +88,11 @@ GroupedProblem case_problem(const GroupedCase& test, const GpuDescription& gpu, 
       validate_grouped(call.a, call.b, sizes, OperandRef(call.d).view,
                        {.activation = whole.activation, .typical_size = test.typical_size}, {}, nullptr);
   const auto problem_of = [&](BlackwellForm form) {
-    call.validate_for_gpu(operands.whole, gpu, /*takes_wide=*/false, form.target > 0);
-    const KernelInputs inputs(operands.whole, nullptr, Side::b, form);
-    GroupedProblem problem = grouped_problem(operands, inputs.layout, inputs.preparation);
+    call.validate_for_gpu(operands.whole, gpu, /*takes_wide=*/!gathers, form.target > 0);
+    check_wide_groups(operands, whole.choices);
+    const KernelInputs inputs(operands.whole, nullptr, input_to_expand(test.split), form);
+    GroupedProblem problem =
+        with_precision(grouped_problem(operands, inputs.layout, inputs.preparation), whole.choices, gpu);
     problem.gathers = gathers;
     if (gpu.is_gated()) plan_grouped(problem, whole.choices, gpu);  // A refusal of the choices decides.
     return problem;

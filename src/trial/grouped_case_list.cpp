@@ -36,10 +36,11 @@ Sizes random_sizes(int groups, int most, std::uint64_t seed) {
 
 GroupedCase with_epilogue(GroupedCase test) {
   test.whole.alpha = 0.5;
-  test.whole.bias = test.bias_per_group = test.alphas = true;
+  test.whole.bias = test.bias_per_group = true;
+  test.alphas = !is_complex(test.whole.d_type) || !test.listed.empty();
   if (is_gated(test.whole.activation)) return test;
   test.whole.beta = -1;
-  test.betas = true;
+  test.betas = test.alphas;
   return test;
 }
 
@@ -66,7 +67,7 @@ GroupedCase float_list(const GemmCase& whole) {
   return test;
 }
 
-/// Nothing repacks such groups, so their lines must be aligned even with 8 bits or 4.
+/// Nothing repacks most such groups, so their lines must be aligned even with 8 bits or 4.
 GroupedCase described(GroupedCase test) {
   GemmCase& whole = test.whole;
   const int multiple =

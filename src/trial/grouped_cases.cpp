@@ -4,12 +4,11 @@
 #include <iterator>
 #include <utility>
 
-#include "core/complex.h"
 #include "core/format.h"
 #include "core/text.h"
-#include "plan/catalogue.h"
 #include "trial/blackwell_grouped_cases.h"
 #include "trial/float_cases.h"
+#include "trial/float_group_cases.h"
 #include "trial/grouped_case_list.h"
 #include "trial/portable_cases.h"
 
@@ -188,82 +187,6 @@ void add_lists(GroupedList& list) {
   });
 }
 
-void add_float_list_operands(GroupedList& list, const std::string& prefix, const GemmCase& kernel) {
-  const auto add = [&](std::string_view name, auto change) {
-    GroupedCase test = float_list(kernel);
-    change(test, test.whole);
-    list.add(concat(prefix, name), test);
-  };
-  add("swapped", [](GroupedCase&, GemmCase& whole) { whole = swapped(whole); });
-  add("nt", [](GroupedCase&, GemmCase& whole) { whole.a.column_major = true, whole.b.column_major = false; });
-  add("misaligned", [](GroupedCase&, GemmCase& whole) { whole.a = whole.b = whole.c = whole.d = {.offset = 1}; });
-  add("in_place_by_columns",
-      [](GroupedCase&, GemmCase& whole) { whole.c_form = CForm::output, whole.d.column_major = true; });
-  add("one_sm", [](GroupedCase&, GemmCase& whole) { whole.choices.sm_limit = 1, whole.entry = Entry::plan; });
-  add("all_empty", [](GroupedCase& test, GemmCase&) { test.listed = {{0, 8, 8}, {8, 0, 8}}; });
-  add("no_depth", [](GroupedCase& test, GemmCase&) { test.listed = {{9, 8, 0}, {3, 5, 0}}; });
-  add("few_tiles_cut_k", [](GroupedCase& test, GemmCase&) { test.listed = {{9, 12, 1100}, {3, 8, 16}}; });
-  if (!is_complex(kernel.a_type)) return;
-  add("conjugated", [](GroupedCase&, GemmCase& whole) { whole.conjugate_a = true, whole.bias_storage.step = -2; });
-  add("conjugated_and_swapped", [](GroupedCase&, GemmCase& whole) {
-    whole = swapped(whole);
-    whole.conjugate_b = whole.d.column_major = true;
-  });
-  add("planar_addends", [](GroupedCase&, GemmCase& whole) {
-    whole.c_type = DType::planar_fp16;
-    whole.bias_type = DType::planar_fp32;
-    whole.c.planes = whole.bias_storage.planes = Planes::before;
-  });
-}
-
-void add_float_lists(GroupedList& list, bool runs_kernels) {
-  const std::string fp32_prefix = "grouped/list/fp32/";
-  const std::string complex_prefix = "grouped/list/complex/";
-  for (const GemmConfig& c : listed_float_configs(Coverage::pairwise)) {
-    if (runs_kernels)
-      list.add((c.complex ? complex_prefix : fp32_prefix) + "variant/" + variant_name(c), float_list(on(c)),
-               Fill::normal);
-  }
-  for (const Precision precision : all_precisions) {
-    const GroupedCase test{.whole = of_type(fp32, precision), .listed = float_list({}).listed};
-    const Fill finest = precision == Precision::bf16x9   ? Fill::five_bands
-                        : precision == Precision::bf16x8 ? Fill::four_bands
-                                                         : Fill::three_bands;
-    if (runs_kernels) list.add(concat(fp32_prefix, precision), test, finest);
-  }
-  add_float_list_operands(list, fp32_prefix + "tf32/",
-                          on(FloatKernel{Precision::tf32, Consumers::cooperative, {128, 128}}));
-  add_float_list_operands(list, complex_prefix + "bf16x8/", on(small_float_kernels[1], complex64));
-  add_float_list_operands(list, complex_prefix + "planar_bf16/",
-                          on(FloatKernel{{}, Consumers::single, {64, 32}}, DType::planar_bf16));
-
-  GroupedCase many = float_list(on(small_float_kernels[1], complex64));
-  many.listed.clear();
-  for (int group = 0; group < 90; ++group) many.listed.push_back({1 + group % 5, 1 + group % 7, group % 3});
-  list.add(complex_prefix + "90_groups", many);
-  list.add(fp32_prefix + "planned", float_list(of_type(fp32)), Fill::normal);
-  list.add(complex_prefix + "planned", float_list(of_type(complex64)), Fill::normal);
-}
-
-/// Every GPU has the same.
-void add_double_lists(GroupedList& list, bool is_emulated) {
-  const std::string prefix = "grouped/list/fp64/";
-  GemmCase whole = of_type(fp64);
-  whole.choices.tile = {64, 64};
-  add_float_list_operands(list, prefix, whole);
-  GroupedCase test = float_list(whole);
-  test.whole.alpha = 1e-200 / 3;  // Each group's factors are fp64 too.
-  test.whole.beta = 1e-200 / 7;
-  test.whole.bias = false;
-  list.add(prefix + "factors_past_fp32", test, Fill::normal);
-  test = float_list(of_type(fp64));
-  test.listed = {{137, 70, 41}, {100, 9, 72}};
-  test.whole.activation = Activation::silu;
-  list.add(prefix + "planned_silu", test, Fill::normal);
-  test.listed = {{700, 515, 1027}, {3, 2048, 4100}, {1000, 130, 300}};
-  if (!is_emulated) list.add("large/" + prefix + "planned_silu", test, Fill::normal);
-}
-
 /// These take the kernels of the lists.
 void add_described(GroupedList& list, bool runs_kernels) {
   const GroupedCase base = described(ragged_list());
@@ -329,6 +252,7 @@ void add_large_cases(GroupedList& list) {
     test.listed = {{700, 515, 1027}, {3, 2048, 4100}, {1000, 130, 300}};
     list.add(concat("large/grouped/list/", name, "_normal"), test, Fill::normal);
   };
+  add_large_float_groups(list);
   for (const DType type : {fp32, complex64}) {
     for (const Precision precision : all_precisions) add_floats(concat(type, '_', precision), of_type(type, precision));
   }
@@ -366,7 +290,7 @@ std::vector<GroupedCase> grouped_cases(Device device) {
   add_planned_tiles(list);
   add_masked(list);
   add_lists(list);
-  add_float_lists(list, runs_kernels);
+  add_float_groups(list, runs_kernels);
   add_described(list, runs_kernels);
   if (runs_kernels && !is_emulated) add_large_cases(list);
   if (runs_kernels) {

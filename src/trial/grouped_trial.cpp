@@ -9,6 +9,7 @@
 #include "core/text.h"
 #include "ops/grouped.h"
 #include "ops/renaming.h"
+#include "reference/complex_product.h"
 #include "reference/matrix.h"
 #include "trial/case_problem.h"
 #include "trial/gemm_tensors.h"
@@ -23,21 +24,26 @@ namespace {
 double alpha_of(std::int64_t group) { return std::array{0.5, -1.0, 2.0, 1.0, -0.5}[group % 5]; }
 double beta_of(std::int64_t group) { return std::array{2.0, 0.0, -1.0}[group % 3]; }
 
+FloatWay way_of(const GemmChoices& choices) { return {choices.precision, choices.promotion_interval}; }
+
 Holes holes_of(const GroupedCase& test) {
   const std::int64_t m = test.whole.m;
   const std::int64_t n = test.whole.n;
   const std::int64_t k = test.whole.k;
+  const std::int64_t parts = is_complex(test.whole.a_type) ? 2 : 1;  // A fill counts them.
   const std::vector<std::int32_t>& sizes = test.sizes;
   const std::int64_t end = sizes.empty() ? 0 : std::ranges::max(sizes);
   Holes holes;
   switch (test.split) {
-    case Split::rows: holes.a = [=](std::int64_t at) { return at / k >= end; }; break;
-    case Split::columns: holes.b = [=](std::int64_t at) { return at % n >= end; }; break;
+    case Split::rows: holes.a = [=](std::int64_t at) { return at / parts / k >= end; }; break;
+    case Split::columns: holes.b = [=](std::int64_t at) { return at / parts % n >= end; }; break;
     case Split::k:
-      holes.a = [=](std::int64_t at) { return at % k >= end; };
-      holes.b = [=](std::int64_t at) { return at / n >= end; };
+      holes.a = [=](std::int64_t at) { return at / parts % k >= end; };
+      holes.b = [=](std::int64_t at) { return at / parts / n >= end; };
       break;
-    case Split::masked: holes.a = [=, &sizes](std::int64_t at) { return at / k % m >= sizes[at / k / m]; }; break;
+    case Split::masked:
+      holes.a = [=, &sizes](std::int64_t at) { return at / parts / k % m >= sizes[at / parts / k / m]; };
+      break;
   }
   const bool c_has_groups =
       !test.grouping().shares_result && (test.whole.c_form == CForm::full || test.whole.c_form == CForm::output);
@@ -79,7 +85,9 @@ class GroupedTensors {
                                  .activation = common.activation,
                                  .typical_size = test_.typical_size,
                                  .stream = stream,
-                                 .workspace = workspace};
+                                 .workspace = workspace,
+                                 .alpha_imaginary = common.alpha_imaginary,
+                                 .beta_imaginary = common.beta_imaginary};
     return function(matrices_.a(), matrices_.b(), sizes, OperandRef(matrices_.d()).view, options, test_.whole.choices);
   }
 
@@ -135,8 +143,8 @@ TrialReport run_shared(const GroupedCase& test, Device device, Driver* driver, b
   const auto [arithmetic, cores] = summing_of(driver, whole.choices, operands.whole, kernel);
   const std::optional<TensorView> before = old ? std::optional(old->host_view()) : std::nullopt;
   TrialReport report = report_on(
-      tensors.output(),
-      reference::check_grouped(operands, before, check_mode(whole, operands.whole, arithmetic), arithmetic, cores));
+      tensors.output(), reference::check_grouped(operands, before, check_mode(whole, operands.whole, arithmetic),
+                                                 arithmetic, cores, way_of(whole.choices)));
   report.kernel = kernel;
   report = concluded(std::move(report), scratch, device, driver);
   if (timed && report.passed) {
@@ -185,12 +193,13 @@ void add_to(TrialReport& total, const TrialReport& part, std::int64_t group) {
 }
 
 CheckReport check_all_nan(const TensorView& d) {
-  CheckReport report{.checked = d.shape[0] * d.shape[1]};
-  for (std::int64_t row = 0; row < d.shape[0]; ++row) {
-    const TensorView line(static_cast<char*>(d.data) + row * d.strides[0] * size_bytes(d.dtype), d.dtype, {d.shape[1]},
-                          {d.strides[1]});
-    for (std::int64_t column = 0; column < d.shape[1]; ++column)
-      report.wrong += std::isnan(reference::element_at(line, column)) ? 0 : 1;
+  CheckReport report;
+  for (const TensorView& plane : reference::real_views(d)) {
+    const reference::Matrix matrix = reference::matrix_at(plane, 0);
+    for (std::int64_t row = 0; row < d.shape[0]; ++row) {
+      for (std::int64_t column = 0; column < d.shape[1]; ++column, ++report.checked)
+        report.wrong += std::isnan(matrix.at(row, column)) ? 0 : 1;
+    }
   }
   return report;
 }
@@ -230,17 +239,16 @@ TrialReport run_listed(const GroupedCase& test, Device device, Driver* driver, b
   scratch.fill();
   first.call->run(test.whole.entry == Entry::plan ? scratch.workspace() : Workspace{});
 
-  const FloatWay way{.precision = choices.precision, .promotion_interval = choices.promotion_interval};
   TrialReport report{.kernel = first.call->describe()};
   for (std::int64_t group = 0; group < std::ssize(first.members); ++group) {
     auto& [own, tensors] = first.members[group];
     tensors.output().fetch();
     const GemmOperands operands = tensors.host_operands();
     const auto [arithmetic, cores] = summing_of(driver, choices, operands, report.kernel);
-    const CheckReport found =
-        group == 0 && test.passing == Passing::described_badly
-            ? check_all_nan(operands.d)
-            : reference::check_gemm(operands, check_mode(own, operands, arithmetic), arithmetic, way, cores);
+    const CheckReport found = group == 0 && test.passing == Passing::described_badly
+                                  ? check_all_nan(operands.d)
+                                  : reference::check_gemm(operands, check_mode(own, operands, arithmetic), arithmetic,
+                                                          way_of(choices), cores);
     add_to(report, report_on(tensors.output(), found), group);
   }
   report = concluded(std::move(report), scratch, device, driver);

@@ -29,7 +29,9 @@ class ListedCall {
   const GroupedCase& test_;
   std::span<const GemmGroup> groups_;
   std::vector<GroupDescription> descriptions_;
+  std::vector<ImaginaryDescription> imaginary_;
   std::optional<DeviceBuffer> remote_;
+  std::optional<DeviceBuffer> remote_imaginary_;
   DeviceGroups described_;
 };
 

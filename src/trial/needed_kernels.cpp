@@ -62,12 +62,14 @@ void add_candidates(const GemmProblem& problem, const GemmChoices& choices, cons
 void add_group_kernels(GemmCase test, bool gathers, const GpuDescription& gpu, std::vector<KernelSource>& sources) {
   if (test.a_batch.size() > 0) refuse("gemm: `--batch` is given, but groups have none. Leave it out.");
   test.m = 1024;  // Fewer rows may need no repacking, or have a single block of scales.
-  const GroupedCase groups{.whole = test, .split = Split::rows, .sizes = {0, 0}};
-  GroupedProblem problem = case_problem(as_run_on(groups, gpu), gpu, gathers);
   add_kernel(group_job_source(GroupJob::tabulate), sources);
-  for (const GroupTile& tile : group_tiles_for(on_gpu(problem.whole, test.choices, gpu).config({}, false, false))) {
-    problem.typical_size = tile.most_size;
-    add_kernels(plan_grouped(problem, test.choices, gpu).gemm, sources);
+  for (const std::int64_t size : {std::int64_t{1}, test.m}) {  // The default precision of fp32 depends on it.
+    const GroupedCase groups{.whole = test, .split = Split::rows, .sizes = {0, 0}, .typical_size = size};
+    GroupedProblem problem = case_problem(as_run_on(groups, gpu), gpu, gathers);
+    for (const GroupTile& tile : group_tiles_for(on_gpu(problem.whole, test.choices, gpu).config({}, false, false))) {
+      problem.typical_size = tile.most_size;
+      add_kernels(plan_grouped(problem, test.choices, gpu).gemm, sources);
+    }
   }
 }
 

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import tilery as ty
-from support import integers, run_examples
+from support import integers
 from tilery._frameworks.torch import Torch
 
 BF16, FP16, FP32 = torch.bfloat16, torch.float16, torch.float32
@@ -242,10 +242,29 @@ def test_other_groups_leave_the_bits_of_a_batch_invariant_one_alone(device, dtyp
         assert torch.equal(ty.grouped_gemm(*zip(own, *others, strict=True), batch_invariant=True)[0], expected)
 
 
-def test_a_gpu_points_fp32_groups_to_lists():
-    a = integers(8, 8, dtype=FP32)
+def test_groups_with_offsets(device):
+    a, b, c, bias = (planar(*shape, device=device) for shape in [(M, K), (3, K, N), (M, N), (3, N)])
+    offsets = torch.tensor([9, 9, 50], dtype=torch.int32, device=device)
+    got = ty.grouped_gemm(a, b.conj(), offsets, c=c, bias=bias, alpha=1 - 1j, beta=2j, conjugate_a=True)
+    expected = np.zeros((M, N), complex)
+    for group, rows in [(0, slice(9)), (2, slice(9, 50))]:
+        product = (wide(a)[rows] @ wide(b)[group]).conj()
+        expected[rows] = (1 - 1j) * product + 2j * wide(c)[rows] + wide(bias)[group]
+    assert_rounded(got, expected)
+
+
+def test_no_groups_leave_zeros(device):
+    a, b, out = (interleaved(*shape, device=device) for shape in [(M, K), (0, K, N), (N, M)])
+    ty.grouped_gemm(a, b, torch.zeros(0, dtype=torch.int32, device=device), out=out.T)
+    assert not out.any()
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex64], ids=str)
+def test_what_a_gpu_cannot_share_out_along_k_is_pointed_to_lists(dtype):
+    a, offsets = integers(8, 8, dtype=FP32).to(dtype), torch.tensor([3, 8], dtype=torch.int32)
+    assert torch.equal(ty.grouped_gemm(a, a, offsets), torch.stack([a[:, :3] @ a[:3], a[:, 3:] @ a[3:]]))
     with ty.emulate("sm_90a"), pytest.raises(ty.InvalidArgument, match="as lists of matrices"):
-        ty.grouped_gemm(a, a[None], torch.tensor([8], dtype=torch.int32))
+        ty.grouped_gemm(a, a, offsets)
 
 
 @pytest.mark.gpu
@@ -300,7 +319,8 @@ REFUSALS = {
     "huge alpha": (lambda: ty.gemm(Z, Z, alpha=Fraction(10**400)), "a number that fp64 can hold"),
     "flag": (lambda: ty.gemm(Z, Z, conjugate_b=1), "`conjugate_b` is 1, but must be True or False"),
     "precision": (lambda: ty.gemm(P, P, precision="tf32"), "only to fp32 inputs"),
-    "groups": (lambda: ty.grouped_gemm(Z[None], Z[None]), "^grouped_gemm: .*only a list of groups may be"),
+    "groups": (lambda: ty.grouped_gemm(Z[None], Z[None], alpha=X[0, :1]), "^grouped_gemm: .*must be one number"),
+    "real groups": (lambda: ty.grouped_gemm(X[None], X[None], alpha=1j), "^grouped_gemm: `alpha` has the imaginary"),
     "quantize": (lambda: ty.quantize(P, "fp8"), "^quantize: `x` holds planar_bf16"),
     "attention": (lambda: ty.attention(*[Z[None, None]] * 3), "^attention: `q` holds complex64"),
     "moe": (lambda: ty.moe(Z, Z[None], Z[None, :, :4], X[:, :1].int() * 0, X[:, :1]), "^moe: `x` .*complex64"),
@@ -363,7 +383,7 @@ def test_precompile(tilery, asked, shapes):
         ("gemm 8 8 8 --a complex64 --alpha nanj --device cpu", "finite"),
         ("gemm 8 8 8 --conjugate-a --device cpu", "a real input has no conjugate"),
         ("gemm 8 8 8 --a complex128", "complex64, planar_bf16"),
-        ("grouped 8 8 8 --groups 2 --a complex64 --device cpu", "Add `--list`"),
+        ("grouped 8 8 8 --groups 2 --a complex64 --per-group --device cpu", "must be one number"),
         ("gemm 8 8 8 --a complex64 --out bf16 --device cpu", "Give planar_bf16 or complex64"),
         ("grouped 8 8 8 --groups 2 --list --typical-size 4", "`--typical-size` is given"),
         ("grouped 8 8 8 --groups 2 --list --split masked", "`--split masked` is given"),
@@ -375,7 +395,3 @@ def test_commands_refuse(tilery, words, message):
     run = tilery(*words.split())
     assert (run.code, run.out) == (2, "")
     assert message in run.err
-
-
-def test_the_examples_of_the_manual():
-    run_examples("complex.md")

@@ -98,7 +98,7 @@ def test_the_plot(tilery, tmp_path, arguments, shown):
     ("arguments", "message"),
     [
         ("8 8 8", "There are no groups"),
-        ("8 8 8 --groups 2 --a fp32", "bf16 or fp16"),
+        ("8 8 8 --groups 2 --a fp64", "only in a list"),
         ("8 8 8 --groups 2 --splits 2", "grouped_gemm: `splits` is set"),
         ("8 128 8 --groups 2 --out fp8", "cannot be quantized"),
         ("8 8 64 --groups 2 --split columns --b mxfp4", "decodes only a weight that each group has whole"),

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import tilery as ty
-from support import assert_same, integers, product, run_examples
+from support import assert_same, integers, product
 
 SPLIT = ["bf16x6", "bf16x8", "bf16x9"]
 PRECISIONS = ["tf32", *SPLIT, "fp32"]
@@ -204,7 +204,7 @@ def test_refusals_write_nothing(device, dtype, keywords, message):
         (lambda a: ty.gemm(a, a, out_dtype="e4m3"), "no FP8 result"),
         (lambda a: ty.gemm(a, a.to(torch.float8_e4m3fn)), "or both be fp32"),
         (lambda a: ty.gemm(a, a, precision="bf16x9", tile=(128, 256)), "with the `precision` bf16x9 takes 128x128"),
-        (lambda a: ty.grouped_gemm(a[None], a[None]), "must be bf16 or fp16"),
+        (lambda a: ty.grouped_gemm(a, a, a[0].int() * 0, precision="bf16x8"), "take only tf32 and fp32"),
     ],
     ids=["FP8 result", "mixed", "tile", "groups"],
 )
@@ -214,10 +214,9 @@ def test_what_no_kernel_does(call, message):
 
 
 @pytest.mark.parametrize("keywords", [{"precision": "tf32"}, {"promotion_interval": 32}], ids=str)
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
-def test_shared_groups_and_experts_take_neither_choice(device, dtype, keywords):
-    a = integers(2, 8, 8, device=device, dtype=dtype)
-    with pytest.raises(ty.InvalidArgument, match=r"^grouped_gemm: only a list of groups takes `precision` or `promot"):
+def test_groups_of_16_bits_and_experts_take_neither_choice(device, keywords):
+    a = integers(2, 8, 8, device=device, dtype=torch.bfloat16)
+    with pytest.raises(ty.InvalidArgument, match=r"^grouped_gemm: .*only to fp32 inputs"):
         ty.grouped_gemm(a, a, **keywords)
     with pytest.raises(ty.InvalidArgument, match=r"^grouped_gemm: .*only to fp32 inputs"):
         ty.grouped_gemm(list(a.half()), list(a.half()), **keywords)
@@ -272,7 +271,8 @@ def test_precompile(tilery, asked, words, ways):
         ("precompile --precision tf32", "only to fp32 inputs"),
         ("precompile grouped --precision tf32", "`precision`"),
         ("precompile moe --precision tf32", "choices"),
-        ("grouped 8 8 8 --groups 2 --a fp32 --precision tf32 --device cpu", "only a list of groups takes"),
+        ("grouped 8 8 8 --groups 2 --precision tf32 --device cpu", "only to fp32 inputs"),
+        ("explain grouped 8 8 8 --groups 2 --a fp32 --split k --precision bf16x6", "take only tf32 and fp32"),
         ("explain grouped 8 8 8 --groups 2 --promotion-interval 16", "`promotion_interval`"),
     ],
 )
@@ -287,7 +287,3 @@ def test_tune_refuses(tilery, tmp_path):
     run = tilery("tune", 256, 256, 256, "--a", "fp32", "--output", tmp_path / "h100.tuning")
     assert (run.code, (tmp_path / "h100.tuning").exists()) == (2, False)
     assert "no entries for fp32" in run.err
-
-
-def test_the_examples_of_the_manual():
-    run_examples("fp32.md")

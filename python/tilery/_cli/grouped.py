@@ -5,7 +5,6 @@ import typer
 from tilery import _core
 from tilery._cli import cases, groups, options, trial
 from tilery._cli.device import choose_device
-from tilery._errors import InvalidArgument
 
 
 @options.with_choices
@@ -55,8 +54,6 @@ def grouped(
     )
     with groups.in_its_own_name():
         whole = form.case(given.m, given.n, given.k, choices, alpha=alpha, beta=beta, bias=bias, seed=seed)
-    if form.is_complex and not as_list:
-        raise InvalidArgument(f"grouped_gemm: `--a` is {a}, but only a list of groups may be complex. Add `--list`.")
     case = given.listed_case(whole, per_group, typical_size) if as_list else given.case(whole, per_group, typical_size)
     place = choose_device(device, input_seed=seed, sms=sms, resident_clusters=resident_clusters, budget=budget)
     heading = {"grouped": form.title(given.m, given.n, given.k), "groups": given.title() + ", as a list" * as_list}

@@ -28,6 +28,7 @@ struct Call {
   alignas(32) std::array<std::uint16_t, 128> input{};
   std::array<float, 128> out{};
   std::array<GroupDescription, 2> descriptions{};
+  std::array<ImaginaryDescription, 2> imaginary{};
   DeviceGroups groups{.descriptions = descriptions.data(),
                       .count = 2,
                       .device = Device::cpu(),
@@ -91,7 +92,7 @@ void scale(Call& c, const GroupInput& a, const GroupInput& b) {
 
 TEST(DeviceGroups, RefusesWhatWouldNeedACopy) {
   expect_refusals({
-      {[](Call& c) { c.groups.a.type = c.groups.b.type = DType::e2m3; }, "`a.type` is e2m3, but nothing is repacked"},
+      {[](Call& c) { c.groups.a.type = c.groups.b.type = DType::e2m3; }, "`a.type` is e2m3, but no codes are repacked"},
       {[](Call& c) { c.groups.a.type = c.groups.b.type = DType::e2m1; }, "`a.block` must be 1x16 or 1x32"},
       {[](Call& c) { c.groups.a = {.type = fp32, .k_is_dense = false}; }, "`a.k_is_dense` is false"},
       {[](Call& c) { c.groups.b.scale_layout = ScaleLayout::interleaved; }, "`b.scale_layout` is interleaved"},
@@ -110,15 +111,53 @@ TEST(DeviceGroups, RefusesWhatWouldNeedACopy) {
   });
 }
 
-TEST(DeviceGroups, Fp32NeedsAPrecisionThatMakesNoCopy) {
+TEST(DeviceGroups, Fp32NeedsAPrecisionAndToSplitAGreatestK) {
   const DriverOverride scripted(Device::cpu(), std::make_shared<ScriptedDriver>());
   Call call;
   const auto bytes = [&](const GemmChoices& choices) { return grouped_workspace_bytes(call.groups, {}, choices); };
+  const GemmChoices split{.schedule = Schedule::data_parallel, .precision = Precision::bf16x9};
   EXPECT_THAT([&] { bytes({.precision = Precision::tf32}); }, is_refused_with("only to fp32 inputs"));
   call.groups.a.type = call.groups.b.type = fp32;
   EXPECT_THAT([&] { bytes({}); }, is_refused_with("`precision` is unset"));
-  EXPECT_THAT([&] { bytes({.precision = Precision::bf16x9}); }, is_refused_with("must be tf32 or fp32"));
+  EXPECT_THAT([&] { bytes(split); }, is_refused_with("`most_k` is unset"));
   EXPECT_GT(bytes({.precision = Precision::tf32}), 0);
+
+  call.groups.most_k = 128;
+  const std::size_t shorter = bytes(split);
+  call.groups.most_k = 129;
+  EXPECT_EQ(bytes(split) - shorter, 2 * (8 + 8) * 64 * 6);
+  call.groups.most_k = 1 << 30;
+  EXPECT_THAT([&] { bytes(split); }, is_refused_with("at most 715826517"));
+  call.groups.most_k = call.groups.most_m = 1 << 20;
+  EXPECT_THROW(bytes(split), OutOfMemory);
+}
+
+/// Makes the groups 2 x 2 x 8.
+void make_planar(Call& c) {
+  c.groups.a.type = c.groups.b.type = DType::planar_bf16;
+  c.groups.d_type = complex64;
+  c.groups.most_k = 8;
+  c.groups.imaginary = c.imaginary.data();
+  for (GroupDescription& group : c.descriptions) group.m = group.n = 2;
+  c.imaginary.fill({.a = &c.input[64], .b = &c.input[64]});
+}
+
+TEST(DeviceGroups, RefusesBadComplexGroups) {
+  expect_refusals({
+      {[](Call& c) { c.groups.conjugate_b = true; }, "`b` is bf16, and a real input has no conjugate"},
+      {[](Call& c) { c.groups.imaginary = c.imaginary.data(); }, "`imaginary` is given"},
+      {[](Call& c) { c.groups.d_type = complex64; }, "`d_type` is complex64"},
+      {[](Call& c) { make_planar(c), c.groups.b.type = bf16; }, "`a.type` is planar_bf16 and `b.type` is bf16"},
+      {[](Call& c) { make_planar(c), c.groups.c_type = fp32; }, "`c_type` is fp32, but must be complex64"},
+      {[](Call& c) { make_planar(c), c.groups.most_k.reset(); }, "`most_k` is unset"},
+      {[](Call& c) { make_planar(c), c.groups.most_n = 1 << 30; }, "`most_n` is 1073741824"},
+      {[](Call& c) { make_planar(c), c.groups.imaginary = nullptr; }, "`imaginary` is null"},
+      {[](Call& c) { make_planar(c), c.options.activation = Activation::relu; }, "`activation` is relu"},
+      {[](Call& c) { make_planar(c), c.descriptions[1].k = 9; }, "group 1: `k` is 9, but must be from 0 to 8"},
+      {[](Call& c) { make_planar(c), c.imaginary[1].b = nullptr; }, "group 1: `b` (planar_bf16 [8, 2]) has elements"},
+      {[](Call& c) { make_planar(c), c.imaginary[1].d = c.out.data(); }, "group 1: `imaginary.d` is given"},
+      {[](Call& c) { make_planar(c), c.imaginary[1].beta = 1; }, "group 1: `beta` is complex"},
+  });
 }
 
 TEST(DeviceGroups, ShortBlocksNeedTensorCoresThatApplyThem) {
