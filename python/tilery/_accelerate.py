@@ -20,7 +20,7 @@ class Report:
         for title, entries in (("changed", self.changed), ("left", self.left)):
             patterns = {name: re.sub(r"(?<![^.])\d+(?![^.])", "*", name) for name in entries}
             counts = Counter((patterns[name], text) for name, text in entries.items())
-            rows = {}
+            rows: dict[tuple[str, str], None] = {}
             for name, text in entries.items():
                 count = counts[patterns[name], text]
                 rows[f"{patterns[name]} ({count})" if count > 1 else name or "the model", text] = None

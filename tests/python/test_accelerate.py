@@ -23,6 +23,7 @@ MLP = "model.layers.0.mlp.gate_proj+up_proj"
 @pytest.fixture(autouse=True)
 def inference_as_on_a_gpu(monkeypatch):
     monkeypatch.setattr(_weights, "PREPARED_ON", ("cpu", "cuda"))
+    torch.manual_seed(0)
     with torch.no_grad():
         yield
 
@@ -331,6 +332,13 @@ def test_experts_that_cannot_be_served_are_left():
     assert (skipped.config._attn_implementation, skipped.config._experts_implementation) == ("eager", "eager")
 
 
+def test_a_model_that_computes_with_its_mask_keeps_its_attention():
+    stock = small("doge")
+    model = copy.deepcopy(stock)
+    assert "attn_implementation" in ty.accelerate(model).left
+    assert error(logits(model), logits(stock)) < 0.03
+
+
 class Doubled(torch.nn.Linear):
     def forward(self, x):
         return 2 * super().forward(x)
@@ -353,7 +361,7 @@ def test_any_module_is_served_as_far_as_it_is_understood():
     assert model[0] is model[4] is shared
     assert report.changed["0"] == "Linear, int8_row"
     assert report.left.keys() == {"1", "2.gate_proj+up_proj", "3.self_attn.out_proj", "3.linear1", "3.linear2"}
-    assert error(model(x), stock(x)) < 0.02
+    assert error(model(x), dequantized(stock, model)(x)) < 0.02
     assert type(accelerated(torch.nn.Linear(4, 4))) is Linear
 
 
@@ -403,7 +411,7 @@ def test_a_captured_model_sees_what_is_loaded(kind, weights):
     prompt, graph, expected = tokens(2, 5, "cuda"), torch.cuda.CUDAGraph(), [logits(model), logits(other)]
     assert error(expected[0].cpu(), logits(dequantized(small(kind), model))) < 0.05
     with torch.cuda.graph(graph):
-        result = model(prompt, use_cache=False).logits
+        result = model(prompt).logits
     for each in expected:
         graph.replay()
         assert error(result, each) < 0.01

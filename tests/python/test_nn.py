@@ -261,7 +261,8 @@ def test_experts_compute_the_mixture_and_load_their_state(device, weights):
     up, down = (w.dequantize() if weights else w.float() for w in (layer.gate_up_proj, layer.down_proj))
     gates, values = (torch.einsum("th,tjih->tji", x.float(), up[ids]) + layer.gate_up_proj_bias[ids]).chunk(2, -1)
     results = torch.einsum("tji,tjhi->tjh", gates * gates.sigmoid() * values, down[ids]) + layer.down_proj_bias[ids]
-    assert error(other.to(device)(x, ids, shares), (results * (shares * (ids >= 0))[..., None]).sum(1)) < 0.01
+    assert other.to(device)(x, ids, shares).equal(layer(x, ids % 4, shares))  # The id past the last is skipped too.
+    assert error(other(x, ids, shares), (results * (shares * (ids >= 0))[..., None]).sum(1)) < 0.01
 
 
 def test_layers_trace_whole():

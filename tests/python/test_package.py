@@ -6,7 +6,10 @@ import pytest
 import tilery as ty
 from support import run_python
 
-EXAMPLES = sorted((Path(__file__).parents[2] / "examples/python").glob("*.py"))
+FOR_TORCHRUN = "parallel_layers.py"  # test_distributed.py runs it.
+EXAMPLES = sorted(
+    path for path in (Path(__file__).parents[2] / "examples/python").glob("*.py") if path.name != FOR_TORCHRUN
+)
 ALSO_PRINTED = {"find_a_race.py": "a fault of kind 'race'"}
 
 LOADED = """
@@ -34,10 +37,11 @@ def test_the_library_and_the_package_have_one_version():
 
 
 def test_the_public_surface():
-    public = {name for name in vars(ty) if not name.startswith("_")} - {"flash_attn", "flash_attn_3"}  # On demand.
+    on_demand = {"deep_gemm", "distributed", "flash_attn", "flash_attn_3", "functional", "nn", "ops", "transformers"}
+    public = {name for name in vars(ty) if not name.startswith("_")} - on_demand
     errors = {"Error", "InvalidArgument", "KernelFault", "OutOfMemory", "Unavailable"}
     functions = {"convert_scales", "dequantize", "emulate", "gemm", "load_tuning", "load_weight", "prepare", "quantize"}
-    functions |= {"attention", "grouped_gemm", "merge_attention", "moe", "sparsify"}
+    functions |= {"accelerate", "attention", "grouped_gemm", "merge_attention", "moe", "sparsify", "warmup"}
     classes = {"Format", "Planar", "Prepared", "Quantized", "Sparse", "TensorMap"}
     assert public == set(ty.__all__) == {*errors, *functions, *classes}
 

@@ -235,6 +235,8 @@ class Conversion:
             self.report.left[key] = f"some of its {what} is in `skip`"
         elif not getattr(model, f"_can_set_{short}_implementation")():
             self.report.left[key] = f"{type(model).__name__} does not let it be chosen"
+        elif what == "attention" and not structure.takes_fused_attention(model):
+            self.report.left[key] = f"{type(model).__name__} is not known to work with a fused attention"
         else:
             self.changes.append(partial(getattr(model, f"set_{short}_implementation"), "tilery"))
             self.report.changed[key] = '"tilery"'

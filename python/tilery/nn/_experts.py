@@ -119,6 +119,8 @@ class Experts(Layer):
             return blank_result(x, self.hidden_size, "Experts")
         if not (isinstance(up, torch.Tensor) and isinstance(down, torch.Tensor)):
             x = in_16_bits(x)
+        if not x.is_cuda:  # transformers gives this id to another rank's expert. A GPU skips it by itself.
+            top_k_index = top_k_index.masked_fill(top_k_index == self.num_experts, -1)
         biases = {"up_bias": self.gate_up_proj_bias, "down_bias": self.down_proj_bias}
         return moe(x, up, down, top_k_index, top_k_weights, activation=self.activation, **biases).to(
             hidden_states.dtype

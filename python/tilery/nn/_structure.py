@@ -31,6 +31,11 @@ def is_pretrained(module: Any) -> bool:
     return any(_path_of(kind) == "transformers.modeling_utils.PreTrainedModel" for kind in type(module).__mro__)
 
 
+def takes_fused_attention(model: Any) -> bool:
+    """A model that works with FlashAttention neither computes with its mask nor needs the weights of attention."""
+    return all(part._supports_flash_attn for part in model.modules() if is_pretrained(part))
+
+
 def is_conv1d(module: Any) -> bool:
     return _path_of(type(module)) == "transformers.pytorch_utils.Conv1D"
 
