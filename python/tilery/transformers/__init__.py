@@ -5,7 +5,10 @@ from transformers.integrations.moe import ExpertsInterface
 
 from tilery.transformers._attention import attend
 from tilery.transformers._experts import run_experts
+from tilery.transformers._loading import from_pretrained
 from tilery.transformers._mask import make_mask
+
+__all__ = ["from_pretrained"]
 
 AttentionInterface.register("tilery", attend)
 AttentionMaskInterface.register("tilery", make_mask)

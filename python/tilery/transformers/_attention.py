@@ -6,7 +6,8 @@ import torch
 
 from tilery._attention import attention
 from tilery._errors import InvalidArgument
-from tilery.transformers._autocast import autocast
+from tilery.nn._product import autocast
+from tilery.ops import no_backward
 from tilery.transformers._mask import Mask
 
 # Models hand their attention every keyword that they were called with. These change the result, and are not served.
@@ -88,7 +89,7 @@ def attend(
     A mask says all that there is about causality and windows, so `is_causal` and `sliding_window` count only without.
     """
     _check(module, dropout, keywords)
-    q, k, v = (tensor.transpose(1, 2) for tensor in autocast(query, key, value))
+    q, k, v = (autocast(tensor).transpose(1, 2) for tensor in (query, key, value))
     is_packed = cu_seq_lens_q is not None or cu_seq_lens_k is not None
     if isinstance(attention_mask, Mask):
         options = _described(attention_mask, q, k)
@@ -110,4 +111,7 @@ def attend(
     shape = (*q.shape[:3], v.shape[3])
     if "cu_seqlens_q" in options:
         q, k, v = q.flatten(0, 1), k.flatten(0, 1), v.flatten(0, 1)
-    return attention(q, k, v, scale=scaling, softcap=softcap, sinks=s_aux, **options).contiguous().view(shape), None
+    elif q.shape[1] > 1 and q.stride(1) < q.stride(2):  # A new result would have its heads apart, as these queries do.
+        options["out"] = q.new_empty(shape)
+    out = no_backward("attention", attention, q, k, v, scale=scaling, softcap=softcap, sinks=s_aux, **options)
+    return out.contiguous().view(shape), None

@@ -8,7 +8,7 @@ from transformers.integrations.moe import _default_apply_gate
 
 from tilery._grouped import grouped_gemm
 from tilery._moe import moe
-from tilery.transformers._autocast import autocast
+from tilery.nn._product import autocast
 
 
 def activation_of(experts: Any) -> str | None:
@@ -36,7 +36,7 @@ def _with_own_gate(experts: Any, x: Any, up: Any, down: Any, biases: tuple[Any, 
 def run_experts(experts: Any, hidden_states: Any, top_k_index: Any, top_k_weights: Any) -> Any:
     """With expert parallelism, an expert of another rank has an id past the last, and is skipped."""
     name = "gate_up_proj" if experts.has_gate else "up_proj"
-    x, up, down = autocast(hidden_states, getattr(experts, name), experts.down_proj)
+    x, up, down = autocast(hidden_states), autocast(getattr(experts, name)), autocast(experts.down_proj)
     biases = (getattr(experts, f"{name}_bias"), experts.down_proj_bias) if experts.has_bias else (None, None)
     activation = activation_of(experts)
     if activation is None:

@@ -12,7 +12,7 @@ from tilery._errors import InvalidArgument
 
 _NO_TENSOR = (
     'tilery.transformers: this model computes with its attention mask itself, but under the name "tilery" that is no '
-    'tensor. Load the model with attn_implementation="sdpa" or "eager".'
+    'tensor. Give it the attention implementation "sdpa" or "eager".'
 )
 _AND = stock.and_masks().__code__
 _STOCK_TERMS = {
