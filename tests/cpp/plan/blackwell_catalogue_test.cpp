@@ -3,22 +3,18 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <set>
 #include <tuple>
 
+#include "catalogue/flaws.h"
 #include "core/known_gpus.h"
-#include "core/text.h"
+#include "emulator/kernel_ptx.h"
 #include "plan/blackwell_samples.h"
 #include "plan/gemm_kernels.h"
 #include "plan/input_kinds.h"
-#include "runtime/compiler.h"
 
 namespace tilery {
 namespace {
-
-using testing::HasSubstr;
-using testing::Not;
 
 const auto targets = testing::Values("sm_100a", "sm_103a", "sm_107a", "sm_120a");
 
@@ -54,22 +50,15 @@ class Sm100Compiles : public testing::TestWithParam<std::tuple<std::string, std:
 TEST_P(Sm100Compiles, ForItsOwnTargetWithNoSpillOrStack) {
   const auto& [arch, own_turn] = GetParam();
   const GpuDescription gpu = describe_target(arch);
-  const bool is_whole = std::getenv("TILERY_WHOLE_CATALOGUE") != nullptr;
   std::vector<KernelSource> sources = blackwell_helper_sources(gpu);
-  for (const GemmConfig& config : blackwell_configs(is_whole ? Coverage::whole : Coverage::pairwise, gpu))
-    sources.push_back(gemm_source(config));
+  for (const GemmConfig& config : blackwell_configs(Coverage::pairwise, gpu)) sources.push_back(gemm_source(config));
   std::set<std::string> names;
   for (const KernelSource& source : sources) ASSERT_TRUE(names.insert(source.name).second) << source.name;
   for (std::size_t index = own_turn; index < sources.size(); index += turns) {
     const KernelSource own = for_gpu(sources[index], gpu);
     SCOPED_TRACE(own.name);
-    const auto [cubin, ptx, log] = compile(own);
-    EXPECT_EQ(cubin.find("__cuda_syscall"), cubin.npos) << "The assembler has made a call of an instruction.";
-    EXPECT_THAT(log, HasSubstr(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads"));
-    EXPECT_THAT(log, Not(HasSubstr("warning")));
-    if (own.least_registers == 0) continue;
-    EXPECT_EQ(own.arch, arch);
-    EXPECT_THAT(log, HasSubstr(concat("Used ", own.least_registers, " registers")));
+    EXPECT_EQ(flaws_of(own, emulator::compile_and_keep_ptx(own)), "");
+    EXPECT_TRUE(own.least_registers == 0 || own.arch == arch);
   }
 }
 

@@ -4,20 +4,17 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 #include <set>
 
+#include "catalogue/flaws.h"
 #include "core/text.h"
+#include "emulator/kernel_ptx.h"
 #include "plan/gemm_kernels.h"
 #include "plan/gemm_planner.h"
 #include "recording_driver.h"
-#include "runtime/compiler.h"
 
 namespace tilery {
 namespace {
-
-using testing::HasSubstr;
-using testing::Not;
 
 std::set<std::string> pairs_of_properties(Coverage coverage) {
   std::set<std::string> pairs;
@@ -72,21 +69,14 @@ TEST(Catalogue, KernelsHaveDifferentNames) {
 class Compiles : public testing::TestWithParam<std::size_t> {
  public:
   static const std::vector<KernelSource>& sources() {
-    static const auto all =
-        catalogue(std::getenv("TILERY_WHOLE_CATALOGUE") != nullptr ? Coverage::whole : Coverage::pairwise);
+    static const auto all = catalogue(Coverage::pairwise);
     return all;
   }
 };
 
-// ptxas reports all of these as mere information, though each costs a large part of the speed.
 TEST_P(Compiles, WithNoSpillStackOrSerialisedMma) {
-  const CompiledKernel kernel = compile(sources()[GetParam()]);
-  EXPECT_THAT(kernel.log, HasSubstr(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads"));
-  EXPECT_THAT(kernel.log, Not(HasSubstr("C75")));
-  EXPECT_THAT(kernel.log, Not(HasSubstr("warning")));
-  if (kernel.ptx.find("setmaxnreg") != std::string::npos) {
-    EXPECT_THAT(kernel.log, HasSubstr(concat("Used ", sources()[GetParam()].least_registers, " registers")));
-  }
+  const KernelSource& source = sources()[GetParam()];
+  EXPECT_EQ(flaws_of(source, emulator::compile_and_keep_ptx(source)), "");
 }
 
 INSTANTIATE_TEST_SUITE_P(Catalogue, Compiles, testing::Range<std::size_t>(0, Compiles::sources().size()),

@@ -3,6 +3,7 @@
 
 #include <set>
 
+#include "catalogue/wide_cover.h"
 #include "core/known_gpus.h"
 #include "plan/gemm_planner.h"
 #include "plan/portable_catalogue.h"
@@ -19,11 +20,18 @@ GemmProblem doubles(std::int64_t m, std::int64_t n, std::int64_t k) {
 }
 
 TEST(Doubles, GetPortableKernelsOfTheCatalogueUnasked) {
+  // All targets have these, and naming every kernel of each would take ten seconds.
+  std::set<std::string> helpers;
+  for (const KernelSource& source : catalogue(Coverage::whole, describe_target("T4"))) {
+    if (is_helper(source)) helpers.insert(source.name);
+  }
   for (const std::string_view arch : known_architectures()) {
     SCOPED_TRACE(arch);
     const GpuDescription gpu = describe_target(arch);
-    std::set<std::string> names;
-    for (const KernelSource& source : catalogue(Coverage::whole, gpu)) names.insert(source.name);
+    std::set<std::string> names = helpers;
+    for (const GemmConfig& c : portable_configs(Coverage::whole, gpu)) {
+      if (c.input == fp64) names.insert(gemm_source(c).name);
+    }
     for (GemmProblem problem : {doubles(1, 4096, 4096), doubles(100, 100, 100'000), doubles(4096, 4096, 4096)}) {
       problem.b_alignment_bytes = 0;
       for (const KernelPlan& plan : list_candidates(problem, {}, gpu).plans) {

@@ -6,8 +6,10 @@
 #include <iterator>
 #include <set>
 
+#include "catalogue/flaws.h"
 #include "core/known_gpus.h"
 #include "core/text.h"
+#include "emulator/kernel_ptx.h"
 #include "plan/gemm_planner.h"
 #include "plan/portable_catalogue.h"
 #include "plan/portable_kernels.h"
@@ -133,17 +135,14 @@ TEST(SupportTable, IsThatOfTheDocs) {
 /// Takes one in so many of its cover, and fewer of the many helpers, which differ little.
 void expect_no_spill_or_stack(const std::string& architecture, std::size_t turns, std::size_t own_turn) {
   const GpuDescription gpu = gpu_named(architecture);
-  const bool is_whole = std::getenv("TILERY_WHOLE_CATALOGUE") != nullptr;
   std::size_t turn = 0;
-  for (const KernelSource& source : catalogue(is_whole ? Coverage::whole : Coverage::pairwise, gpu)) {
+  for (const KernelSource& source : catalogue(Coverage::pairwise, gpu)) {
     if (source.arch == "sm_120a") continue;  // Those have a test of their own.
     const std::size_t period = turns * (source.name.starts_with("tilery_portable") ? 1 : 3);
-    if (turn++ % period != own_turn && !is_whole) continue;
+    if (turn++ % period != own_turn) continue;
     const KernelSource own = for_gpu(source, gpu);
     EXPECT_EQ(own.arch, architecture);
-    EXPECT_THAT(compile(own).log, AllOf(HasSubstr(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads"),
-                                        Not(HasSubstr("warning"))))
-        << source.name;
+    EXPECT_EQ(flaws_of(own, emulator::compile_and_keep_ptx(own)), "") << source.name;
   }
 }
 
