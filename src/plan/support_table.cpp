@@ -56,13 +56,11 @@ The tables are generated from the kernel catalogue and the planner's rules. Each
 
 sm_70 is the V100, sm_75 the T4, sm_80 the A100, sm_86 the A10, sm_89 the L40S and the RTX 4090, sm_90a the H100 and
 the H200, sm_100a the B200, sm_103a the B300, sm_107a Rubin, and sm_120a the RTX 5090. Speed has been measured only on the
-H100, and no kernel has run on a newer GPU. `tilery selftest` [checks](checking.md#the-selftest) whichever GPU it finds.
+H100, and no kernel has run on a newer GPU. `tilery selftest` [checks](selftest.md) whichever GPU it finds.
 
 sm_100a, sm_103a and sm_107a have [tcgen05 kernels](blackwell.md), with tables of their own. For all else they get the
-kernels of sm_89, as does any other GPU that is newer than the H100. `make test` emulates a tcgen05 kernel for each cell of
-`gemm`. Groups and `moe` share those loops. For them it emulates plain, block-scaled, promoted, decoded, split and complex
-inputs on sm_100a, wherever the operation takes them, and a smaller sample on the other two. sm_120a has
-[kernels of its own](sm120.md) too, with a table and a sample in the same way.
+kernels of sm_89, as does any other GPU that is newer than the H100. sm_120a has [kernels of its own](sm120.md) too. For each
+cell of those tables, and of attention on these four, `make test` [compiles and emulates](catalogue.md#the-support-table) a kernel.
 
 Narrow weights are int4, int8, FP8 and the block-scaled formats, [decoded](mixed.md) beside the other input. Two narrow
 inputs that a GPU's tensor cores do not take, such as nvfp4 by nvfp4 on an H100, count as bf16 by narrow weights. Before
@@ -156,7 +154,7 @@ std::string sm120_table(const Target& sm120) {
 
 std::string attention_table(const std::vector<Target>& targets) {
   std::string text = heading("`attention`", "queries", targets);
-  for (const DType type : {DType::e4m3, bf16, fp16, DType::int8}) {
+  for (const DType type : attention_query_types) {
     text += row(family_of(type), targets, [&](const Target& target) {
       return can_attend(type, target.gpu.target()) ? evidence(target.gpu, type) : "-";
     });
@@ -182,16 +180,26 @@ std::string other_operations(const std::vector<Target>& targets) {
 
 }  // namespace
 
+std::vector<SupportCell> blackwell_cells(const GpuDescription& gpu) {
+  const std::vector<GemmConfig> configs = blackwell_configs(Coverage::whole, gpu);
+  std::vector<SupportCell> cells;
+  for (const Operation& operation : operations) {
+    std::map<std::string, std::vector<GemmConfig>> kinds;
+    for (const GemmConfig& c : configs) {
+      if (operation.is_that_of(c)) kinds[kind_of_inputs(c)].push_back(c);
+    }
+    for (auto& [inputs, alike] : kinds) cells.push_back({operation.name, inputs, std::move(alike)});
+  }
+  return cells;
+}
+
 std::string support_page() {
   std::vector<Target> targets;
   for (const std::string_view name : known_architectures()) {
     const GpuDescription gpu = describe_target(name);
     targets.push_back({name, gpu, plannable_configs(gpu)});
-    for (const GemmConfig& c : blackwell_configs(Coverage::whole, gpu)) {
-      const auto* const operation =
-          std::ranges::find_if(operations, [&](const Operation& of) { return of.is_that_of(c); });
-      if (operation != operations.end()) targets.back().own.try_emplace({operation->name, kind_of_inputs(c)}, c);
-    }
+    for (const SupportCell& cell : blackwell_cells(gpu))
+      targets.back().own.emplace(std::pair(cell.operation, cell.inputs), cell.configs.front());
   }
   std::string text(introduction);
   for (const Operation& operation : operations) text += table(operation, targets);

@@ -1,4 +1,5 @@
-// A sample of the selftest of groups and experts on the tcgen05 kernels. Most lines are one kernel to compile.
+// A sample of the selftest of groups and experts on the tcgen05 kernels. Most lines are one kernel to compile, so
+// what only differs in its inputs is left to the test of the support table.
 #include <gmock/gmock.h>
 
 #include <algorithm>
@@ -25,7 +26,6 @@ struct Sample {
 const Sample samples[] = {
     {"sm_100a", "groups/bf16/pair", {"rows_in_clusters", "masked", "columns", "rows_cut_k", "k"}},
     {"sm_100a", "groups/bf16/single", {"described_in_clusters", "list_cut_k"}},
-    {"sm_100a", "groups/int8/single", {"rows"}},
     {"sm_100a", "groups/int8_rows/single", {"described"}},
     {"sm_100a", "groups/fp8_rows/single", {"masked"}},
     {"sm_100a", "groups/fp8_blocks/pair", {"rows", "rows_cut_k"}},
@@ -36,26 +36,23 @@ const Sample samples[] = {
     {"sm_100a", "groups/mxfp6/single", {"rows"}},
     {"sm_100a", "groups/mxfp8_by_mxfp4/single", {"list", "list_whole_steps", "described_badly"}},
     {"sm_100a", "groups/bf16_by_int4/pair", {"rows", "rows_cut_k"}},
-    {"sm_100a", "groups/bf16_by_nvfp4/single", {"list"}},
     {"sm_100a", "groups/tf32/single", {"list", "described"}},
     {"sm_100a", "groups/bf16x9/pair", {"list_whole_steps"}},
     {"sm_100a", "groups/planar_bf16/pair", {"list"}},
-    {"sm_100a", "groups/complex64/single", {"list_cut_k"}},
+    {"sm_100a", "groups/complex64/single", {"list_cut_k", "described_badly"}},
     {"sm_100a", "moe/bf16/pair", {"in_clusters"}},
     {"sm_100a", "moe/mxfp4/single", {"many_tokens"}},
     {"sm_103a", "groups/nvfp4/pair", {"rows_cut_k", "rows_prefetching"}},
     {"sm_103a", "groups/mxfp4/single", {"list_in_clusters", "list_cut_k", "described_cut_k"}},
     {"sm_103a", "groups/bf16/single", {"masked"}},
     {"sm_103a", "groups/fp8_blocks/pair", {"described"}},
-    {"sm_103a", "groups/bf16x9/single", {"list_cut_k"}},
-    {"sm_103a", "groups/planar_bf16/single", {"list_whole_steps"}},
-    {"sm_103a", "moe/int4/pair", {"many_tokens"}},
+    {"sm_103a", "groups/bf16x9/single", {"list_cut_k", "described_cut_k"}},
     {"sm_107a", "groups/mxfp8/single", {"rows_long_ring", "described_badly"}},
     {"sm_107a", "groups/nvfp4/pair", {"list_interleaved", "described_interleaved"}},
     {"sm_107a", "groups/bf16_by_nvfp4/pair", {"masked"}},
     {"sm_107a", "groups/fp8_blocks/single", {"columns"}},
     {"sm_107a", "groups/tf32/pair", {"list_cut_k"}},
-    {"sm_107a", "groups/complex64/pair", {"list_whole_steps"}},
+    {"sm_107a", "groups/planar_bf16/single", {"list_whole_steps", "described"}},
     {"sm_107a", "moe/bf16/single", {"in_clusters"}},
 };
 
