@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 #include <sys/mman.h>
 
+#include "emulator/seeded_shards.h"
 #include "reference/host_matrix.h"
 #include "tilery/emulator.h"
 #include "trial/attention_trial.h"
@@ -10,24 +11,20 @@
 namespace tilery {
 namespace {
 
-// Early and late completion, and the tightest residency.
-const EmulatorOptions settings[] = {{.seed = 0}, {.seed = 1, .resident_clusters = 1}};
-
-class EmulatedAttention : public testing::TestWithParam<std::size_t> {};
+class EmulatedAttention : public SeededShards {};
 
 TEST_P(EmulatedAttention, Passes) {
-  const Emulation emulation("sm_90a", settings[GetParam()]);
-  std::vector<AttentionCase> cases = attention_cases(Device::cpu());
+  std::vector<AttentionCase> cases = listed(attention_cases);
   std::erase_if(cases,
                 [](const AttentionCase& test) { return test.options.kernel.has_value(); });  // Those are sampled.
   ASSERT_GT(cases.size(), 100);
-  for (const AttentionCase& test : cases) {
+  for_each_own(cases, [](const AttentionCase& test) {
     SCOPED_TRACE(test.name);
     EXPECT_NO_THROW(EXPECT_TRUE(run_trial(test, Device::cpu(), false).passed));
-  }
+  });
 }
 
-INSTANTIATE_TEST_SUITE_P(Seeds, EmulatedAttention, testing::Range<std::size_t>(0, std::size(settings)));
+INSTANTIATE_TEST_SUITE_P(Shards, EmulatedAttention, testing::Range<std::size_t>(0, SeededShards::shards));
 
 TEST(EmulatedCache, APageMayLiePast2To32Elements) {
   constexpr std::int64_t page_size = 16;
