@@ -44,10 +44,6 @@ nb::tuple block_of(const Format& format) {
   return nb::make_tuple(side(format.block.rows), side(format.block.columns));
 }
 
-nb::tuple arguments_of(const Format& format) {
-  return nb::make_tuple(concat(format.element), concat(format.scale), block_of(format));
-}
-
 nb::dict presets() {
   nb::dict formats;
   for (const auto& [name, format] : format_presets()) formats[nb::cast(name)] = nb::cast(format, nb::rv_policy::copy);
@@ -71,8 +67,7 @@ Format to_format(nb::handle object, Subject subject) {
 
 void bind_format(nb::module_& module) {
   auto type =
-      nb::class_<Format>(module, "Format", nb::is_final(),
-                         "The type of the elements, that of the scales, and the block of elements that share a scale.")
+      nb::class_<Format>(module, "Format", nb::is_final())
           .def("__init__", init_format, "element"_a.none(), "scale"_a.none(), "block"_a.none())
           .def_static(
               "preset", [](nb::handle name) { return to_format(name, {"Format.preset", "name"}); }, "name"_a.none())
@@ -82,12 +77,7 @@ void bind_format(nb::module_& module) {
           .def_prop_ro("block", block_of)
           .def(
               "__eq__", [](const Format& self, nb::handle other) { return as_format(other) == self; }, "other"_a.none())
-          .def("__hash__", [](const Format& self) { return nb::hash(nb::cast(concat(self))); })  // As its name.
-          .def("__str__", [](const Format& self) { return concat(self); })
-          .def("__repr__", [](const Format& self) { return concat("Format", nb::repr(arguments_of(self)).c_str()); })
-          .def("__reduce__",
-               [](const Format& self) { return nb::make_tuple(nb::handle(format_type), arguments_of(self)); });
-  type.attr("__module__") = "tilery";
+          .def("__hash__", [](const Format& self) { return nb::hash(nb::cast(concat(self))); });
   format_type = type.ptr();
 }
 

@@ -2,7 +2,6 @@
 
 #include <nanobind/stl/string.h>
 
-#include <algorithm>
 #include <cstdint>
 #include <utility>
 
@@ -23,7 +22,7 @@ PyObject* prepared_type = nullptr;  // Set when the module is imported. The clas
 
 PreparedObject::Like like(const TensorView& view) { return {view.shape, view.dtype}; }
 
-PreparedObject prepare_anew(nb::handle object) {
+PreparedObject run_prepare(nb::handle object) {
   constexpr Subject subject{"prepare", "weight"};
   const QuantizedObject& held = to_quantized(object, subject);
   const OperandArrays arrays(object, subject);
@@ -46,27 +45,12 @@ PreparedObject prepare_anew(nb::handle object) {
   return result;
 }
 
-nb::object run_prepare(nb::handle object) {
-  return as_prepared(object) != nullptr ? nb::borrow(object) : nb::cast(prepare_anew(object));
-}
-
-PreparedObject on_device(const PreparedObject& self, nb::handle device) {
-  PreparedObject result = moved(self, device);
-  if (!self.empty_batch.is_none()) result.empty_batch = self.empty_batch.attr("to")(device);
-  return result;
-}
-
 }  // namespace
 
 const PreparedObject* as_prepared(nb::handle object) { return held_in<PreparedObject>(object, prepared_type); }
 
 nb::object unprepared(const PreparedObject& weight) {
   constexpr std::string_view operation = "unprepare";
-  if (const QuantizedObject* kept = as_quantized(weight.empty_batch)) {
-    QuantizedObject copy = *kept;
-    copy.is_transposed = weight.views.is_transposed;
-    return nb::cast(copy);
-  }
   const Array storage(weight.storage, {operation, "weight"});
   Prepared from = weight.views;
   from.storage = storage.view();
@@ -102,23 +86,13 @@ nb::object unprepared(const PreparedObject& weight) {
 }
 
 void bind_prepared(nb::module_& module) {
-  auto type =
-      nb::class_<PreparedObject>(module, "Prepared", nb::is_final(),
-                                 collector_slots<PreparedObject, &PreparedObject::empty_batch>(),
-                                 "What `prepare` returns: quantized matrices in the layout of the kernel.")
-          .def_prop_ro("format", [](const PreparedObject& self) { return self.views.format; })
-          .def("to", on_device, "device"_a.none(), "The same matrices on `device`, if they are PyTorch's.")
-          .def("unprepare", unprepared, "A new `Quantized`, with the codes, the scales and all else that was prepared.")
-          .def("__repr__",
-               [](const PreparedObject& self) {
-                 return concat("<Prepared ", self.views.format, ' ', self.views.shape(),
-                               self.views.is_transposed ? ", transposed>" : ">");
-               })
-          // The layout may change with any release, so a pickle holds a Quantized.
-          .def("__getstate__", unprepared)
-          .def("__setstate__",
-               [](PreparedObject* self, nb::handle state) { new (self) PreparedObject(prepare_anew(state)); });
-  def_stored_matrices(type, "Prepared");
+  auto type = nb::class_<PreparedObject>(module, "Prepared", nb::is_final(), collector_slots<PreparedObject>())
+                  .def("unprepare", unprepared)
+                  .def("__repr__", [](const PreparedObject& self) {
+                    return concat("<Prepared ", self.views.format, ' ', self.views.shape(),
+                                  self.views.is_transposed ? ", transposed>" : ">");
+                  });
+  def_stored_matrices(type);
   prepared_type = type.ptr();
   module.def("prepare", run_prepare, "weight"_a.none());
 }

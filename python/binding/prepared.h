@@ -19,7 +19,6 @@ struct PreparedObject {
   nb::object storage;
   Prepared views;  // Its storage is set for each call, as the array's address may change.
   nb::object input_scale;
-  nb::object empty_batch = nb::none();  // Such a Quantized is kept, since no record holds its scales.
   ScaleLayout scale_layout;
   Like codes;
   Like scales;

@@ -144,11 +144,6 @@ void bind_quantize(nb::module_& module) {
              "zeros"_a.none(), "scale_rule"_a.none(), "out"_a.none());
   module.def("dequantize", run_dequantize, "x"_a.none(), "dtype"_a.none(), "out"_a.none());
   module.def("convert_scales", run_convert_scales, "x"_a.none(), "scale_layout"_a.none());
-  constexpr const char* values_doc = "The values, as `ty.dequantize` gives them.";
-  nb::borrow<nb::class_<QuantizedObject>>(module.attr("Quantized"))
-      .def("dequantize", run_dequantize, "dtype"_a = nb::none(), nb::kw_only(), "out"_a = nb::none(), values_doc);
-  nb::borrow<nb::class_<PreparedObject>>(module.attr("Prepared"))
-      .def("dequantize", run_dequantize, "dtype"_a = nb::none(), nb::kw_only(), "out"_a = nb::none(), values_doc);
 
   module.def("decode", decode);
   module.def("encode", encode);

@@ -73,12 +73,11 @@ Dims shape_of(const QuantizedObject& self) {
       .shape();
 }
 
-QuantizedObject transposed(const QuantizedObject& self, const char* name, int most_axes) {
-  if (const int rank = nb::cast<int>(self.codes.attr("ndim")); rank < 2 || rank > most_axes)
-    refuse_transpose("Quantized", name, shape_of(self));
-  QuantizedObject result = self;
-  result.is_transposed = !self.is_transposed;
-  return result;
+/// Equal just if their formats, layouts of scales and parities of columns are. It is quicker to make than their names.
+nb::tuple signature_of(const QuantizedObject& self) {
+  const auto& [element, scale, block] = self.format;
+  return nb::make_tuple(static_cast<int>(element), static_cast<int>(scale), block.rows, block.columns,
+                        static_cast<int>(self.scale_layout), self.columns.value_or(0) % 2);
 }
 
 /// Pickles outlive releases. Other fields need another version, and `restore` must go on reading each one.
@@ -219,8 +218,7 @@ Array empty_scales(const Array& like, const QuantizedLayout& layout, const Forma
 
 void bind_quantized(nb::module_& module) {
   auto type =
-      nb::class_<QuantizedObject>(module, "Quantized", nb::is_final(), collector_slots<QuantizedObject>(),
-                                  "Wraps arrays, with no copy: value = (code - zero) * scale * global_scale.")
+      nb::class_<QuantizedObject>(module, "Quantized", nb::is_final(), collector_slots<QuantizedObject>())
           .def("__init__", init_quantized, "codes"_a.none(), "scales"_a.none(), "format"_a.none(), nb::kw_only(),
                "global_scale"_a = nb::none(), "zeros"_a = nb::none(), "group_index"_a = nb::none(),
                "shape"_a = nb::none(), "scale_layout"_a.none() = "rows", "input_scale"_a = nb::none())
@@ -228,20 +226,10 @@ void bind_quantized(nb::module_& module) {
                       "is_transposed"_a)
           .def_prop_ro("arrays", arrays_of<QuantizedObject>)
           .def_ro("columns", &QuantizedObject::columns)
-          .def_ro("codes", &QuantizedObject::codes)
-          .def_ro("scales", &QuantizedObject::scales)
-          .def_ro("global_scale", &QuantizedObject::global_scale)
-          .def_ro("zeros", &QuantizedObject::zeros)
-          .def_ro("group_index", &QuantizedObject::group_index)
-          .def_ro("input_scale", &QuantizedObject::input_scale)
+          .def_prop_ro("signature", signature_of)
           .def_prop_ro("scale_layout", [](const QuantizedObject& self) { return concat(self.scale_layout); })
-          .def("to", moved<QuantizedObject>, "device"_a.none(),
-               "The same matrices, with their PyTorch tensors on `device`.")
           .def_ro("is_transposed", &QuantizedObject::is_transposed)
           .def_prop_ro("format", [](const QuantizedObject& self) { return self.format; })
-          .def_prop_ro("shape", [](const QuantizedObject& self) { return to_tuple(shape_of(self)); })
-          .def_prop_ro("T", [](const QuantizedObject& self) { return transposed(self, "T", 2); })
-          .def_prop_ro("mT", [](const QuantizedObject& self) { return transposed(self, "mT", max_rank); })
           .def("__repr__",
                [](const QuantizedObject& self) {
                  return concat("<Quantized ", self.format, ' ', shape_of(self),
@@ -251,7 +239,6 @@ void bind_quantized(nb::module_& module) {
                })
           .def("__getstate__", state_of)
           .def("__setstate__", restore);
-  type.attr("__module__") = "tilery";
   quantized_type = type.ptr();
 }
 

@@ -46,7 +46,7 @@ Sort sort_of(nb::handle type) {
 
 /// What the PyTorch tensors among some arguments are like.
 struct Survey {
-  explicit Survey(const nb::args& arguments) { visit_each(arguments, deepest_nesting); }
+  explicit Survey(const nb::tuple& arguments) { visit_each(arguments, deepest_nesting); }
 
   bool has_tensor = false;
   bool requires_gradient = false;
@@ -76,7 +76,7 @@ struct Survey {
   }
 };
 
-bool needs_op(const nb::args& arguments) {
+bool needs_op(const nb::tuple& arguments) {
   if (is_direct) return false;
   const Survey survey(arguments);
   if (survey.lacks_memory) return true;

@@ -1,11 +1,8 @@
 #include "sparse.h"
 
-#include <nanobind/stl/optional.h>
-#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 
 #include <cstdint>
-#include <utility>
 
 #include "bindings.h"
 #include "core/format.h"
@@ -44,14 +41,14 @@ SparseObject sparsify_anew(nb::handle object, bool prune) {
   return result;
 }
 
-nb::object run_sparsify(nb::handle object, nb::handle prune_object) {
+SparseObject run_sparsify(nb::handle object, nb::handle prune_object) {
   const bool prune = to_flag(prune_object, {"sparsify", "prune"});
   const SparseObject* held = as_sparse(object);
   if (held != nullptr && held->views.is_transposed) {
     refuse("sparsify: `weight` is a transposed Sparse, whose groups of four lie along its other axis. Pass it as it ",
            "is to `gemm`, or sparsify its `to_dense()`.");
   }
-  return held != nullptr ? nb::borrow(object) : nb::cast(sparsify_anew(object, prune));
+  return sparsify_anew(object, prune);
 }
 
 nb::object densified(const SparseObject& self) {
@@ -79,23 +76,6 @@ nb::object densified(const SparseObject& self) {
                                   .input_scale = self.input_scale});
 }
 
-/// The layout may change with any release, so a pickle holds what `sparsify` takes, and whether to transpose that.
-using State = std::pair<nb::object, bool>;
-
-State state_of(SparseObject self) {
-  const bool is_transposed = std::exchange(self.views.is_transposed, false);
-  return {densified(self), is_transposed};
-}
-
-void restore(SparseObject* self, nb::handle state_object) {
-  State state;
-  if (!nb::try_cast(state_object, state))
-    refuse("Sparse: the pickle is damaged, or comes from a newer Tilery. Load it with the one that saved it.");
-  SparseObject made = sparsify_anew(state.first, /*prune=*/false);
-  made.views.is_transposed = state.second;
-  new (self) SparseObject(std::move(made));
-}
-
 }  // namespace
 
 Sparse SparseObject::on(const Array& storage_array, const std::optional<Array>& scales_array,
@@ -117,24 +97,13 @@ Sparse SparseObject::on(const Array& storage_array, const std::optional<Array>& 
 const SparseObject* as_sparse(nb::handle object) { return held_in<SparseObject>(object, sparse_type); }
 
 void bind_sparse(nb::module_& module) {
-  auto type =
-      nb::class_<SparseObject>(module, "Sparse", nb::is_final(), collector_slots<SparseObject>(),
-                               "What `sparsify` returns: 2:4 sparse matrices in the layout of the kernel.")
-          .def_prop_ro("element", [](const SparseObject& self) { return concat(self.views.element); })
-          .def_prop_ro("format", [](const SparseObject& self) { return self.format; })
-          .def_ro("scales", &SparseObject::scales)
-          .def_ro("global_scale", &SparseObject::global_scale)
-          .def_prop_ro("scale_layout", [](const SparseObject& self) { return concat(self.views.scale_layout); })
-          .def("to", moved<SparseObject>, "device"_a.none(), "The same matrices on `device`, if they are PyTorch's.")
-          .def("to_dense", densified, "A new array with the zeros in it or, if it has scales, a `Quantized`.")
-          .def("__repr__",
-               [](const SparseObject& self) {
-                 return concat("<Sparse ", self.format ? concat(*self.format) : concat(self.views.element), ' ',
-                               self.views.shape(), self.views.is_transposed ? ", transposed>" : ">");
-               })
-          .def("__getstate__", state_of)
-          .def("__setstate__", restore);
-  def_stored_matrices(type, "Sparse");
+  auto type = nb::class_<SparseObject>(module, "Sparse", nb::is_final(), collector_slots<SparseObject>())
+                  .def("to_dense", densified)
+                  .def("__repr__", [](const SparseObject& self) {
+                    return concat("<Sparse ", self.format ? concat(*self.format) : concat(self.views.element), ' ',
+                                  self.views.shape(), self.views.is_transposed ? ", transposed>" : ">");
+                  });
+  def_stored_matrices(type);
   sparse_type = type.ptr();
   module.def("sparsify", run_sparsify, "weight"_a.none(), "prune"_a.none());
 }

@@ -138,7 +138,7 @@ def attention(
         batch_invariant,
         kernel,
     )
-    if is_traced() or needs_op(q, k, v, out):
+    if is_traced() or needs_op((q, k, v, out)):
         return through_torch("attention", (q, k, v, out, out_dtype, return_lse, dropout, *options))
     return _attention(q, k, v, out, out_dtype, return_lse, dropout, options)
 
@@ -160,6 +160,6 @@ def merge_attention(out_a: Any, lse_a: Any, out_b: Any, lse_b: Any, *, out: Any 
     Raises:
         InvalidArgument, Unavailable, OutOfMemory, KernelFault: As for `gemm`.
     """
-    if is_traced() or needs_op(out_a, lse_a, out_b, lse_b, out):
+    if is_traced() or needs_op((out_a, lse_a, out_b, lse_b, out)):
         return through_torch("merge_attention", (out_a, lse_a, out_b, lse_b, out))  # type: ignore[no-any-return]
     return _merge_attention(out_a, lse_a, out_b, lse_b, out)

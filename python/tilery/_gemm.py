@@ -113,7 +113,7 @@ def gemm(
         OutOfMemory: The result or the workspace does not fit.
         KernelFault: Inside `emulate`, the kernel was stopped.
     """
-    if is_traced() or needs_op(a, b, c, bias, out, out_scale):
+    if is_traced() or needs_op((a, b, c, bias, out, out_scale)):
         arguments = (a, b, c, alpha, beta, bias, activation, out, out_dtype, out_scale, out_scale_layout)
         return through_torch("gemm", arguments, choices)
     result = _gemm(a, b, c, alpha, beta, bias, activation, out, out_dtype, out_scale, out_scale_layout, choices)

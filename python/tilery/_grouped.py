@@ -63,7 +63,7 @@ def grouped_gemm(
         InvalidArgument, Unavailable, OutOfMemory, KernelFault: As for `gemm`.
     """
     arguments = (a, b, offsets, counts, c, alpha, beta, bias, activation, out, out_dtype, typical_size, check)
-    if is_traced() or needs_op(*arguments):
+    if is_traced() or needs_op(arguments):
         return through_torch("grouped_gemm", arguments, choices)
     result = _grouped_gemm(*arguments, choices)
     return [wrapped(item) for item in result] if type(result) is list else wrapped(result)

@@ -15,10 +15,11 @@ from tilery._routing import Wrapper, is_traced, needs_op, through_torch
 H = TypeVar("H", bound="Holder")
 
 PACKED_ELEMENTS = ("e2m1", "int4")  # Two to a byte.
+_FACTS: dict[tuple[int, ...], str] = {}  # By the signature of the binding's Quantized.
 
 
 class Holder(Wrapper):
-    """`_facts` is text, since Dynamo keeps that constant. `_flipped` is what changes at no cost, as a transpose does."""
+    """`_facts` is text, which Dynamo keeps constant. `_flipped` is what changes at no cost, as a transpose does."""
 
     __slots__ = ("_T", "_arrays", "_facts", "_flipped", "_mT")
     _names: ClassVar[tuple[str, ...]]  # Of the arrays, some of which may be None.
@@ -100,7 +101,7 @@ def damaged_pickle(name: str) -> InvalidArgument:
 
 
 def values_of(x: Any, dtype: Any, out: Any) -> Any:
-    if is_traced() or needs_op(x, out):
+    if is_traced() or needs_op((x, out)):
         return through_torch("dequantize", (x, dtype, out))
     return _core.dequantize(x, dtype, out)
 
@@ -165,8 +166,10 @@ class Quantized(Holder):
             raise InvalidArgument("Quantized: `shape` is not that of the values in `codes`. Leave it unset.")
 
     def _adopt(self, native: _core.Quantized) -> None:
-        facts = quantized_facts(key_of(native.format), native.scale_layout, native.columns)
-        self._hold(native.arrays, facts, native.is_transposed, native)
+        signature = native.signature
+        if signature not in _FACTS:
+            _FACTS[signature] = quantized_facts(key_of(native.format), native.scale_layout, native.columns)
+        self._hold(native.arrays, _FACTS[signature], native.is_transposed, native)
 
     def _make_native(self) -> _core.Quantized:
         format, scale_layout, ends_half = _native_facts(self._facts)

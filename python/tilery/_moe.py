@@ -55,6 +55,6 @@ def moe(
         "fallback_cluster": fallback_cluster,
     }
     arguments = (x, w_up, w_down, expert_ids, expert_weights, up_bias, down_bias, activation, out, check)
-    if is_traced() or needs_op(*arguments):
+    if is_traced() or needs_op(arguments):
         return through_torch("moe", arguments, choices)
     return _moe(*arguments, choices)

@@ -19,6 +19,6 @@ def prepare(weight: Quantized | Prepared) -> Prepared:
     """
     if isinstance(weight, Prepared):
         return weight
-    if is_traced() or needs_op(weight):
+    if is_traced() or needs_op((weight,)):
         return through_torch("prepare", (weight,))  # type: ignore[no-any-return]
     return prepared(weight)

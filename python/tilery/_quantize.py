@@ -35,7 +35,7 @@ def quantize(
         InvalidArgument: Nothing was launched or written.
     """
     arguments = (x, format, global_scale, scales, zeros, scale_rule, out)
-    if is_traced() or needs_op(*arguments):
+    if is_traced() or needs_op(arguments):
         return through_torch("quantize", arguments)  # type: ignore[no-any-return]
     return wrapped(_core.quantize(*arguments))  # type: ignore[no-any-return]
 
@@ -59,6 +59,6 @@ def convert_scales(x: Quantized, scale_layout: str) -> Quantized:
         scale_layout: "rows", or "interleaved" for the tiles of 128x4 that cuBLAS takes. Those come in the shape
             (..., blocks down, blocks across), rounded up to multiples of 128 and 4, and their padding is zero bytes.
     """
-    if is_traced() or needs_op(x):
+    if is_traced() or needs_op((x,)):
         return through_torch("convert_scales", (x, scale_layout))  # type: ignore[no-any-return]
     return wrapped(_core.convert_scales(x, scale_layout))  # type: ignore[no-any-return]

@@ -54,6 +54,6 @@ def sort_of(kind: Any) -> int:
     if hasattr(kind, "is_sharded_holder"):
         return _DISPATCHING
     torch: Any = modules.get("torch")
-    if not issubclass(kind, getattr(torch, "Tensor", ())) or not hasattr(torch.library, "register_autograd"):
+    if not issubclass(kind, getattr(torch, "Tensor", ())) or not hasattr(torch.library, "register_torch_dispatch"):
         return _OTHER
     return _TENSOR if kind.__torch_dispatch__ is torch.Tensor.__torch_dispatch__ else _DISPATCHING

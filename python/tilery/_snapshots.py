@@ -44,6 +44,9 @@ def _source(facts: str) -> Any:
     return Quantized._of((*outlines, None), own_facts, flipped == "True")
 
 
+_cached_source = lru_cache(maxsize=4096)(_source)
+
+
 @lru_cache(maxsize=4096)
 def _template(is_sparse: bool, facts: str) -> Any:
     return _core.sparsify(_source(facts), True) if is_sparse else _core.prepare(_source(facts))
@@ -59,7 +62,7 @@ class Snapshot(Holder):
 
     @property
     def _source(self) -> Any:
-        return _source(self._facts)
+        return (_source if is_traced() else _cached_source)(self._facts)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -110,7 +113,7 @@ class Prepared(Snapshot):
         """A new `Quantized`, with the codes, the scales and all else that was prepared."""
         if self._empty_batch is not None:
             return self._empty_batch
-        if is_traced() or needs_op(self):
+        if is_traced() or needs_op((self,)):
             return through_torch("unprepare", (self,))  # type: ignore[no-any-return]
         return wrapped(self._settled().unprepare())  # type: ignore[no-any-return]
 
@@ -157,7 +160,7 @@ class Sparse(Snapshot):
 
     @property
     def scale_layout(self) -> str:
-        return "rows" if self.scales is None else self._source.scale_layout  # type: ignore[no-any-return]
+        return "rows" if self.scales is None else self._source.scale_layout
 
     @property
     def is_transposed(self) -> bool:
@@ -165,7 +168,7 @@ class Sparse(Snapshot):
 
     def to_dense(self) -> Any:
         """A new array with the zeros in it or, if it has scales, a `Quantized`."""
-        if is_traced() or needs_op(self):
+        if is_traced() or needs_op((self,)):
             return through_torch("to_dense", (self,))
         return wrapped(self._settled().to_dense())
 

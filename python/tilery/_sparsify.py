@@ -23,6 +23,6 @@ def sparsify(weight: Any, *, prune: bool = False) -> Sparse:
     """
     if isinstance(weight, Sparse) and not weight.is_transposed and isinstance(prune, bool):
         return weight
-    if is_traced() or needs_op(weight):
+    if is_traced() or needs_op((weight,)):
         return through_torch("sparsify", (weight, prune))  # type: ignore[no-any-return]
     return sparsified(weight, prune)

@@ -1,5 +1,6 @@
 """The registered ops, and the public functions under `torch.compile`."""
 
+import numpy as np
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
@@ -55,7 +56,7 @@ def products(m):
         total = x.new_ones(x.shape[0], x.shape[1], w.shape[0])
         ty.gemm(x, w.T, c=total, out=total, beta=2)
         parts = ty.gemm(ty.Planar(x[0], x[1]).conj(), ty.Planar(w, w + 1).T)
-        gated = ty.gemm(x, w.T, bias=bias, alpha=0.5, activation="swiglu", out_dtype=torch.float32)
+        gated = ty.gemm(x, w.T, bias=bias, alpha=0.5, activation="swiglu", out_dtype=x.dtype)
         return total, parts, gated, ty.gemm(x, w[0]), ty.gemm(z, z.mT, conjugate_b=True, alpha=1j)
 
     return run, (normal(2, m, 64), normal(48, 64), normal(48), normal(m, 3, dtype=torch.complex64))
@@ -238,6 +239,23 @@ def test_a_compiled_call_names_what_is_wrong(call, message):
         torch.compile(call, fullgraph=True, backend="eager")(normal(4, 8))
 
 
+@pytest.mark.parametrize(("backend", "mode"), [("aot_eager", torch.inference_mode), ("inductor", torch.no_grad)])
+def test_a_write_lands_in_the_view_that_was_given(backend, mode, tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))  # A cached graph would hide a change.
+
+    def run(q, cache, rows):
+        ty.gemm(q[0, :, 0], q[1, :, 0].T, out=rows[1:4])
+        return ty.attention(q, cache[0], cache[1], new_k=q, new_v=q, cache_seqlens=2)
+
+    compiled = torch.compile(run, fullgraph=True, dynamic=True, backend=backend)
+    q, caches, rows = normal(4, 3, 1, 16), normal(3, 2, 4, 9, 1, 16), normal(3, 5, 3)
+    expected = caches.clone(), rows.clone()
+    for layer in (1, 2):
+        with mode(), torch._dynamo.config.patch(specialize_float=True):
+            assert_identical(compiled(q, caches[layer], rows[layer]), run(q, *[x[layer] for x in expected]))
+        assert_identical((caches, rows), expected)
+
+
 def decode_step(layer, x, cache, lengths):
     q = layer(x).unflatten(-1, (1, 1, 64))
     out = no_backward("attention", ty.attention, q, cache[0], cache[1], new_k=q, new_v=-q, cache_seqlens=lengths)
@@ -255,9 +273,8 @@ def decode_with(device, **options):
         assert_identical(own_cache, cache)
 
 
-def test_inductor():
-    # Only the ops and copies are left, and with those done by ATen there is no C++ to compile.
-    decode_with("cpu", options={"fallback_by_default": True})
+def test_a_step_of_decoding():
+    decode_with("cpu", backend="aot_eager")
 
 
 @pytest.mark.gpu
@@ -266,6 +283,12 @@ def test_inductor_replays_a_cuda_graph():
     counters.clear()
     decode_with("cuda", mode="reduce-overhead")
     assert counters["cudagraph_skips"] == 0
+
+
+def test_other_arrays_run_after_a_graph_break():
+    eye = np.eye(2, dtype=np.float32)
+    compiled = torch.compile(lambda x: x + torch.from_numpy(ty.gemm(eye, eye)), backend="eager")
+    assert compiled(torch.ones(2)).tolist() == [[2, 1], [1, 2]]
 
 
 FIRST_USE = """

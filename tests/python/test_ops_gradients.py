@@ -226,6 +226,12 @@ def test_out_may_update_a_parameter():
     assert_same(w, expected)
 
 
+def test_out_may_be_a_view_that_can_have_no_history():
+    (x,) = leaves((2, 2))
+    out, _ = torch.zeros(4, 2, dtype=x.dtype).chunk(2)
+    torch.testing.assert_close(ty.gemm(x, x, out=out), x @ x)
+
+
 def test_arrays_of_two_libraries_still_multiply():
     x, w = leaves((2, 3), (3, 2))
     result = ty.gemm(x, w.detach().numpy())

@@ -4,7 +4,6 @@ Throughout, z is `alpha * a @ b + beta * c + bias`, before the activation.
 """
 
 from collections.abc import Callable, Iterator
-from copy import copy
 from functools import partial
 from math import pi, sqrt
 from typing import Any
@@ -13,81 +12,12 @@ import torch
 
 from tilery._gemm import gemm
 from tilery._grouped import grouped_gemm
-from tilery._holders import Holder, Planar
+from tilery._holders import Holder, Planar, values_of
 from tilery._snapshots import Sparse
-from tilery.ops._call import parse
-from tilery.ops._no_backward import LIBRARY, refused_gradient
-from tilery.ops._results import Keywords, result_format
-
-# From the keywords and the gradients of the op's tensors: each argument that wants a gradient, with that gradient.
-Rule = Callable[[Keywords, list[Any]], Iterator[tuple[Any, Any]]]
+from tilery.ops._autograd import Input
+from tilery.ops._results import Keywords
 
 _GATE_LIMIT, _GATE_SLOPE = 7.0, 1.702  # Of "clamped_swiglu".
-
-
-class Input:
-    """A tensor of the forward call. Its `values` are kept only if the backward pass reads them."""
-
-    def __init__(self, tensor: Any, name: str) -> None:
-        self.name = name
-        self.shape = tensor.shape
-        self.dtype = tensor.dtype
-        self.requires_grad = tensor.requires_grad
-        self.is_cuda = tensor.is_cuda
-        self.is_column_major = tensor.dim() > 1 and bool(tensor.stride(-2) == 1) and bool(tensor.stride(-1) != 1)
-        self.values: Any = None
-
-    @property
-    def argument(self) -> str:
-        return self.name.split(".")[0].split("[")[0]
-
-
-def register(name: str, rule: Rule | None) -> None:
-    def remember(ctx: Any, inputs: tuple[Any, ...], output: list[Any]) -> None:
-        tensors, ctx.numbers, text = inputs
-        ctx.call = parse(text)
-        ctx.inputs = [Input(tensor, ctx.call.names[place]) for place, tensor in enumerate(tensors)]
-        keywords = ctx.call.keywords(ctx.inputs, ctx.numbers)
-        ctx.rule = rule if rule and result_format(keywords) is None and not _is_fp8(output[0]) else None
-        read = _arguments_read(keywords, ctx.inputs) if ctx.rule else set()
-        ctx.save_for_backward(*[t if x.argument in read else None for t, x in zip(tensors, ctx.inputs, strict=True)])
-
-    def backward(ctx: Any, gradients: list[Any]) -> tuple[Any, ...]:
-        inputs = [_with_values(x, saved) for x, saved in zip(ctx.inputs, ctx.saved_tensors, strict=True)]
-        found = {}
-        if ctx.rule:
-            with torch.autocast("cuda" if inputs[0].is_cuda else "cpu", enabled=False):
-                for argument, gradient in ctx.rule(ctx.call.keywords(inputs, ctx.numbers), gradients):
-                    found.update(_by_part(argument, gradient))
-        results = []
-        for x in inputs:
-            if x.requires_grad and x not in found and not x.name.endswith("input_scale"):
-                what = f"for `{x.name}`" if ctx.rule else "for a quantized result" if rule else "in Tilery"
-                given = [gradient for gradient in gradients if gradient is not None]
-                found[x] = refused_gradient(given, x.shape, x.dtype, f"{name} has no gradient {what}")
-            results.append(found.get(x))
-        return results, None if ctx.numbers else [], None  # PyTorch takes an empty list for one of tensors.
-
-    torch.library.register_autograd(f"tilery::{name}", backward, setup_context=remember, lib=LIBRARY)
-
-
-def _is_fp8(tensor: Any) -> bool:
-    return bool(tensor.dtype.itemsize == 1)
-
-
-def _arguments_read(keywords: Keywords, inputs: list[Input]) -> set[str]:
-    """With a frozen weight and no activation, for one, `a` need not be kept."""
-    if "activation" in keywords:
-        return {x.argument for x in inputs}
-    wanted = {x.argument for x in inputs if x.requires_grad}
-    return {"offsets", "counts", "alpha", "beta"} | {other for one, other in ("ab", "ba") if one in wanted}
-
-
-def _with_values(x: Input, values: Any) -> Input:
-    """A copy, so that the graph keeps no tensor past the backward pass."""
-    result = copy(x)
-    result.values = values
-    return result
 
 
 def _parts(argument: Any) -> list[Input]:
@@ -97,14 +27,6 @@ def _parts(argument: Any) -> list[Input]:
 
 def _wants(argument: Any) -> bool:
     return any(part.requires_grad for part in _parts(argument))
-
-
-def _by_part(argument: Any, gradient: Any) -> dict[Input, Any]:
-    gradient = gradient.sum_to_size(argument.shape)
-    if not isinstance(argument, Planar):
-        return {argument: gradient.to(argument.dtype)}
-    parts = (gradient.real, -gradient.imag if argument.is_conjugated else gradient.imag)
-    return {x: part.to(x.dtype) for x, part in zip(argument._arrays, parts, strict=True) if x.requires_grad}
 
 
 def _as_given(argument: Any) -> Any:
@@ -122,7 +44,7 @@ def _dense(argument: Any, dtype: Any) -> Any:
         return torch.complex(value.real.float(), value.imag.float())
     if isinstance(value, Sparse):
         value = value.to_dense()
-    return value.dequantize(dtype) if isinstance(value, Holder) else value.to(dtype)
+    return values_of(value, dtype, None) if isinstance(value, Holder) else value.to(dtype)
 
 
 def _product_type(a: Any, b: Any) -> Any:
@@ -221,7 +143,8 @@ def _addend_gradients(c: Any, bias: Any, beta: Any, dz: Any) -> Iterator[tuple[A
 
 
 def _lies_by_columns(operand: Any) -> bool:
-    return _parts(operand)[0].is_column_major
+    strides = _parts(operand)[0].strides
+    return len(strides) > 1 and bool(strides[-2] == 1) and bool(strides[-1] != 1)
 
 
 def of_gemm(keywords: Keywords, gradients: list[Any]) -> Iterator[tuple[Any, Any]]:
@@ -268,7 +191,7 @@ def _of_lists(keywords: Keywords, gradients: list[Any]) -> Iterator[tuple[Any, A
     for c, bias, beta, dz in zip(each("c"), each("bias"), each("beta"), dzs, strict=True):
         yield from _addend_gradients(c, bias, beta, dz)
     multiply = partial(grouped_gemm, **_choices(keywords, on_gpu))
-    for name, other in ("ab", "ba"):
+    for name, other in (("a", "b"), ("b", "a")):
         groups = [group for group in range(count) if _wants(keywords[name][group])]
         if groups:
             operands = [keywords[name][group] for group in groups]
@@ -296,8 +219,15 @@ def _group_of_each(keywords: Keywords, dz: Any) -> tuple[Any, int]:
     return group[:, None] if by_rows else group[None, :], ends.shape[0]
 
 
+def _multiply_groups(a: Any, b: Any, **keywords: Any) -> Any:
+    """A split of K has no precision that splits fp32 into bf16, and its default is as exact."""
+    if a.dim() == b.dim() == 2 and keywords.get("precision") != "tf32":
+        keywords = {name: x for name, x in keywords.items() if name not in ("precision", "promotion_interval")}
+    return grouped_gemm(a, b, **keywords)
+
+
 def _of_groups(keywords: Keywords, gradients: list[Any]) -> Iterator[tuple[Any, Any]]:
-    a, b, c, bias = (keywords.get(name) for name in ("a", "b", "c", "bias"))
+    a, b, c, bias = keywords["a"], keywords["b"], keywords.get("c"), keywords.get("bias")
     dtype = _product_type(a, b)
     (dz,) = _joined(gradients, 1)
     if "activation" in keywords:
@@ -312,7 +242,7 @@ def _of_groups(keywords: Keywords, gradients: list[Any]) -> Iterator[tuple[Any, 
         if isinstance(beta, torch.Tensor):
             beta = torch.cat([beta, beta.new_zeros(1)])[group]
         yield from _addend_gradients(c, None, beta, dz)
-    if _wants(bias):
+    if bias is not None and _wants(bias):
         if len(bias.shape) == 1:
             yield bias, dz
         elif dz.dim() == 3:
@@ -326,9 +256,9 @@ def _of_groups(keywords: Keywords, gradients: list[Any]) -> Iterator[tuple[Any, 
     # With offsets, the ranks of the tensors make each gradient another form over the same groups.
     dz, is_masked = dz.to(dtype), "counts" in keywords
     if _wants(a):
-        multiply = partial(grouped_gemm, **sizes, **choices)
+        multiply = partial(_multiply_groups, **sizes, **choices)
         yield a, _factor_gradient(multiply, keywords, "a", dz, _dense(b, dtype), _lies_by_columns(a) and not is_masked)
     if _wants(b):
         values = torch.where(group < groups, _dense(a, dtype), 0) if is_masked else _dense(a, dtype)
-        multiply = partial(grouped_gemm, **({} if is_masked else sizes), **choices)
+        multiply = partial(_multiply_groups, **({} if is_masked else sizes), **choices)
         yield b, _factor_gradient(multiply, keywords, "b", dz, values, _lies_by_columns(b))

@@ -66,7 +66,7 @@ def tied(name: str, result: Any, inputs: list[Any]) -> Any:
 
 
 def no_backward(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Calls `function` with autograd off. A backward pass that reaches a result raises `ty.Error`, which says `name`."""
+    """Calls `function` with autograd off. A backward pass that reaches a result raises a `ty.Error` with `name`."""
     inputs = followed([args, list(kwargs.values())])
     if not inputs:
         return function(*args, **kwargs)

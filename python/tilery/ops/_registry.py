@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from inspect import signature
+from sys import modules
 from typing import Any
 
 import torch
+from torch._subclasses.functional_tensor import FunctionalTensorMode
 
 from tilery._attention import attention, merge_attention
 from tilery._core import call_directly
@@ -15,16 +17,25 @@ from tilery._prepare import prepare
 from tilery._quantize import convert_scales, dequantize, quantize
 from tilery._sparsify import sparsify
 from tilery.ops import _fakes, _gradients, _results
+from tilery.ops._autograd import Rule, autograd_kernel
 from tilery.ops._call import parse
 from tilery.ops._no_backward import LIBRARY
+from tilery.ops._views import functionalize, viewed
 
 _ARGUMENTS = "Tensor[] tensors, Scalar[] numbers, str call"
 # Where the binding takes them in another order than the public function does.
 _LEADING_PARAMETERS = {"attention": ("q", "k", "v", "out", "out_dtype", "return_lse", "dropout")}
+_UNTRACED: list[Any] = []  # Made late, since that loads Dynamo, and not by `functools.cache`, of which Dynamo warns.
 
 
 def _tags(*names: str) -> list[Any]:
     return [getattr(torch.Tag, name) for name in names if hasattr(torch.Tag, name)]
+
+
+def _untraced_call() -> Any:
+    if not _UNTRACED:
+        _UNTRACED.append(torch.compiler.disable(call_directly))
+    return _UNTRACED[0]
 
 
 class Op:
@@ -36,7 +47,7 @@ class Op:
         function: Callable[..., Any],
         result: Callable[[_results.Keywords, list[Any]], Any],
         shapes: Callable[[_results.Keywords], list[_fakes.Shape]] | None = None,
-        backward: _gradients.Rule | None = None,
+        backward: Rule | None = None,
         new_when_writing: int = 0,
         reads_back: bool = False,
     ) -> None:
@@ -53,11 +64,13 @@ class Op:
         # The strides of the inputs decide those of attention's result, and which kernel runs.
         tags = _tags("pt2_compliant_tag", "needs_exact_strides", "cudagraph_unsafe" if reads_back else "")
         self.functional = self._register(name, f"({_ARGUMENTS}) -> Tensor[]", tags, self._run, self._fake)
-        _gradients.register(name, backward)
+        LIBRARY.impl(name, autograd_kernel(name, self.functional, backward), "Autograd")
         if "out" in parameters:
             # PyTorch cannot trace an op that writes and returns a list, so what is not new is returned empty.
-            schema = f"({_ARGUMENTS}, Tensor(a!)[] written) -> ({', '.join(['Tensor'] * new_when_writing)})"
+            returns = ", ".join(["Tensor"] * new_when_writing)
+            schema = f"({_ARGUMENTS}, Tensor(a!)[] written, SymInt[] views=[]) -> ({returns})"
             self.writing = self._register(f"{name}_", schema, tags, self._padded(self._run), self._padded(self._fake))
+            torch.library.register_torch_dispatch(self.writing, FunctionalTensorMode, functionalize, lib=LIBRARY)
 
     @staticmethod
     def _register(name: str, schema: str, tags: list[Any], run: Any, fake: Any) -> Any:
@@ -66,8 +79,12 @@ class Op:
         torch.library.register_fake(f"tilery::{name}", fake, lib=LIBRARY)
         return getattr(torch.ops.tilery, name).default
 
+    def run_directly(self, keywords: _results.Keywords) -> Any:
+        """After a graph break, Dynamo would take up the public function again, and send it back here for ever."""
+        return (_untraced_call() if "torch._dynamo" in modules else call_directly)(self.function, keywords)
+
     def _run(self, tensors: list[Any], numbers: list[Any], call: str, written: Sequence[Any] = ()) -> list[Any]:
-        result = call_directly(self.function, parse(call).keywords(tensors, numbers, written))
+        result = self.run_directly(parse(call).keywords(tensors, numbers, written))
         if not written and isinstance(result, torch.Tensor):
             return [result]
         return _fakes.new_arrays(result, [*tensors, *written])
@@ -76,8 +93,8 @@ class Op:
         return _fakes.fake_results(self.name, self.function, self.shapes, parse(call), tensors, numbers, written)
 
     def _padded(self, run: Callable[..., list[Any]]) -> Callable[..., Any]:
-        def padded(tensors: list[Any], numbers: list[Any], call: str, written: list[Any]) -> Any:
-            new = run(tensors, numbers, call, written)
+        def padded(tensors: list[Any], numbers: list[Any], call: str, written: list[Any], views: Any = ()) -> Any:
+            new = run(tensors, numbers, call, viewed(written, views))
             return (*new, *[written[0].new_empty(0) for _ in range(self.new_when_writing - len(new))]) or None
 
         return padded

@@ -1,11 +1,11 @@
 """A call of a public function that PyTorch has to see: one that is traced, followed by autograd, or on a subclass."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import torch
 
-from tilery._core import call_directly
 from tilery._errors import InvalidArgument
 from tilery._routing import is_traced
 from tilery.ops._call import Flattened, arrays_in
@@ -26,9 +26,8 @@ def route(name: str, arguments: tuple[Any, ...], choices: Mapping[str, Any]) -> 
         return getattr(_rules, name)(**keywords)
     if name.endswith("attention"):
         _refuse_gradients(name, keywords)
-    if name in ("quantize", "sparsify"):
-        key = "x" if name == "quantize" else "weight"
-        keywords[key] = _frozen(keywords[key])
+    if name == "quantize":
+        keywords["x"] = _frozen(keywords["x"])
 
     written = written_by(name, keywords)
     call = Flattened(keywords, written)
@@ -43,8 +42,7 @@ def route(name: str, arguments: tuple[Any, ...], choices: Mapping[str, Any]) -> 
     if not written:
         return tied(f"{name} on the arrays of several libraries", result, inputs)
     for tensor in written:
-        if _may_be_tied(tensor):
-            tensor.copy_(tied(f"{name} with `out`", tensor.detach(), inputs))  # Onto itself, which moves nothing.
+        _tie_in_place(f"{name} with `out`", tensor, inputs)
     return result
 
 
@@ -54,10 +52,12 @@ def _without_gradient(op: Op, keywords: Keywords, call: Flattened) -> Any:
     if is_traced() and (call.tensors or not call.is_whole):
         fault = "an argument is no PyTorch tensor, holder of such, number, string or type, so it cannot be traced"
         raise InvalidArgument(f"{op.name}: {fault}. Convert it before the call.")
-    return [] if is_traced() else call_directly(op.function, keywords)  # The first is for two empty lists.
+    return [] if is_traced() else op.run_directly(keywords)  # The first is for two empty lists.
 
 
 def _is_sharded(value: Any) -> bool:
+    if isinstance(value, torch.dtype):  # Dynamo cannot ask about the attributes of that class.
+        return False
     return type(value).__name__ == "DTensor" or hasattr(type(value), "is_sharded_holder")
 
 
@@ -68,16 +68,19 @@ def _refuse_gradients(name: str, keywords: Keywords) -> None:
             raise InvalidArgument(f"{name}: `{key}` {fault}. Make the call under torch.no_grad(), or detach it.")
 
 
-def _is_parameter(tensor: Any) -> bool:
-    return isinstance(tensor, torch.nn.Parameter) or isinstance(tensor._base, torch.nn.Parameter)
+def _base_of(tensor: Any) -> Any:
+    return tensor if tensor._base is None else tensor._base
 
 
-def _frozen(weight: Any) -> Any:
+def _frozen(x: Any) -> Any:
     """A snapshot of a parameter must not keep it alive, nor bar the gradient of what it is later multiplied by."""
-    return weight.detach() if isinstance(weight, torch.Tensor) and _is_parameter(weight) else weight
+    is_followed = isinstance(x, torch.Tensor) and x.requires_grad
+    return x.detach() if is_followed and isinstance(_base_of(x), torch.nn.Parameter) else x
 
 
-def _may_be_tied(tensor: Any) -> bool:
-    """Writing to a leaf that requires a gradient updates it, as an optimizer does."""
-    base = tensor if tensor._base is None else tensor._base
-    return not (base.requires_grad and base.is_leaf) and (is_traced() or not tensor.is_inference())
+def _tie_in_place(name: str, tensor: Any, inputs: list[Any]) -> None:
+    if tensor.requires_grad and _base_of(tensor).is_leaf:
+        return  # It has been updated, as by an optimizer.
+    # Autograd cannot give a history to some tensors, such as the views that `chunk` makes. They are written even so.
+    with suppress(RuntimeError):
+        tensor.copy_(tied(name, tensor.detach(), inputs))  # Onto itself, which moves nothing.
