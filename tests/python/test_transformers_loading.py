@@ -121,7 +121,8 @@ def test_each_layout(tmp_path, kind, layout):
 
 
 @pytest.mark.parametrize("layout", ["modelopt_nvfp4", "fp8_blocks"])
-def test_the_kernels_take_experts_whose_scales_were_widened(tmp_path, layout, device):
+def test_the_kernels_take_experts_whose_scales_were_widened(tmp_path, layout, device, monkeypatch):
+    monkeypatch.setattr("tilery.nn._weights.PREPARED_ON", (device,))
     _, exact, rounded = quantized_folder(tmp_path, "qwen3_moe", layout, re.compile(r"(.*experts.*)\.weight"))
     assert error(logits(from_pretrained(tmp_path, device=device)), exact) < 1.5 * error(rounded, exact)
 

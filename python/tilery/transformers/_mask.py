@@ -46,7 +46,7 @@ class Mask:
     ndim = 4  # So transformers takes it as a finished mask, when `generate` passes it to the model.
 
     __getitem__ = __add__ = __radd__ = __and__ = __rand__ = __invert__ = __rsub__ = _refuse_as_tensor
-    __torch_function__ = classmethod(_refuse_as_tensor)  # type: ignore[var-annotated]
+    __torch_function__ = classmethod(_refuse_as_tensor)
 
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(f"{_NO_TENSOR} It asked for `{name}`.")
