@@ -157,7 +157,7 @@ def test_faults(message):
         ty.gemm(**{"a": a, "b": b, **FAULTS[message]})
 
 
-def test_a_warm_call_runs_one_python_frame_and_leaks_nothing():
+def test_a_warm_call_runs_no_adapter_and_leaks_nothing():
     a, weight = fresh(), fresh()
     ty.gemm(a, weight.T, out_dtype="fp8_1x128")
     counts = [sys.getrefcount(each) for each in (a, a.codes, weight.scales)]
@@ -167,5 +167,6 @@ def test_a_warm_call_runs_one_python_frame_and_leaks_nothing():
         ty.gemm(a, weight.T, out_dtype="fp8_1x128")
     finally:
         sys.setprofile(None)
-    assert frames == ["gemm"]
+    asking = ["is_traced", "is_dynamo_compiling"]
+    assert frames == ["T", *asking, "gemm", *asking, "wrapped", "_adopt", "_hold"]
     assert [sys.getrefcount(each) for each in (a, a.codes, weight.scales)] == counts

@@ -106,7 +106,7 @@ def attending(m):
         merged = ty.merge_attention(out, lse, *other)
         return out, appended, merged, ty.merge_attention(*other, *merged, out=other[0]), cache
 
-    return run, (normal(2, 4, m, 16), normal(2, m, 2, 16), normal(2, 2, 3 * m, 2, 16), int32(1, 3))
+    return run, (normal(2, 4, m, 16), normal(2, m, 2, 16), normal(2, 2, 140, 2, 16), int32(1, 3))
 
 
 def standing_in(m):
