@@ -25,6 +25,9 @@ target_include_directories(tilery
 target_link_libraries(tilery PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 set_source_files_properties(src/runtime/selftest_gate.cpp PROPERTIES
   COMPILE_DEFINITIONS TILERY_VERSION="${PROJECT_VERSION}")
+# These only list the selftest's cases, and take twice as long to compile when they are fully optimised.
+file(GLOB case_lists src/trial/*_cases.cpp)
+set_source_files_properties(${case_lists} PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O1>)
 
 # The library together with its private headers, for the tests and the binding.
 add_library(tilery_internal INTERFACE)
