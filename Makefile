@@ -1,6 +1,8 @@
 # Every target sets up what it needs in .venv. All of them share one build of the library, in build/.
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
+# Tests on a GPU time things and fill its memory, so there they take turns.
+PYTEST_JOBS ?= $(if $(shell nvidia-smi -L 2>/dev/null),0,$(JOBS))
 # A driver cannot load the kernels of a newer major version of NVRTC.
 NVRTC ?= $(if $(shell nvidia-smi 2>/dev/null | grep 'CUDA Version: 12'),cu12,cu13)
 
@@ -38,7 +40,7 @@ demo: .venv/rubin.installed package
 
 test: .venv/test.installed .venv/rubin.installed package-with-tests
 	$(WITH_NVRTC) .venv/bin/ctest --test-dir build --parallel $(JOBS) --output-on-failure --no-tests=error
-	$(WITH_NVRTC) .venv/bin/pytest
+	$(WITH_NVRTC) OMP_NUM_THREADS=1 .venv/bin/pytest -n $(PYTEST_JOBS) --maxprocesses 8 --dist worksteal
 
 catalogue: .venv/rubin.installed .venv/volta.installed package-with-tests
 	$(WITH_NVRTC):$(CURDIR)/.venv/volta/nvidia/cuda_nvrtc/lib/libnvrtc.so.12 TILERY_CACHE=build/catalogue \
