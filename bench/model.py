@@ -1,12 +1,14 @@
 """Whole models beside stock transformers, all in CUDA graphs. Prints the figures of docs/performance.md.
 
-While a graph is captured, stock transformers builds a mask, which keeps PyTorch from its fastest attention. So a second
-peer runs without one. That is right only here, where no prompt is padded and decoding fills the cache's last slot.
+A second peer, "tuned", shows how much of the gain is that of Tilery's kernels. It has the fused norms that `accelerate`
+takes from PyTorch. It also has no mask, which transformers builds under capture and which keeps PyTorch from its
+fastest attention. That is right only here, where no prompt is padded and decoding fills the cache's last slot.
 """
 
 import argparse
 import copy
 from collections.abc import Callable, Mapping
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -15,6 +17,8 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 import tilery as ty
 from tilery._bench.race import Contender, race
+from tilery.nn._norm import fuse_norm
+from tilery.nn._structure import is_llamas_norm
 
 Step = Callable[[], torch.Tensor]  # One forward pass, which returns the last token's logits.
 
@@ -41,11 +45,16 @@ def make_models(name: str, layers: int, tokens: int) -> dict[str, Any]:
     config = _CONFIGS[name](num_hidden_layers=layers, num_attention_heads=32, max_position_embeddings=2 * tokens)
     with torch.device("cuda"):
         stock = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
-    models = {"stock": stock} | {other: copy.deepcopy(stock) for other in ("unmasked", "bf16", "int4")}
+    models = {"stock": stock} | {other: copy.deepcopy(stock) for other in ("tuned", "bf16", "int4", "rounded")}
     transformers.AttentionInterface.register(_UNMASKED, sdpa_attention_forward)
-    models["unmasked"].set_attn_implementation(_UNMASKED)
+    models["tuned"].set_attn_implementation(_UNMASKED)
+    for norm in filter(is_llamas_norm, models["tuned"].modules()):
+        fuse_norm(norm)
     ty.accelerate(models["bf16"])
     ty.accelerate(models["int4"], weights="int4")
+    for key, parameter in models["rounded"].named_parameters():  # A stock model with the values of the int4 one.
+        weight = attrgetter(key)(models["int4"])
+        parameter.copy_(weight if isinstance(weight, torch.Tensor) else weight.dequantize())
     return models
 
 
@@ -72,12 +81,13 @@ def decode(model: Any, prompts: torch.Tensor, wrap: Callable[[Any], Any]) -> Ste
 
 def report(title: str, steps: Mapping[str, Step]) -> None:
     logits = {name: step().float() for name, step in steps.items()}
-    times = race({name: Contender([step]) for name, step in steps.items()})
+    times = race({name: Contender([step]) for name, step in steps.items() if name != "rounded"})
     print(title)
     for name, us in times.items():
-        ratios = ", ".join(f"{times[peer] / us:.2f} x {peer}" for peer in ("stock", "unmasked"))
-        difference = (logits[name] - logits["stock"]).norm() / logits["stock"].norm()
-        print(f"  {name:8} {us:8.0f} us, {ratios}; logits differ from stock's by {difference:.1%}", flush=True)
+        ratios = ", ".join(f"{times[peer] / us:.2f} x {peer}" for peer in ("stock", "tuned"))
+        expected = logits["rounded" if name == "int4" else "stock"]
+        difference = (logits[name] - expected).norm() / expected.norm()
+        print(f"  {name:8} {us:8.0f} us, {ratios}; logits differ by {difference:.1%}", flush=True)
 
 
 @torch.no_grad()
@@ -86,18 +96,17 @@ def main() -> None:
     parser.add_argument("models", nargs="+", choices=_CONFIGS)
     parser.add_argument("--layers", type=int, default=8)
     parser.add_argument("--tokens", type=int, default=4096, help="of each prompt")
-    parser.add_argument("--batches", type=int, nargs="+", default=[1], help="for decoding")
     parser.add_argument("--compile", action="store_true", help="pass every model through torch.compile first")
     args = parser.parse_args()
     wrap = (lambda model: torch.compile(model, fullgraph=True, dynamic=False)) if args.compile else lambda model: model
     for name in args.models:
         torch.manual_seed(0)
         models = make_models(name, args.layers, args.tokens)
-        for phase, batch in [(prefill, 1), *((decode, batch) for batch in args.batches)]:
+        for phase in (prefill, decode):
             torch.compiler.reset()
-            prompts = torch.randint(models["stock"].config.vocab_size, (batch, args.tokens), device="cuda")
+            prompts = torch.randint(models["stock"].config.vocab_size, (1, args.tokens), device="cuda")
             steps = {kind: phase(model, prompts, wrap) for kind, model in models.items()}
-            report(f"{name}, {phase.__name__}, batch of {batch}", steps)
+            report(f"{name}, {phase.__name__}", steps)
 
 
 if __name__ == "__main__":

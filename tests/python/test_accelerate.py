@@ -289,6 +289,16 @@ def test_weights_that_cannot_be_joined_load_and_stay_apart(calls):
     assert len(calls) == 12
 
 
+@pytest.mark.parametrize(("kind", "is_fused"), [("llama", True), ("qwen3_moe", True), ("gemma2", False)])
+@pytest.mark.parametrize("dtype", [BF16, torch.float32])
+def test_a_norm_keeps_its_values_and_its_type(kind, is_fused, dtype):
+    stock = small(kind, seed=1)
+    model = copy.deepcopy(stock)
+    assert ("model.norm" in ty.accelerate(model).changed) == is_fused
+    x = (torch.randn(3, stock.config.hidden_size) * 1e-3).to(dtype)  # So small that epsilon counts.
+    torch.testing.assert_close(model.model.norm(x), stock.model.norm(x))
+
+
 def test_the_report():
     model = small(num_hidden_layers=2, hidden_act="gelu")
     model.model.layers[1].self_attn.o_proj.register_forward_hook(lambda *_: None)
@@ -300,7 +310,9 @@ def test_the_report():
         "model.layers.0.self_attn.o_proj Linear, fp8_128x128 with fp8_1x128 activations",
         "model.layers.*.mlp.gate_proj (2) Linear, fp8_128x128 with fp8_1x128 activations",
         "model.layers.*.mlp.up_proj (2) Linear, fp8_128x128 with fp8_1x128 activations",
+        *(f"model.layers.*.{name}_layernorm (2) PyTorch's rms_norm" for name in ("input", "post_attention")),
         "model.layers.1.mlp.down_proj Linear, fp8_128x128 with fp8_1x128 activations",
+        "model.norm PyTorch's rms_norm",
         "lm_head Linear",
         'attn_implementation "tilery"',
         "left:",

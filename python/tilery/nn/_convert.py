@@ -16,6 +16,7 @@ from tilery.nn._experts import Experts, why_not_quantized
 from tilery.nn._fusion import GATE_UP, QKV, Fusion, fuse_gate_up, fuse_qkv
 from tilery.nn._layer import Layer
 from tilery.nn._linear import Conv1D, Linear, to_activations
+from tilery.nn._norm import fuse_norm
 from tilery.nn._weights import activations_for, quantized, settled, to_format
 
 _16_BITS = (torch.bfloat16, torch.float16)
@@ -221,6 +222,13 @@ class Conversion:
             self.changes.append(partial(_become, module, experts))
             self.report.changed[name] = _describe("Experts", format)
 
+    def _plan_norm(self, name: str, module: Any) -> None:
+        if fault := self._why_left(module) or _why_unserved(module.weight, _FLOATS[:3]):
+            self.report.left[name] = fault
+        else:
+            self.changes.append(partial(fuse_norm, module))
+            self.report.changed[name] = "PyTorch's rms_norm"
+
     def _select(self, name: str, model: Any, what: str, users: Sequence[Any]) -> None:
         """transformers has one setting for all the attention of a model, and one for its experts."""
         import tilery.transformers  # noqa: F401
@@ -247,6 +255,8 @@ class Conversion:
                 self._plan_linear(name, module)
             elif type(module) is Experts or structure.is_stock_experts(module):
                 self._plan_experts(name, module)
+            elif structure.is_llamas_norm(module):
+                self._plan_norm(name, module)
         inner: set[Any] = set()
         for name, module in self.modules.items():
             if structure.has_qkv(module):

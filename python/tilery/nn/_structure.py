@@ -106,6 +106,19 @@ def _code_of(function: Any) -> Any:
     return code and (code.co_code, code.co_names, code.co_varnames[: code.co_argcount])
 
 
+def is_llamas_norm(module: Any) -> bool:
+    """Most models of transformers have a copy of it under a name of their own."""
+    kind = type(module)
+    if not (kind.__module__.startswith("transformers.") and kind.__name__.endswith("RMSNorm")):
+        return False
+    from transformers.models.llama.modeling_llama import LlamaRMSNorm
+
+    own, llamas = (each.forward for each in (kind, LlamaRMSNorm))
+    is_same = _code_of(own) == _code_of(llamas) and own.__code__.co_consts == llamas.__code__.co_consts
+    has_more = any(not name.startswith("__") for name in vars(kind).keys() - vars(LlamaRMSNorm).keys())
+    return is_same and not has_more and module.weight.ndim == 1
+
+
 def why_no_gate_up(mlp: Any) -> str | None:
     """Hundreds of models have a copy of Llama's MLP, so it is known by its code and not by its name."""
     kind = type(mlp)
