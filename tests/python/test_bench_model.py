@@ -1,6 +1,7 @@
 """`tilery bench model`: the shapes that a config.json gives, and the race with made-up and real times."""
 
 import json
+import re
 from collections import Counter
 from xml.etree import ElementTree
 
@@ -8,8 +9,9 @@ import pytest
 import torch
 
 from support import read_csv
+from tilery import InvalidArgument
 from tilery._bench.model import model_shapes
-from tilery._bench.model_config import ModelConfig
+from tilery._bench.model_config import _DEFAULTS, ModelConfig
 
 LLAMA = {
     "model_type": "llama",
@@ -112,6 +114,29 @@ def test_the_weights_are_those_that_transformers_builds(folder, config):
     assert our_matrices(folder(config)) == matrices_of(folder(config))
 
 
+@pytest.mark.parametrize("kind", _DEFAULTS)
+def test_a_missing_size_is_that_of_transformers_or_is_refused(folder, kind):
+    transformers = pytest.importorskip("transformers")
+
+    def completed(config):
+        return transformers.AutoConfig.for_model(**config).get_text_config().to_dict()
+
+    def shapes(config):
+        return model_shapes(ModelConfig(folder(config) / "config.json"), [1], [], 1)
+
+    whole = completed({"model_type": kind})
+    whole["hidden_size" if "hidden_size" in whole else "n_embd"] *= 2  # So that no default follows from it by chance.
+    whole["num_experts_per_tok"] = whole.get("num_experts_per_tok") or 2
+    assert shapes(whole)
+    for key in filter(re.compile("size|head|dim|expert|rank|dense|step|^n_").search, whole):
+        rest = {name: value for name, value in whole.items() if name != key}
+        try:
+            ours = shapes(rest)
+        except InvalidArgument:
+            continue
+        assert ours == shapes(completed(rest)), key
+
+
 @pytest.mark.parametrize(
     "saved",
     [
@@ -155,6 +180,8 @@ def test_an_unknown_type_is_read_as_llama_with_a_warning(tilery, folder):
         (LLAMA, "--decode 0", "from 1 to 1048576"),
         (LLAMA, "--prefill 4,096", "commas part the counts"),
         (LLAMA, "--prefill 4k", "numbers joined by commas"),
+        (LLAMA, "--context 8 --class prefill", "`--context` is for the class decode"),
+        (LLAMA, "--prefill 8 --class Decode", "`--prefill` is for the class prefill"),
         (LLAMA, "--tile 128x128", "attention takes only"),
         (LLAMA, "--list --variant int4", "`--list` times nothing"),
         (LLAMA, "--csv {}/config.json", "which holds the shapes"),

@@ -1,4 +1,4 @@
-"""The shapes of a model's layers, with the projections fused as `accelerate` fuses them."""
+"""The shapes of a model's layers, with Q, K and V as one product, and likewise the gate and the up projection."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -45,7 +45,9 @@ _UNGATED = ("gpt2", "gptj", "gpt_neox", "phi", "starcoder2")
 # The known values of `model_type`. A file may leave out whatever has its type's default, and a `text_config` mostly
 # does. Listed are the defaults that the other keys do not imply, and all sizes of the types that are often saved so.
 _DEFAULTS: dict[str, Mapping[str, int]] = {
-    **{name: {} for name in (*_UNGATED, "phi3", "olmo2", "olmo3", "olmoe", "granite", "cohere", "cohere2")},
+    **{name: {} for name in ("gpt2", "gptj", "phi3", "olmo", "olmo2", "olmo3", "granite", "cohere", "cohere2")},
+    "gpt_neox": {"intermediate_size": 24576},
+    "phi": {"intermediate_size": 8192},
     "llama": _sizes(32000, 4096, 11008, 32),
     "mistral": _sizes(32000, 4096, 14336, 32, num_key_value_heads=8),
     "qwen2": _sizes(151936, 4096, 22016, 32, num_key_value_heads=32),
@@ -56,8 +58,9 @@ _DEFAULTS: dict[str, Mapping[str, int]] = {
     "qwen3_vl_text": {"num_key_value_heads": 32, "head_dim": 128},
     **{name: {"num_key_value_heads": 8} for name in ("qwen2_5_vl", "qwen2_5_vl_text")},
     "smollm3": {"num_key_value_heads": 4},
-    "starcoder2": {"num_key_value_heads": 2},
+    "starcoder2": {"num_key_value_heads": 2, "intermediate_size": 12288},
     "glm4": {"num_key_value_heads": 2, "head_dim": 128},
+    "olmoe": {"num_local_experts": 64},
     "mixtral": {"num_key_value_heads": 8, "num_local_experts": 8, "num_experts_per_tok": 2},
     "qwen2_moe": {
         "num_key_value_heads": 16,

@@ -180,7 +180,7 @@ def bench(
             )
         _bench_quantize(variant or bench_quantize.FORMATS, csv)
         return
-    source, shapes = model.read() if suite == "model" else (shapes_path(suite), read_shapes(shapes_path(suite)))
+    source, shapes = model.read(group) if suite == "model" else (shapes_path(suite), read_shapes(shapes_path(suite)))
     shapes = _select(shapes, group)
     if only_list:
         if variant or csv or plot or choices.to_dict():

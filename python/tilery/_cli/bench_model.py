@@ -16,6 +16,7 @@ from tilery._errors import InvalidArgument
 _DECODE = "1,32"
 _PREFILL = "4096"
 _CONTEXT = 4096
+_CLASSES = {"decode": "decode", "context": "decode", "prefill": "prefill"}  # The one that each option bears on.
 
 
 def _option(description: str, metavar: str, default: object, **limits: Any) -> Any:
@@ -50,8 +51,11 @@ class Model(NamedTuple):
                 given = f'The second argument "{value}"' if name == "config" else f"`--{name}`"
                 raise InvalidArgument(f"{given} is only for `tilery bench model`, not for {suite}. Leave it out.")
 
-    def read(self) -> tuple[Path, list[Shape]]:
-        """The file, and its shapes."""
+    def read(self, group: str | None) -> tuple[Path, list[Shape]]:
+        """The file, and its shapes. `group` is the only class that will run, if there is one."""
+        for name, own in _CLASSES.items():
+            if getattr(self, name) is not None and group and group.lower() != own:
+                raise InvalidArgument(f'`--{name}` is for the class {own}, but `--class` is "{group}". Leave one out.')
         if self.config is None:
             raise InvalidArgument("`tilery bench model` needs a model. Add its config.json, or the folder of that.")
         decode = _token_counts(_DECODE if self.decode is None else self.decode, "--decode")
