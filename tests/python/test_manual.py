@@ -17,10 +17,11 @@ import manual
 import tilery as ty
 from manual import PAGES, ROOT
 from tilery import _core
-from tilery._cli import device, selftest
+from tilery._cli import selftest, trial
 
 NEEDS_GPU = "needs a GPU"
 NEEDS_NETWORK = "needs the network"
+MOST_FLOPS = 2**30  # The CPU takes about a second for so many.
 NOTES = {
     "python": rf"|{NEEDS_GPU}|{NEEDS_NETWORK}|not run: .+",
     "cpp": "",
@@ -154,53 +155,73 @@ def each_command(wanted):
     return pytest.mark.parametrize(("variables", "words"), cases)
 
 
-def is_a_trial_on_a_gpu(words):
-    return words[0] == "tilery" and words[1] in ("gemm", "grouped", "attention") and "--device" not in words
+def is_one_of(*names):
+    return lambda words: words[0] == "tilery" and words[1] in names
 
 
-class Planned(BaseException):
-    """The command was accepted, and what is left of it needs a GPU or takes many minutes."""
+is_a_trial = is_one_of("gemm", "grouped", "attention")
 
 
-def plan_for_an_h100(case, *_):
-    plan = {
-        _core.GemmCase: _core.explain_gemm,
-        _core.GroupedCase: _core.explain_grouped,
-        _core.AttentionCase: _core.explain_attention,
-    }[type(case)]
-    plan(case, _core.describe_target("H100"))
-    raise Planned
-
-
-@each_command(lambda words: words[0] == "tilery")
-def test_tilery_commands(variables, words, folder, tilery, monkeypatch, machine_with, asked):
-    """`precompile` lists its kernels but does not compile them."""
-
-    def stop(*_):
-        raise Planned
-
-    machine_with()
-    monkeypatch.setattr(selftest, "_collect", stop)
-    monkeypatch.setattr(selftest._Threads, "run", lambda *_: None)
-    monkeypatch.setattr(_core, "tune_gemm", plan_for_an_h100)
-    if is_a_trial_on_a_gpu(words) and "--list" not in words:  # A list has no explanation, and runs on the CPU.
-        monkeypatch.setattr(device.Device, "run_trial", lambda _, case, timed: plan_for_an_h100(case))
+@pytest.fixture
+def succeeds(variables, words, folder, tilery, machine_with):
+    """Runs the command on a machine with no GPU, where the emulator takes the place of one that acts as another."""
     assert set(variables) <= {"TILERY_ACT_AS"}
-    emulated = [f"--device=emu:{arch}" for arch in variables.values()]
-    try:
-        run = tilery(*words[1:], *emulated)
-    except Planned:
-        pytest.skip(f"`tilery {words[1]}` is accepted, up to where it needs a GPU or many minutes")
-    if words[1] == "bench" and "needs a GPU" in run.err:  # It says so only after it has judged all its arguments.
-        pytest.skip("`tilery bench` is accepted, up to where it needs a GPU")
-    assert run.code == 0, run.err
+    machine_with()
+
+    def run():
+        result = tilery(*words[1:], *(f"--device=emu:{arch}" for arch in variables.values()))
+        assert result.code == 0, result.out + result.err
+        return result.out
+
+    return run
+
+
+def only_plan(case, *_):
+    _core.explain_gemm(case, _core.describe_target("H100"))
+    pytest.skip("the GEMM is planned for an H100, but needs a GPU to run")
+
+
+@each_command(is_a_trial)
+def test_trials(succeeds, monkeypatch):
+    run = trial.run_and_print
+
+    def run_unless_large(case, place, heading, flops, *others):
+        (run if flops <= MOST_FLOPS else only_plan)(case, place, heading, flops, *others)
+
+    monkeypatch.setattr(trial, "run_and_print", run_unless_large)
+    succeeds()
 
 
 @pytest.mark.gpu
-@each_command(is_a_trial_on_a_gpu)
-def test_tilery_commands_on_a_gpu(variables, words, tilery):
+@each_command(lambda words: is_a_trial(words) and "--device" not in words)
+def test_trials_on_a_gpu(variables, words, tilery):
     run = tilery(*words[1:])
     assert run.code == 0, run.out + run.err
+
+
+@each_command(is_one_of("selftest"))
+def test_selftests_on_one_of_their_cases(succeeds, monkeypatch):
+    run = selftest._Threads.run
+    monkeypatch.setattr(selftest._Threads, "run", lambda self, cases: run(self, [cases[len(cases) // 2]]))
+    assert "\n1 passed, 0 failed" in succeeds()
+
+
+@each_command(is_one_of("bench"))
+def test_benchmarks_with_made_up_times(succeeds, made_up_times):
+    succeeds()
+
+
+@each_command(is_one_of("tune"))
+def test_tuning_up_to_the_timing(succeeds, monkeypatch):
+    monkeypatch.setattr(_core, "tune_gemm", only_plan)
+    succeeds()
+
+
+@each_command(
+    lambda words: words[0] == "tilery" and not (is_a_trial(words) or words[1] in ("selftest", "bench", "tune"))
+)
+def test_commands_that_need_no_gpu(succeeds):
+    succeeds()
 
 
 def check_make(words):
