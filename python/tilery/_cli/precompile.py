@@ -91,7 +91,7 @@ def precompile(
             "--format", metavar="FORMAT", help="Only `quantize` and `dequantize`, for this format. May repeat."
         ),
     ] = None,
-    everything: Annotated[bool, typer.Option("--all", help="The whole catalogue: thousands of kernels.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="The whole catalogue: days of CPU time.")] = False,
     arch: Arch = None,
     jobs: Annotated[int | None, typer.Option(min=1, metavar="N", help="Threads. The default is one a core.")] = None,
     *,
