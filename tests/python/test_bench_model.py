@@ -197,6 +197,7 @@ def test_refusals(tilery, folder, config, flags, message):
 
 def test_the_model_and_its_options_belong_together(tilery, tmp_path):
     assert "needs a model" in tilery("bench", "model").err
+    assert "Run `tilery bench model` on it" in tilery("bench", "llama/config.json").err
     assert "There is no file" in tilery("bench", "model", tmp_path).err
     assert "`--decode` is only for `tilery bench model`" in tilery("bench", "gemm", "--decode", 1).err
     assert 'The second argument "x" is only for' in tilery("bench", "quantize", "x").err

@@ -46,6 +46,8 @@ class Model(NamedTuple):
     context: int | None
 
     def require_absent(self, suite: str) -> None:
+        if suite.endswith("config.json"):
+            raise InvalidArgument(f"{suite} describes a model, not shapes. Run `tilery bench model` on it.")
         for name, value in self._asdict().items():
             if value is not None:
                 given = f'The second argument "{value}"' if name == "config" else f"`--{name}`"
