@@ -44,15 +44,20 @@ int most_k_of(const DeviceGroups& groups) {
 
 std::int64_t parts_along_k(const DeviceGroups& groups) { return is_complex(groups.a.type) ? 2 : 1; }
 
+bool has_memory(const TensorView& view) {
+  return view.data != nullptr && (!is_planar(view.dtype) || view.imaginary != nullptr);
+}
+
+/// A tensor with a null address is left out, so that the emulator reports an access to it, and does not make it.
 void add_tensors(JointFootprint& touched, DescribedGroup description, const DeviceGroups& groups) {
   description.m = std::clamp(description.m, 0, static_cast<int>(groups.most_m));
   description.n = std::clamp(description.n, 0, static_cast<int>(groups.most_n));
   description.k = std::clamp(description.k, 0, most_k_of(groups));
   const GemmGroup group = tensors_of(description, groups);
   if (group.d.empty()) return;
-  touched.add_output(group.d);
+  if (has_memory(group.d)) touched.add_output(group.d);
   for_each_input(group.a, group.b, options_of(group, {}), [&](const Argument& input) {
-    if (input.view.data != nullptr) touched.add_input(input.view);
+    if (has_memory(input.view)) touched.add_input(input.view);
   });
 }
 

@@ -10,6 +10,7 @@
 
 #include "core/known_gpus.h"
 #include "refusal.h"
+#include "tilery/emulator.h"
 #include "trial/scripted_driver.h"
 
 namespace tilery {
@@ -158,6 +159,20 @@ TEST(DeviceGroups, RefusesBadComplexGroups) {
       {[](Call& c) { make_planar(c), c.imaginary[1].d = c.out.data(); }, "group 1: `imaginary.d` is given"},
       {[](Call& c) { make_planar(c), c.imaginary[1].beta = 1; }, "group 1: `beta` is complex"},
   });
+}
+
+TEST(DeviceGroups, TheEmulatorReportsAnAddressThatIsNull) {
+  const Emulation emulation("sm_90a");
+  const auto run_with = [](auto change) {
+    Call call;
+    make_planar(call);
+    change(call);
+    grouped_gemm(call.groups);
+  };
+  EXPECT_NO_THROW(run_with([](Call&) {}));
+  EXPECT_THROW(run_with([](Call& c) { c.descriptions[1].d.data = nullptr; }), KernelFault);
+  EXPECT_THROW(run_with([](Call& c) { c.groups.bias_type = DType::planar_bf16, c.descriptions[1].bias = {&c.input}; }),
+               KernelFault);
 }
 
 TEST(DeviceGroups, ShortBlocksNeedTensorCoresThatApplyThem) {
