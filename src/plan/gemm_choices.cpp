@@ -86,6 +86,16 @@ void check_tile(const GemmChoices& choices, const GemmProblem& problem, const Gp
         shapes.push_back(shape);
     }
   }
+  if (shapes.empty() && choices.swap_operands) {
+    const auto suits_other_way = [&](const GemmTile& tile) {
+      return admits({.kernel = choices.kernel, .fast_accumulate = choices.fast_accumulate}, problem, tile,
+                    !*choices.swap_operands);
+    };
+    if (std::ranges::any_of(problem.tiles(), suits_other_way)) {
+      refuse("gemm: `swap_operands` is ", std::boolalpha, *choices.swap_operands, ", but with these inputs no tile",
+             choices.kernel ? " of " + *choices.kernel : "", " can follow it. Leave it unset.");
+    }
+  }
   if (shapes.empty() || !choices.tile) {
     refuse(
         "gemm: `kernel` is ", choices.kernel.value_or(""), ", which has no tile for ",

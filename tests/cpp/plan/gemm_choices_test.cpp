@@ -126,6 +126,10 @@ TEST(Choices, ARefusalNamesTheArgumentAndTheWayOut) {
        to_fp8},
       {{.kernel = "sm90_single"}, "`kernel`.*no tile for a result of e4m3", {{.kernel = "sm90_pingpong"}}, to_fp8},
       {{.swap_operands = true}, "`swap_operands`.*FP8 result", {{.swap_operands = false}}, to_fp8},
+      {{.tile = {{128, 128}}, .swap_operands = true},
+       "`swap_operands` is true, but with these inputs no tile can",
+       {{.tile = {{128, 128}}}},
+       {.m = 256, .n = 256, .k = 256, .expanded = Side::b}},
       {{.reduction = separate}, "`reduction` is separate.*FP8 result", {{.reduction = ordered}}, to_fp8},
   };
   for (const Case& c : cases) {
