@@ -40,6 +40,7 @@ constexpr auto carried_large_cases = std::to_array<std::string_view>({
     "large/sparse/bf16/4096x4096x4096_normal",
     "large/grouped/rows/empty_experts_normal",
     "large/grouped/k/4096_groups",
+    "large/grouped/floats/",
     "large/grouped/list/600_groups_normal",
     "large/moe/bf16_1024",
     "large/moe/mxfp4_64",
