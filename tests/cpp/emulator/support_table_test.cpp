@@ -68,6 +68,10 @@ MoeCase moe_case(const GemmConfig& c) {
   return test;
 }
 
+bool is_one_of(const std::vector<GemmConfig>& configs, const KernelSource& source) {
+  return std::ranges::any_of(configs, [&](const GemmConfig& c) { return gemm_source(c).name == source.name; });
+}
+
 class SupportCells : public testing::TestWithParam<std::string> {
  protected:
   /// Under a seed of its own, so that work completes early, late and in between.
@@ -93,13 +97,6 @@ class SupportCells : public testing::TestWithParam<std::string> {
     EXPECT_EQ(flaws_of(source, emulator::compile_and_keep_ptx(source)), "") << source.name;
   }
 
-  static void expect_one_of(const SupportCell& cell, const std::vector<KernelSource>& sources) {
-    const auto is_loaded = [&](const GemmConfig& c) {
-      return std::ranges::count(sources, gemm_source(c).name, &KernelSource::name) > 0;
-    };
-    EXPECT_TRUE(std::ranges::any_of(cell.configs, is_loaded)) << (sources.empty() ? "" : sources.front().name);
-  }
-
   const GpuDescription gpu_ = describe_target(GetParam());
   std::uint64_t runs_ = 0;
 };
@@ -117,8 +114,7 @@ TEST_P(SupportCells, EachHasBothKernelsAndRunsOne) {
     EXPECT_THAT(kernels, testing::UnorderedElementsAreArray(own_kernel_names(gpu_)));
 
     const auto covering = std::ranges::find_first_of(cover, cell.configs);
-    const bool is_covered = covering != cover.end();
-    const GemmConfig c = is_covered ? *covering : plain_config(cell, gpu_, turn++);
+    const GemmConfig c = covering != cover.end() ? *covering : plain_config(cell, gpu_, turn++);
     const Trial trial = [&] {
       if (c.gathers) return run_trial(moe_case(c), cpu);
       if (c.grouped()) return run_trial(grouped_case(c), cpu, false);
@@ -127,8 +123,11 @@ TEST_P(SupportCells, EachHasBothKernelsAndRunsOne) {
       return run_trial(test, cpu, false);
     };
     const std::vector<KernelSource> sources = kernels_of(trial);
-    expect_one_of(cell, sources);
-    if (!is_covered) std::ranges::for_each(sources, [&](const KernelSource& source) { expect_sound(source); });
+    const auto is_of_cell = [&](const KernelSource& source) { return is_one_of(cell.configs, source); };
+    EXPECT_TRUE(std::ranges::any_of(sources, is_of_cell)) << (sources.empty() ? "" : sources.front().name);
+    for (const KernelSource& source : sources) {
+      if (!is_one_of(cover, source)) expect_sound(source);
+    }
     const TrialReport report = emulated(trial);
     if (c.output == fp32 && c.activation == Activation::none) {
       EXPECT_EQ(report.max_error, 0) << report.kernel;
