@@ -21,9 +21,12 @@ struct Known {
 
   nb::object native = name("_native");
   nb::object arrays = name("_arrays");
+  nb::object history = name("_history");
   nb::object requires_grad = name("requires_grad");
   nb::object is_meta = name("is_meta");
+  nb::object current_level = name("_current_level");
   nb::object wrapper_type;
+  nb::object forward_mode;
   nb::object is_grad_enabled;
   nb::object count_dispatch_modes;
   std::unordered_map<PyObject*, std::pair<Sort, nb::object>> sorts;  // Holds each type, to keep its address unique.
@@ -38,6 +41,7 @@ Sort sort_of(nb::handle type) {
   if (sort == Sort::tensor && !known->count_dispatch_modes.is_valid()) {
     const nb::module_ torch = nb::module_::import_("torch");
     known->is_grad_enabled = torch.attr("is_grad_enabled");
+    known->forward_mode = torch.attr("autograd").attr("forward_ad");
     known->count_dispatch_modes = torch.attr("_C").attr("_len_torch_dispatch_stack");
   }
   known->sorts.try_emplace(type.ptr(), sort, nb::borrow(type));
@@ -67,7 +71,10 @@ struct Survey {
     switch (sort_of(value.type())) {
       case Sort::other: break;
       case Sort::dispatching: lacks_memory = true; break;
-      case Sort::holder: visit(nb::getattr(value, known->arrays), depth); break;
+      case Sort::holder:
+        visit(nb::getattr(value, known->arrays), depth);
+        if (!nb::getattr(value, known->history).is_none()) requires_gradient = true;
+        break;
       case Sort::tensor:
         // One is enough to ask, since tensors on different devices are refused either way.
         if (!std::exchange(has_tensor, true) && nb::getattr(value, known->is_meta).is(Py_True)) lacks_memory = true;
@@ -81,7 +88,9 @@ bool needs_op(const nb::tuple& arguments) {
   const Survey survey(arguments);
   if (survey.lacks_memory) return true;
   if (survey.requires_gradient && known->is_grad_enabled().is(Py_True)) return true;
-  return survey.has_tensor && nb::cast<int>(known->count_dispatch_modes()) > 0;
+  if (!survey.has_tensor) return false;
+  const bool may_have_tangents = nb::cast<int>(nb::getattr(known->forward_mode, known->current_level)) >= 0;
+  return may_have_tangents || nb::cast<int>(known->count_dispatch_modes()) > 0;
 }
 
 nb::object call_directly(nb::handle function, const nb::dict& keywords) {

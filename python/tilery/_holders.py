@@ -21,11 +21,12 @@ _FACTS: dict[tuple[int, ...], str] = {}  # By the signature of the binding's Qua
 class Holder(Wrapper):
     """`_facts` is text, which Dynamo keeps constant. `_flipped` is what changes at no cost, as a transpose does."""
 
-    __slots__ = ("_T", "_arrays", "_facts", "_flipped", "_mT")
+    __slots__ = ("_T", "_arrays", "_facts", "_flipped", "_history", "_mT")
     _names: ClassVar[tuple[str, ...]]  # Of the arrays, some of which may be None.
     _arrays: tuple[Any, ...]
     _facts: str
     _flipped: bool
+    _history: Any  # Autograd follows only floats, so this tensor stands in its graph for codes that came from there.
     _T: Any
     _mT: Any
 
@@ -40,15 +41,19 @@ class Holder(Wrapper):
         self._facts = facts
         self._flipped = flipped
         self._native = native
-        self._T = None
-        self._mT = None
+        self._history = self._T = self._mT = None
+
+    def _follow(self: H, history: Any) -> H:
+        self._history = history
+        self._T = self._mT = None
+        return self
 
     def _on(self: H, arrays: Sequence[Any]) -> H:
         """The same on other arrays, which are checked only when a call reads them."""
-        return self._of(tuple(arrays), self._facts, self._flipped)
+        return self._of(tuple(arrays), self._facts, self._flipped)._follow(self._history)
 
     def _transposed(self: H) -> H:
-        return self._of(self._arrays, self._facts, not self._flipped)
+        return self._of(self._arrays, self._facts, not self._flipped)._follow(self._history)
 
     def _checked_transpose(self: H, name: str) -> H:
         shape = list(self.shape)
@@ -80,6 +85,12 @@ class Holder(Wrapper):
     def to(self: H, device: Any) -> H:
         """The same, with its PyTorch tensors on `device`."""
         return self._on([None if array is None else move(array, device) for array in self._arrays])
+
+    @property
+    def is_leaf(self) -> bool:
+        """The first thing that PyTorch's `distribute_tensor` asks."""
+        way_out = "To shard it, take `distribute_weight` or the parallel style from tilery.distributed"
+        raise AttributeError(f"A {type(self).__name__} is no tensor. {way_out}.")
 
     def __repr__(self) -> str:
         if _core.lacks_memory(self):

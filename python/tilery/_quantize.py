@@ -20,7 +20,7 @@ def quantize(
     """Rounds `x` to codes and scales, with the same bits on the CPU and on a GPU.
 
     The result holds arrays of the kind of `x`, on its device and current stream. That of a `torch.nn.Parameter`
-    is frozen. A backward pass that reaches any other raises `Error`.
+    is frozen. A backward pass that reaches that of any other tensor which autograd follows raises `Error`.
 
     Args:
         x: (..., rows, columns), or one row. bf16, fp16 or fp32; on the CPU also fp64. Any strides.

@@ -21,6 +21,11 @@ class Wrapper:
     __slots__ = ("__weakref__", "_native")
     _native: Any
 
+    def __init_subclass__(cls) -> None:
+        for base in cls.__bases__:
+            if base.__module__ == "tilery":  # An op would not know how to make one again.
+                raise TypeError(f"tilery.{base.__name__} cannot be subclassed.")
+
     def _make_native(self) -> Any:
         raise NotImplementedError
 

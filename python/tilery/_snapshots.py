@@ -57,6 +57,10 @@ class Snapshot(Holder):
 
     input_scale = array_at(-1)
 
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        maker = "sparsify" if isinstance(self, Sparse) else "prepare"
+        raise TypeError(f"A {type(self).__name__} has no constructor. Call `{maker}`.")
+
     def _make_native(self) -> Any:
         return _template(isinstance(self, Sparse), self._facts).on(self._arrays, self._flipped)
 

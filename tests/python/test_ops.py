@@ -217,6 +217,14 @@ def test_a_graph_follows_the_holder_that_it_is_given():
     assert [bool(node.meta["tensor_dict"].get("_dynamo_static_input_type")) for node in inputs] == [True]
 
 
+def test_holders_have_no_subclasses_and_snapshots_no_constructor():
+    for kind in (ty.Format, ty.Quantized, ty.Planar, ty.Prepared, ty.Sparse):
+        with pytest.raises(TypeError, match="cannot be subclassed"):
+            type("Mine", (kind,), {})
+    with pytest.raises(TypeError, match="Call `sparsify`"):
+        ty.Sparse(normal(4, 8))
+
+
 def test_export():
     layer, x = Layer(INT4), normal(3, 64)
     exported = torch.export.export(layer, (x,), dynamic_shapes=({0: torch.export.Dim("tokens", min=2)},))

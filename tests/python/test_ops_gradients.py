@@ -1,10 +1,11 @@
 """The gradients of `gemm` and `grouped_gemm`, and what a backward pass says where there are none."""
 
+import copy
 import weakref
 
 import pytest
 import torch
-from torch.autograd import gradcheck, gradgradcheck
+from torch.autograd import forward_ad, gradcheck, gradgradcheck
 
 import tilery as ty
 from support import assert_same, integers
@@ -191,6 +192,12 @@ def into_out(x):
     return out
 
 
+def into_bytes(x):
+    out = ty.quantize(x.detach(), "mxfp4")
+    assert ty.quantize(x, "mxfp4", out=out) is out
+    return ty.convert_scales(out, "interleaved").T.dequantize()
+
+
 def through_experts(x):
     return ty.moe(x, x.new_ones(1, 64, 32), x.new_ones(1, 32, 32), int32(0, 0, 0, 0)[:, None], x.new_ones(4, 1))
 
@@ -198,6 +205,10 @@ def through_experts(x):
 WITHOUT_GRADIENT = {
     "gemm with `out` has no gradient": into_out,
     "moe has no gradient": through_experts,
+    "dequantize of a quantized input has no gradient": into_bytes,
+    "gemm of a quantized input has no gradient": lambda x: (
+        x[:, :4] + ty.gemm(ty.gemm(x.T, x, out_dtype="mxfp4"), x.detach().T)[:4]
+    ),
     "gemm has no gradient for `a.codes`": lambda x: ty.gemm(ty.quantize(x * 1, "fp8_row"), x.detach().T),
     "gemm has no gradient for a quantized result": lambda x: ty.gemm(x, x.T, out_dtype="e4m3").float(),
     "grouped_gemm has no gradient for `alpha`": lambda x: ty.grouped_gemm(x[None], x.T[None], alpha=x[0, :1].float()),
@@ -218,6 +229,35 @@ def test_a_backward_pass_is_told_what_has_no_gradient(message, compiled):
         result.sum().backward()
 
 
+def test_codes_on_given_scales_end_no_gradient_in_silence():
+    (x,), scales = leaves((4, 32), dtype=torch.float32), torch.ones(4)
+    q = ty.quantize(x, "int8_row", scales=scales)
+    assert q.scales is scales
+    with pytest.raises(ty.Error, match="has no gradient"):
+        torch.autograd.grad((x + q.to("cpu").dequantize()).sum(), x)
+    assert not ty.prepare(q).dequantize().requires_grad
+    assert not copy.deepcopy(q).dequantize().requires_grad
+
+
+def test_a_tangent_is_refused():
+    x = torch.ones(2, 2)
+    with forward_ad.dual_level():
+        assert_same(ty.gemm(x, x), x @ x)
+        with pytest.raises(ty.InvalidArgument, match="`b` has a tangent"):
+            ty.gemm(x, forward_ad.make_dual(x, x))
+
+
+def test_a_weight_from_inference_mode_still_multiplies():
+    (x,) = leaves((4, 32))
+    with torch.inference_mode():
+        w = ty.quantize(x, "int8_row")
+    y = ty.gemm(x, w.T)
+    assert_same(y, ty.gemm(x.detach(), w.T))
+    with pytest.raises(ty.Error, match="was made in inference mode"):
+        y.sum().backward()
+
+
+@pytest.mark.filterwarnings("error")
 def test_out_may_update_a_parameter():
     (w,) = leaves((2, 2))
     x, expected = torch.ones(2, 2, dtype=w.dtype), w.detach() + 2
@@ -226,10 +266,12 @@ def test_out_may_update_a_parameter():
     assert_same(w, expected)
 
 
-def test_out_may_be_a_view_that_can_have_no_history():
-    (x,) = leaves((2, 2))
-    out, _ = torch.zeros(4, 2, dtype=x.dtype).chunk(2)
-    torch.testing.assert_close(ty.gemm(x, x, out=out), x @ x)
+def test_an_out_that_can_have_no_history_is_written_with_a_warning():
+    x, leaf = leaves((2, 2), (2, 2))
+    for out in (leaf, torch.zeros(4, 2, dtype=x.dtype).chunk(2)[0]):
+        with pytest.warns(UserWarning, match="a backward pass would miss the call") as caught:
+            torch.testing.assert_close(ty.gemm(x, x, out=out), x @ x)
+        assert caught[0].filename == __file__
 
 
 def test_arrays_of_two_libraries_still_multiply():

@@ -45,22 +45,26 @@ def autograd_kernel(name: str, op: Any, rule: Rule | None) -> Callable[..., Any]
         ctx.inputs = [Input(tensor, ctx.call.names[place]) for place, tensor in enumerate(tensors)]
         keywords = ctx.call.keywords(ctx.inputs, numbers)
         is_quantized = result_format(keywords) is not None or results[0].dtype.itemsize == 1
-        ctx.rule = None if is_quantized else rule
-        read = _arguments_read(keywords, ctx.inputs) if ctx.rule else set()
-        ctx.save_for_backward(*[t if x.argument in read else None for t, x in zip(tensors, ctx.inputs, strict=True)])
+        ctx.obstacle = "in Tilery" if rule is None else "for a quantized result" if is_quantized else ""
+        read = set() if ctx.obstacle else _arguments_read(keywords, ctx.inputs)
+        saved = [t if x.argument in read else None for t, x in zip(tensors, ctx.inputs, strict=True)]
+        for tensor, x in zip(saved, ctx.inputs, strict=True):
+            if tensor is not None and tensor.is_inference():  # Saving it would fail the forward pass.
+                ctx.obstacle = f"since `{x.name}` was made in inference mode"
+        ctx.save_for_backward(*([None] * len(saved) if ctx.obstacle else saved))
         return tuple(results)
 
     def backward(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
         inputs = [x.with_values(saved) for x, saved in zip(ctx.inputs, ctx.saved_tensors, strict=True)]
         given = [gradient for gradient in gradients if gradient is not None]
         found = {}
-        if ctx.rule:
+        if rule and not ctx.obstacle:
             with torch.autocast("cuda" if given[0].is_cuda else "cpu", enabled=False):
-                for argument, gradient in ctx.rule(ctx.call.keywords(inputs, ctx.numbers), given):
+                for argument, gradient in rule(ctx.call.keywords(inputs, ctx.numbers), given):
                     found.update(_by_part(argument, gradient))
         for x in inputs:
             if x.requires_grad and x not in found and not x.name.endswith("input_scale"):
-                what = f"for `{x.name}`" if ctx.rule else "for a quantized result" if rule else "in Tilery"
+                what = ctx.obstacle or f"for `{x.name}`"
                 found[x] = refused_gradient(given, x.shape, x.dtype, f"{name} has no gradient {what}")
         return None, None, *[found.get(x) for x in inputs]
 

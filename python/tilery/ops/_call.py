@@ -130,5 +130,11 @@ def arrays_in(value: Any) -> list[Any]:
     return [] if value is None else [value]
 
 
+def histories_in(value: Any) -> list[Any]:
+    if isinstance(value, (list, tuple)):
+        return [history for item in value for history in histories_in(item)]
+    return [value._history] if isinstance(value, Holder) and value._history is not None else []
+
+
 def tensors_in(value: Any) -> list[Any]:
     return [array for array in arrays_in(value) if isinstance(array, torch.Tensor)]

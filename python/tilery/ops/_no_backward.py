@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from tilery._errors import Error
-from tilery._holders import Holder
-from tilery.ops._call import tensors_in
+from tilery._holders import Planar, Quantized
+from tilery.ops._call import histories_in, tensors_in
 
 LIBRARY = torch.library.Library("tilery", "DEF")
 
@@ -52,11 +52,20 @@ class _Tie(torch.autograd.Function):  # type: ignore[misc]
 
 def followed(value: Any) -> list[Any]:
     """The tensors in it that autograd would now follow."""
-    return [tensor for tensor in tensors_in(value) if tensor.requires_grad] if torch.is_grad_enabled() else []
+    if not torch.is_grad_enabled():
+        return []
+    return [tensor for tensor in tensors_in(value) + histories_in(value) if tensor.requires_grad]
+
+
+def history_of(name: str, inputs: list[Any]) -> Any:
+    return _Tie.apply(name, inputs[0].new_empty((), dtype=torch.float32), *inputs)
 
 
 def tied(name: str, result: Any, inputs: list[Any]) -> Any:
-    if isinstance(result, Holder):
+    """A `Prepared` or a `Sparse` is a snapshot of a weight, and must not keep alive what it was made from."""
+    if isinstance(result, Quantized):
+        return result._on(result._arrays)._follow(history_of(name, inputs))
+    if isinstance(result, Planar):
         return result._on(tied(name, result._arrays, inputs))
     if isinstance(result, (list, tuple)):
         return type(result)([tied(name, item, inputs) for item in result])
@@ -66,7 +75,10 @@ def tied(name: str, result: Any, inputs: list[Any]) -> Any:
 
 
 def no_backward(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Calls `function` with autograd off. A backward pass that reaches a result raises a `ty.Error` with `name`."""
+    """Calls `function` with autograd off. A backward pass that reaches a result raises a `ty.Error` with `name`.
+
+    Tensors are looked for in tuples and lists, but not in dictionaries.
+    """
     inputs = followed([args, list(kwargs.values())])
     if not inputs:
         return function(*args, **kwargs)
