@@ -95,8 +95,15 @@ def alignment_of_8():
     deep_gemm.set_mk_alignment_for_contiguous_layout(128)
 
 
-@pytest.mark.parametrize("is_psum", [False, True])
-def test_padding_touches_no_group(device, alignment_of_8, is_psum):
+@pytest.fixture(params=[False, True], ids=["any order", "in order"])
+def in_order(request):
+    deep_gemm.set_ids_in_order(request.param)
+    yield request.param
+    deep_gemm.set_ids_in_order(False)
+
+
+@pytest.mark.parametrize(("is_psum", "in_order"), [(False, False), (False, True), (True, False)], indirect=["in_order"])
+def test_padding_touches_no_group(device, alignment_of_8, is_psum, in_order):
     ids = int32(row_ids([0, 3, 8, 0, 9, 0], alignment_of_8, 8), device)
     layout = int32([0, 3, 16, 16, 25, 32], device) if is_psum else ids
     a = scaled(len(ids), 256, format="fp8_1x128", device=device)
@@ -107,14 +114,37 @@ def test_padding_touches_no_group(device, alignment_of_8, is_psum):
     d = nans(len(ids), 136, device=device)
     deep_gemm.m_grouped_fp8_gemm_nt_contiguous(pair(a), pair(w), d, layout, use_psum_layout=is_psum)
     assert_same(d[is_real], answer[is_real])
-    assert (d[~is_real] == 0).all() if is_psum else (d[25:] == 0).all()
+    assert (d[~is_real] == 0).all() if not in_order else (d[25:] == 0).all()
 
 
 @pytest.mark.parametrize("ids", [[-1, -1, 0, 2, -1, 2, 2], [-1] * 7, [1] * 7, []])
-def test_row_ids_need_no_alignment(ids):
+def test_row_ids_need_no_alignment(ids, in_order):
     a, w, d, ids = integers(len(ids), 8), integers(3, 4, 8), nans(len(ids), 4), int32(ids)
     deep_gemm.m_grouped_bf16_gemm_nt_contiguous(a, w, d, ids)
     assert_same(d[ids >= 0], (w[ids] @ a[..., None])[ids >= 0, :, 0])
+
+
+@pytest.mark.parametrize(
+    ("a_format", "b_format", "as_pair", "options"),
+    [
+        ("fp8_1x128", "fp8_128x128", pair, {}),
+        ("fp8_128x128", "fp8_128x128", pair, {"recipe": (128, 128, 128)}),
+        ("mxfp4", "mxfp4", packed, {"recipe": (1, 1, 32)}),
+    ],
+)
+def test_groups_may_come_in_any_order(a_format, b_format, as_pair, options):
+    ids = int32([2] * 100 + [-1] * 28 + [0, 0, 1, 2, 0])
+    a, w = every_code(len(ids), 256, format=a_format), every_code(3, 4, 256, format=b_format)
+    d = nans(4, len(ids)).T
+    deep_gemm.m_grouped_fp8_gemm_nt_contiguous(as_pair(a), as_pair(w), d, ids, **options)
+    assert_same(d, (values(w)[ids] @ values(a)[..., None])[..., 0].to(BF16).masked_fill(ids[:, None] < 0, 0))
+
+
+@pytest.mark.parametrize("in_order", [True], indirect=True)
+def test_a_broken_promise_of_order_is_refused(in_order):
+    with pytest.raises(ty.InvalidArgument, match="never decrease"):
+        CONTIGUOUS(A, W, D, int32([1, 1, 0, 0]))
+    assert D.isnan().all()
 
 
 def test_masked_rows_stay(device):
@@ -132,21 +162,23 @@ def test_masked_rows_stay(device):
 
 
 @pytest.mark.gpu
-def test_a_graph_follows_the_row_ids_and_shows_bad_ones():
+def test_a_graph_follows_the_row_ids_and_shows_bad_ones(in_order):
     a, w = scaled(40, 256, format="fp8_1x128", device="cuda"), scaled(6, 136, 256, format="fp8_128x128", device="cuda")
     ids, d, graph = int32([0] * 40, "cuda"), nans(40, 136, device="cuda"), torch.cuda.CUDAGraph()
     deep_gemm.m_grouped_fp8_gemm_nt_contiguous(pair(a), pair(w), d, ids)
     with torch.cuda.graph(graph):
         deep_gemm.m_grouped_fp8_gemm_nt_contiguous(pair(a), pair(w), d, ids)
     ids[17:] = 4
+    ids[39] = 4 if in_order else 1
     graph.replay()
     assert_same(d, (values(w)[ids] @ values(a)[..., None])[..., 0].to(BF16))
-    ids[39] = 1
+    ids[39] = 1 if in_order else 6
     graph.replay()
-    assert d.isnan().all()
+    assert d[: 40 if in_order else 39].isnan().all()
 
 
-def test_the_calls_trace_and_then_show_bad_ids():
+@pytest.mark.parametrize("target", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True)
+def test_the_calls_trace_and_then_show_bad_ids(device, in_order):
     def layer(x, w, ids, ends):
         a, b = deep_gemm.per_token_cast_to_fp8(x, True), deep_gemm.per_block_cast_to_fp8(w, False)
         results = x.new_zeros(4, 6, 8)
@@ -156,10 +188,12 @@ def test_the_calls_trace_and_then_show_bad_ids():
         deep_gemm.m_grouped_bf16_gemm_nt_masked(x.view(2, 3, -1), w, results[3].view(2, 3, -1), ends // 2, 1)
         return results
 
-    compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
-    x, w, ids, ends = integers(6, 128), integers(2, 8, 128), int32([0, 0, -1, 1, 1, 1]), int32([4, 6])
+    compiled = torch.compile(layer, fullgraph=True, backend="inductor" if device == "cuda" else "aot_eager")
+    x, w = integers(6, 128, device=device), integers(2, 8, 128, device=device)
+    ids, ends = int32([0, 0, -1, 1, 1, 1], device), int32([4, 6], device)
     assert_same(compiled(x, w, ids, ends), layer(x, w, ids, ends))
-    assert compiled(x, w, ids.flip(0), ends)[1].isnan().all()
+    bad_ids = ids.flip(0) if in_order else int32([0, 0, 0, 1, 1, 2], device)
+    assert compiled(x, w, bad_ids, ends)[1, : 6 if in_order else 5].isnan().all()
 
 
 def test_the_count_of_sms_is_a_limit():
@@ -221,7 +255,7 @@ DENSE, CONTIGUOUS = deep_gemm.fp8_gemm_nt, deep_gemm.m_grouped_fp8_gemm_nt_conti
         (DENSE, (A, B, D), {"recipe": (1, 1, 128), "recipe_b": (1, 128)}, "`recipe` is given with"),
         (DENSE, (A, B, D), {"recipe": (1, 1, 128)}, "scales"),
         (DENSE, (A, (B[0], torch.ones(8, 2).int()), D), {}, "2 words of packed scales"),
-        (CONTIGUOUS, (A, W, D, int32([1, 1, 0, 0])), {}, "never decrease"),
+        (CONTIGUOUS, (A, W, D[:3], int32([1, 1, 0, 0])), {}, "`out`"),
         (CONTIGUOUS, (A, W, D, int32([0, 0, 1, 2])), {}, "ids below 2"),
         (CONTIGUOUS, (A, W, D, int32([2, 4])), {}, "2 entries, for 4 rows"),
         (CONTIGUOUS, (A, W, D, torch.zeros(4).long()), {}, "must be int32"),

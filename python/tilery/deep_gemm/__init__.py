@@ -31,6 +31,7 @@ from tilery.deep_gemm._grouped import (
 from tilery.deep_gemm._settings import (
     get_mk_alignment_for_contiguous_layout,
     get_num_sms,
+    set_ids_in_order,
     set_mk_alignment_for_contiguous_layout,
     set_num_sms,
 )
@@ -71,6 +72,7 @@ __all__ = [
     "m_grouped_fp8_gemm_nt_masked",
     "per_block_cast_to_fp8",
     "per_token_cast_to_fp8",
+    "set_ids_in_order",
     "set_mk_alignment_for_contiguous_layout",
     "set_num_sms",
 ]

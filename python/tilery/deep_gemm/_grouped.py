@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from tilery import Format, Quantized
 from tilery._frameworks.base import refusal
 from tilery._grouped import grouped_gemm
 from tilery._stand_ins import check_sizes, check_tensors, flag
@@ -45,19 +46,38 @@ def _offsets_of_ids(ids: Any, groups: int) -> tuple[Any, Any]:
     return offsets, is_real & (_group_of_each_row(offsets, rows).clamp(max=groups - 1) != ids)
 
 
+def _rows_of(a: Any, rows: Any) -> Any:
+    if not isinstance(a, Quantized):
+        return a.index_select(0, rows)
+    block_rows, block_depth = a.format.block
+    codes = a.codes.view(torch.uint8).index_select(0, rows).view(a.codes.dtype)
+    scales = a.scales.T.index_select(1, rows // block_rows).T  # In columns, as `quantize` lays them out.
+    return Quantized(codes, scales, Format(a.format.element, a.format.scale, (1, block_depth)))
+
+
+def _alpha_unless(function: str, is_bad: Any, groups: int) -> Any:
+    """A GPU cannot refuse what only it has read, but it can spoil the result for all to see."""
+    if is_bad.is_cpu and not torch.compiler.is_compiling() and is_bad.any():
+        promise = " that never decrease, as `set_ids_in_order` has promised" if settings.ids_in_order else ""
+        fault = f"must hold -1 and ids below {groups}{promise}"
+        raise refusal(f"{function}: `grouped_layout`", fault, "Pass the group of each row")
+    return torch.where(is_bad.any(), torch.nan, 1.0).float().expand(groups)
+
+
 def _run_contiguous(function: str, a: Any, b: Any, d: Any, layout: Any, is_psum: bool, expected_m: int | None) -> None:
     rows, groups = a.shape[0], b.shape[0]
-    alpha: Any = 1.0
+    choices: Any = {"typical_size": expected_m, "sm_limit": settings.sm_limit}
     if is_psum:
-        offsets = _offsets_of_psum(layout, rows)
-    else:
+        grouped_gemm(a, b, _offsets_of_psum(layout, rows), out=d, **choices)
+    elif settings.ids_in_order:
         offsets, is_astray = _offsets_of_ids(layout, groups)
-        if layout.is_cpu and not torch.compiler.is_compiling() and is_astray.any():
-            fault = f"must hold -1 and ids below {groups} that never decrease"
-            raise refusal(f"{function}: `grouped_layout`", fault, "Sort the rows by their group")
-        # A GPU cannot refuse what only it has read, but it can spoil the result for all to see.
-        alpha = torch.where(is_astray.any(), torch.nan, 1.0).float().expand(groups)
-    grouped_gemm(a, b, offsets, alpha=alpha, out=d, typical_size=expected_m, sm_limit=settings.sm_limit)
+        grouped_gemm(a, b, offsets, alpha=_alpha_unless(function, is_astray, groups), out=d, **choices)
+    else:
+        ids, order = torch.where(layout < 0, groups, layout).sort(stable=True)
+        group = torch.arange(groups, dtype=torch.int32, device=ids.device)
+        offsets = torch.searchsorted(ids, group, right=True, out_int32=True)
+        alpha, in_order = _alpha_unless(function, layout >= groups, groups), d.new_empty(d.shape)
+        d.index_copy_(0, order, grouped_gemm(_rows_of(a, order), b, offsets, alpha=alpha, out=in_order, **choices))
 
 
 def _without_padding(scales: Any, ends: Any) -> Any:
@@ -83,8 +103,8 @@ def m_grouped_fp8_gemm_nt_contiguous(
 ) -> None:
     """Multiplies each row of `a`, (M, K), by the weight of its group in `b`, (G, N, K).
 
-    `grouped_layout` is int32: the group of each row, in order, with -1 for padding. With `use_psum_layout` it is the
-    end of each group, and the next begins at a multiple of `get_mk_alignment_for_contiguous_layout()`.
+    `grouped_layout` is int32: the group of each row, with -1 for padding. With `use_psum_layout` it is the end of
+    each group, and the next begins at a multiple of `get_mk_alignment_for_contiguous_layout()`.
     """
     function = "m_grouped_fp8_gemm_nt_contiguous"
     check_tensors(function, 2, d=d)

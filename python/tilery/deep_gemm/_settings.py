@@ -5,13 +5,14 @@ from dataclasses import dataclass
 import torch
 
 from tilery._errors import Unavailable
-from tilery._stand_ins import unsupported
+from tilery._stand_ins import flag, unsupported
 
 
 @dataclass
 class Settings:
     sm_limit: int | None = None
     alignment: int = 128
+    ids_in_order: bool = False
 
 
 settings = Settings()
@@ -43,3 +44,8 @@ def set_mk_alignment_for_contiguous_layout(new_value: int) -> None:
 
 def get_mk_alignment_for_contiguous_layout() -> int:
     return settings.alignment
+
+
+def set_ids_in_order(promise: bool) -> None:
+    """Not DeepGEMM's. True promises that row ids other than -1 never decrease, which saves copying `a` and `d`."""
+    settings.ids_in_order = flag("set_ids_in_order", "promise", promise)
