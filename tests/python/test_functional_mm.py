@@ -212,10 +212,12 @@ def test_grouped_mm_has_pytorchs_gradients():
     assert_same(*(torch.autograd.grad(result, (a, w), d_out) for result in results))
 
 
-def test_the_products_trace():
-    x, y = scaled(5, 256, format="fp8_1x128"), scaled(130, 256, format="fp8_128x128")
+@ON_CPU_AND_GPU
+@pytest.mark.parametrize("format", ["nvfp4", "mxfp8"])
+def test_the_products_trace(device, format):
+    x, y = scaled(5, 256, format="fp8_1x128", device=device), scaled(130, 256, format="fp8_128x128", device=device)
     x, x_scales, y, y_scales = x.codes, x.scales, y.codes.T, as_scaled_mm_takes(y, "fp8_128x128", True)
-    operands = (grouped_operand("rows", shape, "nvfp4", ENDS) for shape in GROUPED_SHAPES["rows"])
+    operands = (grouped_operand("rows", shape, format, ENDS, device) for shape in GROUPED_SHAPES["rows"])
     (a, *a_scales, _), (w, *b_scales, _) = operands
 
     def products(one, offs):
@@ -225,8 +227,9 @@ def test_the_products_trace():
             scaled_grouped_mm(a, w.mT, *a_scales, *b_scales, SWIZZLED, SWIZZLED, offs=offs),
         )
 
-    arguments = torch.tensor(8.0), int32(ENDS)
-    assert_same(torch.compile(products, fullgraph=True, backend="aot_eager")(*arguments), products(*arguments))
+    arguments = torch.tensor(8.0, device=device), int32(ENDS, device)
+    compiled = torch.compile(products, fullgraph=True, backend="inductor" if device == "cuda" else "aot_eager")
+    assert_same(compiled(*arguments), products(*arguments))
 
 
 A, B, ONE = torch.zeros(4, 256).to(E4M3), torch.zeros(8, 256).to(E4M3).T, torch.ones(())

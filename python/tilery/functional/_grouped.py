@@ -115,4 +115,4 @@ def _unswizzle_groups(scaling: Scaling, codes: Any, offs: Any, splits_k: bool) -
         start = start * all_columns
     down = row // TILE_ROWS * TILE_ROWS * width + row % 32 * 16 + row % TILE_ROWS // 32 * TILE_COLUMNS
     across = column // TILE_COLUMNS * TILE_ROWS * TILE_COLUMNS + column % TILE_COLUMNS
-    return flat.view(torch.uint8)[(start + down + across).clamp(0, flat.numel() - 1)].view(flat.dtype)
+    return flat[(start + down + across).clamp(0, flat.numel() - 1)]
