@@ -10,10 +10,10 @@ import os
 import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+from torch.distributed.tensor.parallel import parallelize_module
 
 import tilery as ty
-from tilery.distributed import ExpertParallel  # The import also lets PyTorch's styles cut quantized layers.
+from tilery.distributed import ColwiseParallel, ExpertParallel, RowwiseParallel
 from tilery.nn import Experts, Linear
 
 HIDDEN, EXPERT_WIDTH, TOP_K = 128, 128, 2

@@ -59,9 +59,9 @@ def playing(rank, device, *shape):
 
 def test_each_ranks_kernel_gives_its_part_of_the_sums(device):
     from torch.distributed.tensor import Partial
-    from torch.distributed.tensor.parallel import RowwiseParallel, parallelize_module
+    from torch.distributed.tensor.parallel import parallelize_module
 
-    import tilery.distributed  # noqa: F401
+    from tilery.distributed import RowwiseParallel
     from tilery.nn import Linear
 
     w = every_code(64, 256, format="int4", zeros=True, device=device)
@@ -75,6 +75,17 @@ def test_each_ranks_kernel_gives_its_part_of_the_sums(device):
             assert kind is ty.Prepared or device == "cpu"
             answer = x[:, own].double() @ values(w)[:, own].T + (bias if rank == 0 else 0)
             assert_same(layer(x[:, own]), answer.bfloat16())
+
+
+def test_pytorchs_own_styles_pass_over_no_quantized_layer():
+    from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+
+    from tilery.nn import Linear
+
+    with playing(0, "cpu", 2) as mesh:
+        for style, error in ((ColwiseParallel(), ty.InvalidArgument), (RowwiseParallel(), AttributeError)):
+            with pytest.raises(error, match=r"from tilery\.distributed"):
+                parallelize_module(Linear(256, 8, weights="int4"), mesh, style)
 
 
 @pytest.mark.parametrize("axes", [(0, 1), (1, 1)])

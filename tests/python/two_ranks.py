@@ -12,15 +12,15 @@ import pytest
 import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor, parallel
 from torch.distributed.tensor.debug import CommDebugMode
-from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+from torch.distributed.tensor.parallel import parallelize_module
 
 import tilery as ty
 from grouped import int32
 from scaled import act_order, every_code, values
 from support import assert_same, integers
-from tilery.distributed import ExpertParallel, distribute_weight
+from tilery.distributed import ColwiseParallel, ExpertParallel, RowwiseParallel, distribute_weight
 from tilery.nn import Experts, Linear
 
 R, P, S0, S1, S2 = Replicate(), Partial(), Shard(0), Shard(1), Shard(2)
@@ -243,8 +243,8 @@ def mlp(first, second):
     return torch.nn.Sequential(first, torch.nn.ReLU(), second)
 
 
-def in_parallel(mesh, model):
-    return parallelize_module(copy.deepcopy(model), mesh, {"0": ColwiseParallel(), "2": RowwiseParallel()})
+def in_parallel(mesh, model, first=ColwiseParallel, second=RowwiseParallel):
+    return parallelize_module(copy.deepcopy(model), mesh, {"0": first(), "2": second()})
 
 
 @check
@@ -252,7 +252,8 @@ def plain_layers_train_as_pytorchs_do(mesh):
     theirs = mlp(torch.nn.Linear(5, 8), torch.nn.Linear(8, 3))
     ours = mlp(Linear(5, 8), Linear(8, 3))
     ours.load_state_dict(theirs.state_dict())
-    ours, x = in_parallel(mesh, ours), torch.randn(2, 3, 5, requires_grad=True)
+    ours = in_parallel(mesh, ours, parallel.ColwiseParallel, parallel.RowwiseParallel)
+    x = torch.randn(2, 3, 5, requires_grad=True)
     results = []
     for model in (ours, theirs):
         x.grad, y = None, model(x)
@@ -263,16 +264,16 @@ def plain_layers_train_as_pytorchs_do(mesh):
 
 
 @check
-def quantized_layers_are_cut_by_pytorchs_styles(mesh):
+def quantized_layers_are_cut(mesh):
     x = integers(2, 3, 128)
     for format in ("fp8_128x128", "nvfp4", "int4"):
         weights = [ty.quantize(torch.randn(shape) / 16, format) for shape in ((256, 128), (128, 256))]
         model = mlp(*(Linear.from_weight(w, integers(w.shape[0])) for w in weights))
-        parallel = in_parallel(mesh, model)
-        assert [parallel[i].weight.local.shape for i in (0, 2)] == [(128, 128)] * 2
+        sharded = in_parallel(mesh, model)
+        assert [sharded[i].weight.local.shape for i in (0, 2)] == [(128, 128)] * 2
         with torch.no_grad():
-            torch.testing.assert_close(parallel(x) + 0, model(x), rtol=2**-6, atol=2**-4)
-    for name, tensor in parallel.state_dict().items():
+            torch.testing.assert_close(sharded(x) + 0, model(x), rtol=2**-6, atol=2**-4)
+    for name, tensor in sharded.state_dict().items():
         assert_same(tensor.full_tensor() if isinstance(tensor, DTensor) else tensor, model.state_dict()[name])
     refused(
         "on the meta device", parallelize_module, Linear(128, 2, device="meta", weights="int4"), mesh, ColwiseParallel()

@@ -1,11 +1,10 @@
 """Tilery's layers under PyTorch's `parallelize_module`."""
 
-from functools import partial, wraps
+from functools import partial
 from typing import Any
 
 import torch
-from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_module, distribute_tensor
-from torch.distributed.tensor.parallel import ColwiseParallel, ParallelStyle, RowwiseParallel
+from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_module, distribute_tensor, parallel
 
 from tilery._frameworks.base import refusal
 from tilery.distributed._cut import cut
@@ -26,27 +25,30 @@ def _shard(style: Any, module: Any, name: str, mesh: Any, axis: int) -> None:
         setattr(module, name, sharded._with(settled(sharded.local, getattr(module, "activations", None))))
 
 
-def _extend(style: Any, axes: dict[str, int]) -> None:
-    """PyTorch's styles can cut only parameters, and have no hook for a weight that is none."""
-    original = style._partition_linear_fn
-
-    @wraps(original)
-    def partition(self: Any, name: str, module: Any, device_mesh: Any) -> None:
-        if not isinstance(module, Linear) or isinstance(module.weight, torch.Tensor):
-            original(self, name, module, device_mesh)
-            return
-        for part, axis in axes.items():
-            _shard(self, module, part, device_mesh, axis)
-
-    style._partition_linear_fn = partition
+def _is_quantized(module: Any) -> bool:
+    return isinstance(module, Linear) and not isinstance(module.weight, torch.Tensor)
 
 
-def extend_linear_styles() -> None:
-    _extend(ColwiseParallel, {"weight": 0, "bias": 0})
-    _extend(RowwiseParallel, {"weight": 1})
+class ColwiseParallel(parallel.ColwiseParallel):  # type: ignore[misc]
+    """PyTorch's style, which cuts only parameters, extended to a quantized `tilery.nn.Linear`."""
+
+    def _partition_linear_fn(self, name: str, module: Any, device_mesh: Any) -> None:
+        if _is_quantized(module):
+            _shard(self, module, "weight", device_mesh, 0)
+        super()._partition_linear_fn(name, module, device_mesh)
 
 
-class ExpertParallel(ParallelStyle):  # type: ignore[misc]
+class RowwiseParallel(parallel.RowwiseParallel):  # type: ignore[misc]
+    """PyTorch's style, which cuts only parameters, extended to a quantized `tilery.nn.Linear`."""
+
+    def _partition_linear_fn(self, name: str, module: Any, device_mesh: Any) -> None:
+        if _is_quantized(module):
+            _shard(self, module, "weight", device_mesh, 1)  # The bias is then replicated, as any parameter is.
+        else:
+            super()._partition_linear_fn(name, module, device_mesh)
+
+
+class ExpertParallel(parallel.ParallelStyle):  # type: ignore[misc]
     """Gives each rank an equal share of the experts of a `tilery.nn.Experts`.
 
     Each rank sees all tokens and runs those that go to its experts, and the results are summed. No size depends on the
