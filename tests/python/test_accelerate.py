@@ -155,6 +155,8 @@ def test_a_second_call_changes_nothing_but_may_quantize():
     report = ty.accelerate(model, "mxfp4")
     assert report.changed == {}
     assert report.left["model.layers.0.mlp.experts"] == "it is already int4"
+    left = ty.accelerate(model, "int4", activations="fp8_row").left
+    assert left["model.layers.0.self_attn.o_proj"] == "it is already quantized, and keeps its 16-bit activations"
 
 
 def test_no_weight_is_held_twice():
@@ -351,6 +353,16 @@ def test_a_model_that_computes_with_its_mask_keeps_its_attention():
     assert error(logits(model), logits(stock)) < 0.03
 
 
+def test_a_model_that_returns_its_weights_of_attention_keeps_doing_so():
+    assert len(accelerated(small(output_attentions=True))(tokens(1, 3)).attentions) == 1
+
+
+def test_a_weight_that_any_module_above_it_reads_stays_plain():
+    stock = small("rwkv", num_hidden_layers=2)  # It rescales the weights of its blocks at its first call.
+    model = accelerated(copy.deepcopy(stock), "int8_row")
+    assert error(logits(model), logits(stock)) < 0.05
+
+
 class Doubled(torch.nn.Linear):
     def forward(self, x):
         return 2 * super().forward(x)
@@ -392,6 +404,7 @@ def test_a_failure_leaves_the_model_as_it_was(monkeypatch):
         ({"activations": "fp8"}, "needs quantized weights"),
         ({"lm_head": True}, "with `weights`"),
         ({"skip": ["q_proj"]}, "matches no name"),
+        ({"skip": None}, "`skip` is None"),
     ]
     for keywords, message in refusals:
         with pytest.raises(ty.Error, match=message):

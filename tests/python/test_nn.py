@@ -133,7 +133,7 @@ def test_the_state_dict_has_the_standard_codes_and_loads_anywhere(format):
 def test_version_1_of_the_stored_format_keeps_loading():
     record = (
         b'{"version": 1, "element": "int4", "scale": "fp16", "block": [1, 128], "shape": [1, 3], '
-        b'"parts": ["codes", "scales", "zeros"]}'
+        b'"parts": ["codes", "scales", "zeros"], "activations": null}'
     )
     state = {
         "codes": torch.tensor([[0x3F, 0x00]], dtype=torch.uint8),
@@ -201,6 +201,7 @@ def with_record(state, **changes):
         (lambda state: with_record(state, version=2), "`format` has version 2"),
         (lambda state: with_record(state, element="e2m1", parts=["codes", "scales"]), "`zeros` is given, but"),
         (lambda state: with_record(state, shape=[24, 250]), "do not fit `format`"),
+        (lambda state: with_record(state, shape=["24", 256]), "does not describe a quantized weight"),
         (lambda state: state | {"format": state["format"].half()}, "must stay the uint8 tensor"),
         (lambda state: {key: state[key] for key in state if key != "zeros"}, "`zeros` is missing"),
         (lambda state: {key: state[key] for key in state if key != "format"}, "`format` is missing"),
@@ -263,6 +264,15 @@ def test_experts_compute_the_mixture_and_load_their_state(device, weights):
     results = torch.einsum("tji,tjhi->tjh", gates * gates.sigmoid() * values, down[ids]) + layer.down_proj_bias[ids]
     assert other.to(device)(x, ids, shares).equal(layer(x, ids % 4, shares))  # The id past the last is skipped too.
     assert error(other(x, ids, shares), (results * (shares * (ids >= 0))[..., None]).sum(1)) < 0.01
+
+
+def test_a_backward_pass_that_cannot_be_served_is_refused():
+    x, ids, shares = routing("cpu")
+    with pytest.raises(ty.Error, match=r'skip="\*\.experts"'):
+        Experts(3, 64, 64, dtype=BF16)(x, ids, shares).sum().backward()
+    for weights in ("fp8_row", "mxfp4"):
+        with pytest.raises(ty.Error, match=r"^gemm .*has no gradient"):
+            Linear(64, 8, weights=weights, activations=weights)(x.requires_grad_()).sum().backward()
 
 
 def test_layers_trace_whole():

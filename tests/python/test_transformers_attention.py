@@ -211,7 +211,7 @@ def test_what_is_not_served_is_refused():
         model(ids, indices=ids)
     with pytest.raises(ty.InvalidArgument, match="mask is for 5 queries and 5 keys, but this layer has 4 and 4"):
         model(ids, masking_utils.create_causal_mask(model.config, torch.empty(1, 5, 0), None, None))
-    with pytest.raises(ty.Error, match="backward"):
+    with pytest.raises(ty.Error, match=r'set_attn_implementation\("sdpa"\).*backward'):
         model(ids, labels=ids).loss.backward()
     with pytest.raises(ty.InvalidArgument, match=r"`dropout` is 0\.1"):
         model.train()(ids)

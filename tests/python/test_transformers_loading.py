@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -117,7 +118,7 @@ def test_each_layout(tmp_path, kind, layout):
     routers = set() if kind == "qwen2" else {"model.layers.0.mlp.gate.weight"}
     assert dense_matrices(model) == {"model.embed_tokens.weight", "lm_head.weight"} | routers
     assert (model.config._attn_implementation, model.dtype, model.training) == ("tilery", torch.bfloat16, False)
-    assert not hasattr(model.config, "quantization_config")
+    assert model.config.quantization_config.keys() == {"tilery"}
 
 
 @pytest.mark.parametrize("layout", ["modelopt_nvfp4", "fp8_blocks"])
@@ -150,18 +151,76 @@ def test_parts_are_fused_and_static_scales_are_used(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("kind", "weights"), [("llama", "fp8_row"), ("mixtral", "nvfp4"), ("gpt_oss", "mxfp4"), ("qwen3_moe", None)]
+    ("kind", "weights", "options"),
+    [
+        ("llama", "fp8_row", {}),
+        ("llama", "fp8_row", {"activations": None}),
+        ("mixtral", "nvfp4", {"activations": "nvfp4"}),
+        ("mixtral", "int4", {"skip": "*.experts"}),
+        ("gpt_oss", "mxfp4", {"skip": "*_proj"}),
+        ("qwen3_moe", None, {}),
+    ],
+    ids=str,
 )
-def test_a_folder_saved_from_an_accelerated_model(tmp_path, kind, weights):
+def test_a_folder_saved_from_an_accelerated_model(tmp_path, kind, weights, options):
     model = tiny(kind, num_hidden_layers=1, tie_word_embeddings=True).bfloat16()
     model.model.rotary_emb = type(model.model.rotary_emb)(model.config)  # Its frequencies stay fp32 in a load.
     model.generation_config.max_new_tokens = 7
-    ty.accelerate(model, weights)
-    model.save_pretrained(tmp_path)
+    ty.accelerate(model, weights, **options)
+    ty.accelerate(model)  # As the loader does with what was skipped.
+    model.save_pretrained(tmp_path, max_shard_size="20KB")
     loaded = from_pretrained(tmp_path)
     assert torch.equal(logits(loaded), logits(model))
     assert loaded.lm_head.weight is loaded.model.embed_tokens.weight
     assert loaded.generation_config.max_new_tokens == 7
+
+
+def test_transformers_refuses_a_quantized_folder_and_does_not_make_up_its_weights(tmp_path):
+    inner = tiny("llama")
+    ty.accelerate(inner.model.layers[1], "int4")
+    quantized_folder(tmp_path, "llama", "awq")
+    for model in (inner, from_pretrained(tmp_path)):
+        model.save_pretrained(tmp_path / "saved")
+        with pytest.raises(ValueError, match="has no `quant_method`"):
+            transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "saved")
+
+
+def test_a_folder_in_version_1_of_the_stored_format_keeps_loading(tmp_path):
+    """Never write these files again: users have others like them. The logits are those of the model that was saved."""
+    folder = Path(__file__).with_name("saved_version_1")
+    model, stored = from_pretrained(folder), load_file(folder / "model.safetensors")
+    assert error(logits(model), load_file(folder / "expected.safetensors")["logits"]) < 0.02
+    attention, experts = model.model.layers[0].self_attn, model.model.layers[0].mlp.experts
+    layers = attention.q_proj, attention.o_proj, model.lm_head
+    formats = [(layer.weight.format, layer.activations) for layer in layers]
+    assert formats == [("fp8_row", "fp8_row"), ("fp8_128x128", None), ("int4", None)]
+    assert (
+        ty.load_weight(folder, "model.layers.0.mlp.experts.w_down").dequantize().equal(experts.down_proj.dequantize())
+    )
+
+    model.save_pretrained(tmp_path)
+    torch.testing.assert_close(load_file(tmp_path / "model.safetensors"), stored, rtol=0, atol=0)
+    save_file(stored | {"lm_head.offsets": torch.ones(1)}, tmp_path / "model.safetensors")
+    with pytest.raises(ty.InvalidArgument, match=r"also has `lm_head\.offsets`"):
+        from_pretrained(tmp_path)
+
+
+def test_a_model_whose_stock_files_cut_up_its_tensors(tmp_path):
+    model = tiny("olmo_hybrid")
+    ty.accelerate(model, "int4")
+    model.save_pretrained(tmp_path)
+    loaded = from_pretrained(tmp_path, dtype=torch.float32)
+    torch.testing.assert_close(loaded.state_dict(), model.state_dict(), rtol=0, atol=0)
+
+
+def test_a_head_is_left_out_or_tied_on_as_the_class_asks(tmp_path):
+    tied, untied = tiny("gpt2").bfloat16(), tiny("llama").bfloat16()
+    tied.transformer.save_pretrained(tmp_path)
+    torch.testing.assert_close(from_pretrained(tmp_path).state_dict(), tied.state_dict(), rtol=0, atol=0)
+    ty.accelerate(untied, "int4")
+    untied.save_pretrained(tmp_path)
+    base = from_pretrained(tmp_path, model_class=transformers.AutoModel)
+    torch.testing.assert_close(base.state_dict(), untied.model.state_dict(), rtol=0, atol=0)
 
 
 def test_a_quantized_router_and_tensors_that_mean_nothing(tmp_path):
@@ -202,7 +261,11 @@ def test_other_refusals(tmp_path):
     with pytest.raises(ty.InvalidArgument, match="`activations` is fp8, but that needs quantized weights"):
         from_pretrained(tmp_path, activations="fp8")
     quantized_folder(tmp_path, "mixtral", "awq", hidden_act="gelu")
-    with pytest.raises(ty.InvalidArgument, match="`dtype` is 'auto'"):
-        from_pretrained(tmp_path, dtype="auto")
+    for name in ("dtype", "device", "model_class"):
+        with pytest.raises(ty.InvalidArgument, match=f"`{name}` is 'auto'"):
+            from_pretrained(tmp_path, **{name: "auto"})
     with pytest.raises(ty.InvalidArgument, match="the gate of MixtralExperts is neither"):
+        from_pretrained(tmp_path)
+    (tmp_path / "config.json").write_text("{")
+    with pytest.raises(ty.InvalidArgument, match=r"config\.json.* is not a valid JSON"):
         from_pretrained(tmp_path)

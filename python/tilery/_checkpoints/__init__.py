@@ -12,6 +12,7 @@ from tilery._checkpoints.files import Checkpoint
 from tilery._checkpoints.layer import FLOATS, Layer
 from tilery._checkpoints.settings import Settings, find_settings
 from tilery._errors import InvalidArgument
+from tilery.nn import _stored
 
 READERS = {
     "awq": int4.read_awq,
@@ -36,7 +37,12 @@ def read_weight(checkpoint: Checkpoint, settings: Settings, name: str) -> Any:
     method = settings.choice("quant_method", list(READERS)) if settings else None
     layer = Layer(checkpoint, name)
     is_plain = layer.dtype("weight") in FLOATS and not any(part.startswith("weight_") for part in layer.unread())
-    weight = layer.take("weight", FLOATS) if is_plain else READERS[method or _method_by_tensors(layer)](layer, settings)
+    if is_plain:
+        weight = layer.take("weight", FLOATS)
+    elif "codes" in layer:
+        weight = _stored.read(layer.take_present(_stored.KEYS), layer.prefix)
+    else:
+        weight = READERS[method or _method_by_tensors(layer)](layer, settings)
     if extra := layer.unread():
         raise InvalidArgument(
             f"{layer} also has {', '.join(map(layer.spell, extra))}, which Tilery does not implement beside "

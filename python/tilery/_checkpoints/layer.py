@@ -19,7 +19,7 @@ _UNRELATED = {"bias", "k_scale", "v_scale", "e_score_correction_bias"}
 # gpt-oss on the hub joins these to the layer's name with no dot.
 _JOINED = ("_blocks", "_scales")
 _INPUT_SCALES = ("input_global_scale", "input_scale", "activation_scale")
-_CODES = {"weight", "weight_packed", "qweight", "blocks"}
+_CODES = {"weight", "weight_packed", "qweight", "blocks", "codes"}
 
 
 def _layer_of(key: str) -> str:
@@ -51,11 +51,11 @@ class Layer:
         self.folder = checkpoint.folder
         self._path = checkpoint.path
         self._hint = checkpoint.hint
-        self._prefix = f"{self.name}." if self.name else ""
-        parts = [key.removeprefix(self._prefix) for key in checkpoint.under(self._prefix)]
+        self.prefix = f"{self.name}." if self.name else ""
+        parts = [key.removeprefix(self.prefix) for key in checkpoint.under(self.prefix)]
         parts += [part for part in _JOINED if self.name + part in checkpoint.homes]
         own = [part for part in parts if "." not in part]
-        if not any(part.startswith(("weight", "qweight", "qzeros", "blocks", *_JOINED)) for part in own):
+        if not any(part.startswith(("weight", "qweight", "qzeros", "blocks", "codes", *_JOINED)) for part in own):
             nearest = ", ".join(map(repr, _nearest(name, checkpoint.homes))) or "none"
             fault = f"has no weight of a layer {name!r}"
             if name in checkpoint.homes:
@@ -64,8 +64,8 @@ class Layer:
                     "is not implemented: read the tensors with safetensors, and give them to `ty.Quantized`"
                 )
             raise InvalidArgument(f"{self._path} {fault}. The nearest layers are: {nearest}.{self._hint()}")
-        for key in checkpoint.elsewhere(self._prefix) if self.name else []:
-            if key.removeprefix(self._prefix) not in _UNRELATED:
+        for key in checkpoint.elsewhere(self.prefix) if self.name else []:
+            if key.removeprefix(self.prefix) not in _UNRELATED:
                 raise InvalidArgument(f"`{key}` is missing from {self._path}.{self._hint()}")
         # With no prefix, a name with a dot belongs to another layer.
         kept = [part for part in (parts if self.name else own) if part not in _UNRELATED]
@@ -79,7 +79,7 @@ class Layer:
         return part in self._tensors
 
     def _key(self, part: str) -> str:
-        return (self.name if part in _JOINED else self._prefix) + part
+        return (self.name if part in _JOINED else self.prefix) + part
 
     def spell(self, part: str) -> str:
         """For a message."""
@@ -109,6 +109,12 @@ class Layer:
             raise self.refusal(part, f"must be {_describe(dtypes, shape)}{why and ' '}{why}. {way_out}")
         self._taken.add(part)
         return tensor
+
+    def take_present(self, parts: Iterable[str]) -> dict[str, Any]:
+        """Under their whole keys, for a reader that checks them itself."""
+        present = [part for part in parts if part in self]
+        self._taken.update(present)
+        return {self._key(part): self._tensors[part] for part in present}
 
     def take_scale(self, part: str, *, divides: bool = False) -> Any:
         """One fp32 number that multiplies."""

@@ -146,7 +146,7 @@ def find_settings(path: Path, config: Any) -> Settings:
     for source, content in _contents(path, config).items():
         file_name = Path(source).name
         section = _section(source, content, is_model=file_name == "config.json" or not _MODEL_KEYS.isdisjoint(content))
-        if section is not None:
+        if section is not None and "tilery" not in section:  # Tilery's own tensors describe themselves.
             told = [method for key, method in _TELLING_KEYS.items() if key in section]
             method = section.get("quant_method") or next(iter(told), _FILES.get(file_name))
             sources[source] = {**section, "quant_method": method}

@@ -1,7 +1,7 @@
 """The work of `accelerate`. It makes every new weight first, and only then changes the model."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
@@ -60,6 +60,17 @@ def _become(module: Any, other: Any) -> None:
     module.__class__, module.__dict__ = type(other), other.__dict__
 
 
+def _mark_as_quantized(module: Any) -> None:
+    """transformers would open its saved folder with random weights in place of the codes, and only log that.
+
+    So it does for a `quant_method` that it does not know, but it refuses a `quantization_config` that names none.
+    """
+    if structure.has_config(module) and any(isinstance(part, Layer) and part._quantized() for part in module.modules()):
+        module.config.quantization_config = {"tilery": "Load this model with tilery.transformers.from_pretrained."}
+        if structure.is_pretrained(module):
+            module._weight_conversions = []  # So the folder has the state dict, and no older layout cut out of it.
+
+
 class Conversion:
     def __init__(self, model: Any, weights: Any, activations: Any, lm_head: bool, skip: Sequence[str]) -> None:
         if not isinstance(model, torch.nn.Module):
@@ -70,6 +81,8 @@ class Conversion:
         self.asked = to_activations(activations, weights is not None, "accelerate")
         if not isinstance(lm_head, bool) or (lm_head and weights is None):
             raise InvalidArgument(f"accelerate: `lm_head` is {lm_head!r}, but must be False or, with `weights`, True.")
+        if not isinstance(skip, Iterable):
+            raise InvalidArgument(f"accelerate: `skip` is {skip!r}, but must be a pattern or a list of them.")
         self.modules: dict[str, Any] = dict(model.named_modules())
         self.skipped = self._find_skipped(model, [skip] if isinstance(skip, str) else skip)
         self.heads = set() if lm_head else self._find_heads()
@@ -106,22 +119,27 @@ class Conversion:
         return "it is in `skip`" if module in self.skipped else structure.why_untouchable(module)
 
     def _why_plain(self, name: str, module: Any) -> str | None:
-        parent_name, _, child = name.rpartition(".")
-        parent = self.modules[parent_name]
+        *path, child = name.split(".")
+        ancestors = [self.modules[".".join(path[:depth])] for depth in range(len(path), -1, -1)]
         if self._is_tied(module):
             return "its weight is tied to another"
         if module in self.heads:
             return "it is the output layer; pass lm_head=True"
-        if name and structure.is_router(child, parent):
+        if name and structure.is_router(child, ancestors[0]):
             return "it is a router"
-        if name and structure.reads_weight(parent, child):
-            return f"{type(parent).__name__} reads its weight"
+        for ancestor in ancestors:
+            if structure.reads_weight(ancestor, child):
+                return f"{type(ancestor).__name__} reads its weight"
         return "it is torch.float64" if module.weight.dtype == torch.float64 else None
 
     def _note_quantized(self, name: str, module: Layer) -> None:
         formats = {weight.format for weight in module._quantized().values()}
         if self.format is not None and formats != {self.format}:
             self.report.left[name] = f"it is already {' and '.join(sorted(map(str, formats)))}"
+        elif isinstance(module, Linear) and self.asked not in ("auto", module.activations):
+            self.report.left[name] = (
+                f"it is already quantized, and keeps its {module.activations or '16-bit'} activations"
+            )
 
     def _plan_linear(self, name: str, module: Any) -> None:
         is_ours = type(module) in (Linear, Conv1D)
@@ -245,6 +263,8 @@ class Conversion:
             self.report.left[key] = f"{type(model).__name__} does not let it be chosen"
         elif what == "attention" and not structure.takes_fused_attention(model):
             self.report.left[key] = f"{type(model).__name__} is not known to work with a fused attention"
+        elif what == "attention" and model.config.output_attentions:
+            self.report.left[key] = "its configuration sets `output_attentions`"
         else:
             self.changes.append(partial(getattr(model, f"set_{short}_implementation"), "tilery"))
             self.report.changed[key] = '"tilery"'
@@ -281,5 +301,7 @@ class Conversion:
             _become_linear(*self.linears.popitem(), self.asked)
         for change in self.changes:
             change()
+        for module in self.modules.values():
+            _mark_as_quantized(module)
         self.changes.clear()  # They refer back to this, and the model should not have to wait for the collector.
         return self.report

@@ -6,7 +6,9 @@ from tilery import Format, InvalidArgument, moe
 from tilery.nn._layer import Layer, as_parameter, check_bias, check_weight
 from tilery.nn._product import autocast, blank_result, in_16_bits
 from tilery.nn._weights import Blank, device_of, quantized, standard, to_format
+from tilery.ops import no_backward
 
+_SUBJECT = 'Experts (to train a model, accelerate it with skip="*.experts")'
 _ACTIVATIONS = ("swiglu", "clamped_swiglu")
 DECODED_GATES = 64  # With a weight that a GPU decodes, "swiglu" takes its gates in multiples of this.
 
@@ -121,10 +123,8 @@ class Experts(Layer):
             x = in_16_bits(x)
         if not x.is_cuda:  # transformers gives this id to another rank's expert. A GPU skips it by itself.
             top_k_index = top_k_index.masked_fill(top_k_index == self.num_experts, -1)
-        biases = {"up_bias": self.gate_up_proj_bias, "down_bias": self.down_proj_bias}
-        return moe(x, up, down, top_k_index, top_k_weights, activation=self.activation, **biases).to(
-            hidden_states.dtype
-        )
+        options = {"up_bias": self.gate_up_proj_bias, "down_bias": self.down_proj_bias, "activation": self.activation}
+        return no_backward(_SUBJECT, moe, x, up, down, top_k_index, top_k_weights, **options).to(hidden_states.dtype)
 
     def extra_repr(self) -> str:
         sizes = f"num_experts={self.num_experts}, hidden_size={self.hidden_size}"

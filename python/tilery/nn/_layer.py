@@ -7,7 +7,7 @@ import torch
 
 from tilery import Format, InvalidArgument, Prepared, Quantized
 from tilery.nn import _stored
-from tilery.nn._parts import NAMES, copied
+from tilery.nn._parts import copied
 from tilery.nn._weights import Blank, device_of, moved, overwrite, settled
 
 
@@ -50,6 +50,13 @@ class Layer(torch.nn.Module):  # type: ignore[misc]
     _stored_as: ClassVar[dict[str, str]]  # For each weight, what the keys of its parts begin with.
     activations: Format | None = None
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_distributed = name == "_distribute_module_applied"  # PyTorch's styles end by setting this.
+        if is_distributed and not all(hasattr(x, "is_sharded_holder") for x in self._quantized().values()):
+            fault = "the weight is quantized, and PyTorch's styles distribute only parameters"
+            raise InvalidArgument(f"{type(self).__name__}: {fault}. Take the style from tilery.distributed.")
+        super().__setattr__(name, value)
+
     def _quantized(self) -> dict[str, Any]:
         return {name: self.__dict__[name] for name in self._stored_as if not self._is_plain(name)}
 
@@ -77,7 +84,7 @@ class Layer(torch.nn.Module):  # type: ignore[misc]
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         for name, weight in self._quantized().items():
-            destination.update(_stored.write(weight, prefix + self._stored_as[name]))
+            destination.update(_stored.write(weight, self.activations, prefix + self._stored_as[name]))
         super()._save_to_state_dict(destination, prefix, keep_vars)
         for name, parameter in self._parameters.items():
             if parameter is not None:
@@ -109,7 +116,7 @@ class Layer(torch.nn.Module):  # type: ignore[misc]
     ) -> None:
         super()._load_from_state_dict(state, prefix, metadata, strict, missing, unexpected, errors)
         for name, stem in self._stored_as.items():
-            keys = [prefix + stem + part for part in (*NAMES, _stored.RECORD)]
+            keys = [prefix + stem + part for part in _stored.KEYS]
             if any(key in state for key in keys):
                 unexpected[:] = [key for key in unexpected if key not in keys]
                 try:

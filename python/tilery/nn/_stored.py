@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any
+from operator import index
+from typing import Any, NamedTuple
 
 import torch
 
@@ -12,6 +13,7 @@ from tilery.nn._weights import Blank, standard
 
 VERSION = 1
 RECORD = "format"  # A tensor, since the metadata of a state dict does not get into a safetensors file.
+KEYS = (*NAMES, RECORD)
 
 
 def _alone(name: str, part: Any) -> Any:
@@ -20,29 +22,43 @@ def _alone(name: str, part: Any) -> Any:
     return part if is_whole and name == "codes" else part.clone(memory_format=torch.contiguous_format)
 
 
-def write(weight: Any, prefix: str) -> dict[str, Any]:
+def _fields(format: Format) -> dict[str, Any]:
+    return {"element": format.element, "scale": format.scale, "block": format.block}
+
+
+def write(weight: Any, activations: Format | None, prefix: str) -> dict[str, Any]:
     format = weight.format
     parts = zeroed(format, weight.shape, "meta") if isinstance(weight, Blank) else parts_of(standard(weight))
     record = {
         "version": VERSION,
-        "element": format.element,
-        "scale": format.scale,
-        "block": format.block,
+        **_fields(format),
         "shape": tuple(weight.shape),
         "parts": list(parts),
+        "activations": activations and _fields(activations),
     }
     tensors = {prefix + name: _alone(name, part) for name, part in parts.items()}
     return tensors | {prefix + RECORD: torch.tensor(list(json.dumps(record).encode()), dtype=torch.uint8, device="cpu")}
 
 
-def _read_record(tensor: Any, key: str) -> tuple[Format, tuple[int, ...], list[str]]:
+def _format(fields: Mapping[str, Any]) -> Format:
+    return Format(fields["element"], fields["scale"], tuple(fields["block"]))
+
+
+class Record(NamedTuple):
+    format: Format
+    shape: tuple[int, ...]
+    parts: list[str]
+    activations: Format | None
+
+
+def read_record(tensor: Any, key: str) -> Record:
     try:
         record = json.loads(bytes(tensor.tolist()))
         version = record["version"]
         if version == VERSION:
-            format = Format(record["element"], record["scale"], tuple(record["block"]))
+            activations = None if record["activations"] is None else _format(record["activations"])
             if {"codes", "scales"} <= set(record["parts"]) <= set(NAMES):
-                return format, tuple(record["shape"]), record["parts"]
+                return Record(_format(record), tuple(map(index, record["shape"])), record["parts"], activations)
             raise ValueError(f"it lists the parts {record['parts']}")
     except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise InvalidArgument(
@@ -59,7 +75,7 @@ def read(tensors: Mapping[str, Any], prefix: str) -> Quantized:
     key = prefix + RECORD
     if key not in tensors:
         raise InvalidArgument(f"`{key}` is missing, and without it `{prefix}codes` have no meaning.")
-    format, shape, names = _read_record(tensors[key], key)
+    format, shape, names, _ = read_record(tensors[key], key)
     for name in NAMES:
         if (name in names) != (prefix + name in tensors):
             fault = "is missing, but" if name in names else "is given, but is not among the parts that"

@@ -27,8 +27,16 @@ def _is_known(module: Any, ending: str) -> bool:
     return path[:2] == ["transformers", "models"] and path[2] in _FAMILIES and path[-1].endswith(ending)
 
 
+def _is_a(value: Any, path: str) -> bool:
+    return any(_path_of(kind) == path for kind in type(value).__mro__)
+
+
 def is_pretrained(module: Any) -> bool:
-    return any(_path_of(kind) == "transformers.modeling_utils.PreTrainedModel" for kind in type(module).__mro__)
+    return _is_a(module, "transformers.modeling_utils.PreTrainedModel")
+
+
+def has_config(module: Any) -> bool:
+    return _is_a(getattr(module, "config", None), "transformers.configuration_utils.PreTrainedConfig")
 
 
 def takes_fused_attention(model: Any) -> bool:
@@ -75,9 +83,9 @@ def _weights_read_by(kind: type) -> set[str]:
     return read
 
 
-def reads_weight(parent: Any, child: str) -> bool:
-    """Whether the parent's code says `child.weight`, as that of `torch.nn.TransformerEncoderLayer` does."""
-    return child in _weights_read_by(type(parent))  # type: ignore[arg-type]
+def reads_weight(ancestor: Any, child: str) -> bool:
+    """Whether its code says `child.weight`, as that of `torch.nn.TransformerEncoderLayer` does."""
+    return child in _weights_read_by(type(ancestor))  # type: ignore[arg-type]
 
 
 def has_qkv(module: Any) -> bool:

@@ -17,6 +17,7 @@ _REFUSED = {
     "head_mask": "a mask of heads",
     "cache": "the paged cache of continuous batching",
 }
+_SUBJECT = 'attention (to train a model, call its set_attn_implementation("sdpa"))'
 
 
 def _refusal(fault: str, other: str = "eager") -> InvalidArgument:
@@ -113,5 +114,5 @@ def attend(
         q, k, v = q.flatten(0, 1), k.flatten(0, 1), v.flatten(0, 1)
     elif q.shape[1] > 1 and q.stride(1) < q.stride(2):  # A new result would have its heads apart, as these queries do.
         options["out"] = q.new_empty(shape)
-    out = no_backward("attention", attention, q, k, v, scale=scaling, softcap=softcap, sinks=s_aux, **options)
+    out = no_backward(_SUBJECT, attention, q, k, v, scale=scaling, softcap=softcap, sinks=s_aux, **options)
     return out.contiguous().view(shape), None

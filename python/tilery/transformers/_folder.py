@@ -1,7 +1,7 @@
 """The tensors of a model's folder under the model's own names, with an account of those that are missing or left."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -26,14 +26,37 @@ def _listed(names: Sequence[str]) -> str:
     return ", ".join(f"`{name}`" for name in names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
 
 
+def _renamed(keys: Iterable[str], model: Any) -> dict[str, str]:
+    """Each key under today's name. A rule for old names may also match one that is right already."""
+    renamings = [step for step in get_model_conversion_mapping(model) if isinstance(step, WeightRenaming)]
+    places = {name.removesuffix(".weight") for name in model.state_dict()}
+
+    def has_place(name: str) -> bool:
+        return name in places or name.rpartition(".")[0] in places
+
+    renamed = {key: rename_source_key(key, renamings, [])[0] for key in keys}
+    return {key if has_place(key) and not has_place(name) else name: key for key, name in renamed.items()}
+
+
+def _under_base(keys: dict[str, str], model: Any) -> dict[str, str]:
+    """A folder may hold a model with its head where only the base is wanted, or the reverse, as that of GPT-2 does."""
+    prefix = f"{model.base_model_prefix}."
+    has_head, is_saved_with_head = model.base_model is not model, any(name.startswith(prefix) for name in keys)
+    if is_saved_with_head and not has_head:
+        return {name.removeprefix(prefix): key for name, key in keys.items() if name.startswith(prefix)}
+    if has_head and not is_saved_with_head:
+        children = dict(model.named_children())
+        return {name if name.partition(".")[0] in children else prefix + name: key for name, key in keys.items()}
+    return keys
+
+
 class Folder:
     def __init__(self, checkpoint: Checkpoint, model: Any) -> None:
         self._checkpoint = checkpoint
         self._settings = find_settings(checkpoint.path, None)
         self._model = model
-        renamings = [step for step in get_model_conversion_mapping(model) if isinstance(step, WeightRenaming)]
-        self._keys = {rename_source_key(key, renamings, [])[0]: key for key in checkpoint.homes}
-        self._unread = set(checkpoint.homes)
+        self._keys = _under_base(_renamed(checkpoint.homes, model), model)
+        self._unread = set(self._keys.values())
         self.missing: list[str] = []
 
     def __contains__(self, name: str) -> bool:
@@ -76,12 +99,14 @@ class Folder:
             return None
         stored = self._keys[layer + suffix].removesuffix(suffix)
         keys = [key for key in self._checkpoint.under(f"{stored}.") if not key.endswith(_BESIDE_THE_WEIGHT)]
-        if suffix == ".codes":
-            weight = _stored.read({key: self._checkpoint.read(key) for key in keys}, f"{stored}.")
-        else:
-            weight = read_weight(self._checkpoint, self._settings, stored)
+        weight = read_weight(self._checkpoint, self._settings, stored)
         self._unread.difference_update(keys, (f"{stored}_blocks", f"{stored}_scales"))
         return self._fitting(layer, weight, shape)
+
+    def activations(self, layer: str) -> Any:
+        """Those that the layer had, if Tilery saved it."""
+        key = self._keys.get(f"{layer}.{_stored.RECORD}")
+        return "auto" if key is None else _stored.read_record(self._checkpoint.read(key), key).activations
 
     def _is_idle_bias(self, key: str) -> bool:
         """AutoGPTQ gives every layer one."""

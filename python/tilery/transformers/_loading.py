@@ -40,7 +40,8 @@ def from_pretrained(
         device: Where each layer goes as soon as it is read.
         dtype: Of the activations and of all that is not quantized. By default it is fp16 if config.json says so, and
             else bf16.
-        activations: As for `accelerate`: None keeps them in 16 bits even for FP8 weights.
+        activations: As for `accelerate`: None keeps them in 16 bits even for FP8 weights. In a folder that Tilery
+            saved, "auto" gives each layer those that it had.
         model_class: A class of transformers, such as `AutoModel` or `LlamaForCausalLM`.
 
     Raises:
@@ -54,21 +55,35 @@ def from_pretrained(
                 "huggingface_hub.snapshot_download(name)."
             )
         path = Path(path).expanduser()
-        model = _empty_model(path, dtype, model_class)
+        device, model = _to_device(device), _empty_model(path, dtype, model_class)
+        if model.can_generate() and (path / "generation_config.json").is_file():
+            model.generation_config = _read_config(transformers.GenerationConfig, path)
         with closing(Checkpoint(path)) as checkpoint, torch.no_grad():
-            _Filler(model, Folder(checkpoint, model), torch.device(device), activations).fill()
+            _Filler(model, Folder(checkpoint, model), device, activations).fill()
     except ty.InvalidArgument as error:
         raise ty.InvalidArgument(f"from_pretrained: {error}") from error.__cause__
     to_activations(activations, any(type(module) is Linear for module in model.modules()), "from_pretrained")
-    if model.can_generate() and (path / "generation_config.json").is_file():
-        model.generation_config = transformers.GenerationConfig.from_pretrained(path)
     ty.accelerate(model.eval())
     return model
 
 
+def _to_device(given: Any) -> Any:
+    try:
+        return torch.device(given)
+    except (RuntimeError, TypeError):
+        raise ty.InvalidArgument(f'`device` is {given!r}, but must be one device, such as "cuda:0".') from None
+
+
+def _read_config(kind: Any, path: Path, **options: Any) -> Any:
+    try:
+        return kind.from_pretrained(path, **options)
+    except (OSError, ValueError) as error:
+        raise ty.InvalidArgument(f"transformers cannot read the configuration in {path}. {error}") from error
+
+
 def _empty_model(path: Path, dtype: Any, model_class: Any) -> Any:
-    config = transformers.AutoConfig.from_pretrained(path, trust_remote_code=False)
-    # The model will be saved in Tilery's form, which these would misname.
+    config = _read_config(transformers.AutoConfig, path, trust_remote_code=False)
+    # The model will be saved in Tilery's form, which these would misname. `accelerate` writes its own.
     for part in (config, *(getattr(config, name) for name in config.sub_configs)):
         for key in ("quantization_config", "compression_config"):
             if hasattr(part, key):
@@ -77,7 +92,9 @@ def _empty_model(path: Path, dtype: Any, model_class: Any) -> Any:
         dtype = torch.float16 if config.dtype == torch.float16 else torch.bfloat16
     if dtype not in (torch.bfloat16, torch.float16, torch.float32):
         raise ty.InvalidArgument(f"`dtype` is {dtype!r}, but must be torch.bfloat16, torch.float16 or torch.float32.")
-    build = getattr(model_class, "from_config", None) or model_class._from_config
+    build = getattr(model_class, "from_config", None) or getattr(model_class, "_from_config", None)
+    if build is None:
+        raise ty.InvalidArgument(f"`model_class` is {model_class!r}, but must be a class such as AutoModel.")
     with torch.device("meta"):
         return build(config, dtype=dtype)
 
@@ -139,7 +156,8 @@ class _Filler:
         weight = self._folder.weight(name, shape).to(self._device)
         self._fill_plain(name, module, but=("weight",))
         if not self._folder.missing:
-            self._model.set_submodule(name, Linear.from_weight(weight, module.bias, activations=self._activations))
+            activations = self._folder.activations(name) if self._activations == "auto" else self._activations
+            self._model.set_submodule(name, Linear.from_weight(weight, module.bias, activations=activations))
 
     def _expert_weight(self, name: str, experts: int, fused: tuple[str, ...], parts: Any, shape: Any) -> Any:
         """(experts, N, K), from one tensor with a name of `fused`, or from the `parts` of each expert."""
