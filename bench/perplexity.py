@@ -1,4 +1,9 @@
-"""A model's perplexity on a fixed text, for each format of weights. Prints the table of docs/transformers.md."""
+"""A model's perplexity on a fixed text, for each format of weights. Prints the table of docs/transformers.md.
+
+opticks.txt is the first Advertisement of Isaac Newton's Opticks (fourth edition, 1730), which is in the public domain.
+Suzanne Lybarger, Steve Harris, Josephine Paolucci and the Online Distributed Proofreading Team transcribed it. Line
+breaks and the marks for italics are left out.
+"""
 
 import argparse
 import copy
@@ -29,7 +34,7 @@ def report(name: str, predicted: torch.Tensor, exact: torch.Tensor, ids: torch.T
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--text", type=Path, default=Path(__file__).parent.parent / "LICENSE")
+    parser.add_argument("--text", type=Path, default=Path(__file__).with_name("opticks.txt"))
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     args = parser.parse_args()
     tokenizer = transformers.AutoTokenizer.from_pretrained(args.model)
