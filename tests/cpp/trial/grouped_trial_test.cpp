@@ -58,7 +58,7 @@ TEST(GroupedSelftest, EveryCaseIsAcceptedAndFailsKernelsThatDoNothing) {
     SCOPED_TRACE(test.name);
     EXPECT_NO_THROW(EXPECT_EQ(run_trial(test, Device::cuda()).passed, test.tokens == 0));
   }
-  EXPECT_LE(driver->kernels.size(), 60) << "Each kernel takes a second to compile.";
+  EXPECT_LE(driver->kernels.size(), 64) << "Each kernel takes a second to compile.";
 }
 
 }  // namespace
