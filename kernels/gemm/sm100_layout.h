@@ -50,11 +50,13 @@ struct Sm100Layout : BlockScaleLayout {
     if (c.gathers && is_a == (c.token_input() == 0)) return Supply::gather;
     return c.by_tma(is_a) ? Supply::tma : Supply::copies;
   }
-  /// Of the warps that load and multiply, which barely fit into 48, and on sm_103 do not. The epilogue gets the rest.
+  /// Of the warps that load and multiply. The epilogue gets the rest, so beside a wide tile they have the least that
+  /// each target's compiler does not spill.
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int other_registers() const {
     if (c.decodes()) return c.tile_n < widest_in_registers ? 56 : 48;
-    if (c.tile_n > 192) return c.blackwell.target == ptx::blackwell_ultra ? 56 : 48;
-    return c.promotes ? 56 : 64;
+    if (c.tile_n <= 192) return c.promotes ? 56 : 64;
+    if (c.blackwell.target == ptx::blackwell_ultra) return c.sparse ? 64 : 56;
+    return c.blackwell.target == ptx::rubin && c.complex ? 56 : 48;
   }
   [[nodiscard]] TILERY_HOST_DEVICE constexpr int epilogue_registers() const {
     return 2 * c.registers() - other_registers();
