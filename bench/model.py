@@ -7,6 +7,7 @@ fastest attention. That is right only here, where no prompt is padded and decodi
 
 import argparse
 import copy
+import gc
 from collections.abc import Callable, Mapping
 from operator import attrgetter
 from typing import Any
@@ -107,6 +108,8 @@ def main() -> None:
             prompts = torch.randint(models["stock"].config.vocab_size, (1, args.tokens), device="cuda")
             steps = {kind: phase(model, prompts, wrap) for kind, model in models.items()}
             report(f"{name}, {phase.__name__}", steps)
+        del models, steps  # Five copies of two models do not fit in 80 GB.
+        gc.collect()
 
 
 if __name__ == "__main__":
