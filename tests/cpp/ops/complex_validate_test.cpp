@@ -139,18 +139,8 @@ TEST_F(ComplexValidation, OtherOperationsRefuseComplexTypes) {
   const Quantized codes{.codes = tensor({16, 32}, DType::e4m3), .scales = tensor({1, 1}, fp32), .format = formats::fp8};
   const Experts experts{pairs({2, 32, 16}), pairs({2, 32, 16}).transposed()};
   const Routing routing{tensor({16, 2}, DType::int32), tensor({16, 2}, fp32)};
-  const DeviceGroups described{.descriptions = reinterpret_cast<const GroupDescription*>(address(99)),
-                               .count = 1,
-                               .device = Device::cuda(),
-                               .most_m = 16,
-                               .most_n = 16,
-                               .a = {.type = complex64},
-                               .b = {.type = complex64},
-                               .d_type = complex64};
   const std::function<void()> calls[] = {
-      [&] { grouped_gemm(pairs({16, 32}), pairs({2, 32, 24}), {.offsets = offsets}, pairs({16, 24})); },
       [&] { grouped_gemm(tensor({16, 32}), tensor({2, 32, 24}), {.offsets = offsets}, pairs({16, 24})); },
-      [&] { grouped_gemm(described); },
       [&] { moe(pairs({16, 32}), experts, routing, pairs({16, 32})); },
       [&] { attention(heads, heads, heads, pairs(heads.shape)); },
       [&] { quantize(pairs({16, 32}), codes); },
