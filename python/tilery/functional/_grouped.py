@@ -91,7 +91,7 @@ def _place_in_groups(ends: Any, length: int, padding: int) -> tuple[Any, Any, An
     ends = torch.cat([ends.new_zeros(1), ends]).long()
     padded = ceil_div(ends.diff(append=ends[-1:]), padding) * padding  # The last is for what no group has.
     index = torch.arange(length, device=ends.device)
-    group = torch.searchsorted(ends[1:].contiguous(), index, right=True)
+    group = torch.searchsorted(ends, index, right=True) - 1  # Inductor cannot search a slice, such as ends[1:].
     return index - ends[group], (padded.cumsum(0) - padded)[group], padded[group]
 
 
