@@ -1,9 +1,4 @@
-"""Whole models beside stock transformers, all in CUDA graphs. Prints the figures of docs/performance.md.
-
-A second peer, "tuned", shows how much of the gain is that of Tilery's kernels. It has the fused norms that `accelerate`
-takes from PyTorch. It also has no mask, which transformers builds under capture and which keeps PyTorch from its
-fastest attention. That is right only here, where no prompt is padded and decoding fills the cache's last slot.
-"""
+"""Whole models beside stock transformers, all in CUDA graphs. docs/performance.md has the method and the figures."""
 
 import argparse
 import copy
