@@ -5,9 +5,14 @@ import os
 import subprocess
 import sys
 
+import pytest
 import torch
 
 torch.manual_seed(0)
+
+_GPU = pytest.param("cuda", marks=pytest.mark.gpu)
+ON_CPU_AND_GPU = pytest.mark.parametrize("target", ["cpu", _GPU], indirect=True)
+ON_KERNELS = pytest.mark.parametrize("target", ["emu:sm_90a", _GPU], indirect=True)
 
 
 def integers(*shape, device="cpu", dtype=torch.bfloat16):
@@ -21,6 +26,11 @@ def product(a, b, dtype=None):
 def assert_same(got, expected):
     """The same shape, type, device and values."""
     torch.testing.assert_close(got, expected, rtol=0, atol=0, equal_nan=True)
+
+
+def compile_for(device, function, **options):
+    """Inductor takes long on the CPU, where it also leaves more operations as they are."""
+    return torch.compile(function, fullgraph=True, backend="inductor" if device == "cuda" else "aot_eager", **options)
 
 
 def read_csv(path):

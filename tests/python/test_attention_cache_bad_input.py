@@ -8,7 +8,7 @@ import tilery as ty
 from attending import assert_close, normal
 from caching import E4M3, FP16, INT8, cached, served, starts, tables
 from grouped import int32
-from support import assert_same
+from support import ON_KERNELS, assert_same
 
 CONTIGUOUS = cached([20, 3], new=1) | {"page_table": None}  # With room for 24 tokens.
 PAGED = cached([20, 3], new=1, page_size=16)  # 5 pages, and room for 48 tokens.
@@ -143,10 +143,7 @@ def check_unchecked(bad, good):
         assert torch.cat([room[:guard], room[-guard:]]).isnan().all()
 
 
-ON_A_GPU = pytest.mark.parametrize("target", ["emu:sm_90a", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True)
-
-
-@ON_A_GPU
+@ON_KERNELS
 @pytest.mark.parametrize("page_size", [None, 16], ids=["contiguous", "paged"])
 def test_a_gpu_clamps_bad_lengths_and_drops_tokens_that_find_no_room(device, page_size):
     call = cached([80] * 5, [1] * 5, new=[1] * 5, spare=-1, page_size=page_size, device=device)
@@ -157,7 +154,7 @@ def test_a_gpu_clamps_bad_lengths_and_drops_tokens_that_find_no_room(device, pag
     check_unchecked(call | {"cache_seqlens": int32([-1, -(2**31), 80, 81, 2**31 - 1], device)}, good)
 
 
-@ON_A_GPU
+@ON_KERNELS
 @pytest.mark.parametrize("page_size", [3, 16, 64])
 def test_on_a_gpu_a_bad_page_reads_as_zeros_and_takes_no_writes(device, page_size):
     """Sequences 0 and 1 would write into theirs."""
@@ -172,13 +169,13 @@ def test_on_a_gpu_a_bad_page_reads_as_zeros_and_takes_no_writes(device, page_siz
     check_unchecked(call, good)
 
 
-@ON_A_GPU
+@ON_KERNELS
 def test_on_a_gpu_a_position_past_the_tables_takes_their_last_row(device):
     call = cached([20, 3], 2, new=2, device=device) | tables(4, 8, device) | {"causal": True}
     check_unchecked(call, call | {name: call[name][torch.arange(22).clamp(max=3)] for name in ROTARY})
 
 
-@ON_A_GPU
+@ON_KERNELS
 @pytest.mark.parametrize("name", ["q_scale", "k_scale", "v_scale"])
 def test_on_a_gpu_a_negative_scale_makes_nan_of_its_own_heads(device, name):
     call = cached([20, 3], dtype=E4M3, device=device)

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 import tilery as ty
 from grouped import int32
 from scaled import E4M3, block_amax, every_code, scaled, spread, values
-from support import assert_same, integers
+from support import ON_CPU_AND_GPU, assert_same, compile_for, integers
 from tilery import deep_gemm
 
 BF16 = torch.bfloat16
@@ -177,7 +177,7 @@ def test_a_graph_follows_the_row_ids_and_shows_bad_ones(in_order):
     assert d[: 40 if in_order else 39].isnan().all()
 
 
-@pytest.mark.parametrize("target", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True)
+@ON_CPU_AND_GPU
 def test_the_calls_trace_and_then_show_bad_ids(device, in_order):
     def layer(x, w, ids, ends):
         a, b = deep_gemm.per_token_cast_to_fp8(x, True), deep_gemm.per_block_cast_to_fp8(w, False)
@@ -188,7 +188,7 @@ def test_the_calls_trace_and_then_show_bad_ids(device, in_order):
         deep_gemm.m_grouped_bf16_gemm_nt_masked(x.view(2, 3, -1), w, results[3].view(2, 3, -1), ends // 2, 1)
         return results
 
-    compiled = torch.compile(layer, fullgraph=True, backend="inductor" if device == "cuda" else "aot_eager")
+    compiled = compile_for(device, layer)
     x, w = integers(6, 128, device=device), integers(2, 8, 128, device=device)
     ids, ends = int32([0, 0, -1, 1, 1, 1], device), int32([4, 6], device)
     assert_same(compiled(x, w, ids, ends), layer(x, w, ids, ends))

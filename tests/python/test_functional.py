@@ -10,7 +10,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import tilery as ty
 from attending import assert_close, boundaries, expected, normal
-from support import assert_same
+from support import ON_CPU_AND_GPU, assert_same
 from tilery import functional
 from tilery.functional import scaled_dot_product_attention as sdpa
 from tilery.functional._flash_impl import Override
@@ -186,7 +186,7 @@ def test_the_dense_op_aligns_bottom_right_and_marks_rows_with_no_keys(device, fl
             assert got == meta
 
 
-@pytest.mark.parametrize("target", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True)
+@ON_CPU_AND_GPU
 def test_the_packed_op_takes_windows_and_used_lengths(device, flash_backend):
     q, k, v = (normal(tokens, 2, 64, device=device) for tokens in (9, 20, 20))
     packed = boundaries([4, 0, 5], [8, 0, 12], device)

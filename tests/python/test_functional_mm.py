@@ -10,7 +10,7 @@ from torch.nn.functional import ScalingType, SwizzleType
 import tilery as ty
 from grouped import int32
 from scaled import E4M3, E5M2, every_code, scaled, values
-from support import assert_same, integers
+from support import ON_CPU_AND_GPU, assert_same, compile_for, integers
 from tilery.functional import _scaled_mm, grouped_mm, scaled_grouped_mm, scaled_mm
 
 FP32, BF16 = torch.float32, torch.bfloat16
@@ -32,7 +32,6 @@ FP8_PAIRS = [
     ("fp8_128x128", "fp8_1x128"),
 ]
 MICRO = ["nvfp4", "mxfp4", "mxfp8"]
-ON_CPU_AND_GPU = pytest.mark.parametrize("target", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True)
 
 
 def codes_of(q):
@@ -228,8 +227,7 @@ def test_the_products_trace(device, format):
         )
 
     arguments = torch.tensor(8.0, device=device), int32(ENDS, device)
-    compiled = torch.compile(products, fullgraph=True, backend="inductor" if device == "cuda" else "aot_eager")
-    assert_same(compiled(*arguments), products(*arguments))
+    assert_same(compile_for(device, products)(*arguments), products(*arguments))
 
 
 A, B, ONE = torch.zeros(4, 256).to(E4M3), torch.zeros(8, 256).to(E4M3).T, torch.ones(())

@@ -7,12 +7,9 @@ import torch
 
 import tilery as ty
 from scaled import act_order, every_code, values
-from support import assert_same, integers, run_python
+from support import ON_KERNELS, assert_same, integers, run_python
 
 BOTH_WAYS = pytest.mark.parametrize("prepare", [lambda w: w, ty.prepare], ids=["given", "prepared"])
-ON_KERNELS = pytest.mark.parametrize(
-    "target", ["emu:sm_90a", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True
-)
 
 
 def int4(group):

@@ -8,7 +8,7 @@ import torch
 from torch.autograd import forward_ad, gradcheck, gradgradcheck
 
 import tilery as ty
-from support import assert_same, integers
+from support import ON_CPU_AND_GPU, assert_same, compile_for, integers
 from tilery.ops import no_backward
 
 ACTIVATIONS = ("relu", "gelu", "silu", "swiglu", "clamped_swiglu")
@@ -151,11 +151,12 @@ def test_bf16_under_the_rules_of_a_gpu(device):
     assert found[1].is_contiguous()
 
 
-def test_gradients_of_compiled_code():
+@ON_CPU_AND_GPU
+def test_gradients_of_compiled_code(device):
     torch.compiler.reset()
-    compiled = torch.compile(training_step, fullgraph=True, dynamic=True, backend="aot_eager")
+    compiled = compile_for(device, training_step, dynamic=True)
     for tokens, stance in ((10, "default"), (13, "fail_on_recompile")):
-        *inputs, offsets = training_inputs("cpu", tokens)
+        *inputs, offsets = training_inputs(device, tokens)
         with torch.compiler.set_stance(stance):
             assert_same(
                 gradients(compiled(*inputs, offsets), inputs), gradients(training_step(*inputs, offsets), inputs)

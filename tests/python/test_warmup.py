@@ -7,13 +7,11 @@ import pytest
 import torch
 
 import tilery as ty
+from support import ON_KERNELS
 from tilery import _core
 from tilery.nn import Experts, Linear
 
 BF16 = torch.bfloat16
-EMULATED_AND_REAL = pytest.mark.parametrize(
-    "target", ["emu:sm_90a", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True
-)
 TUNING = (
     'tilery tuning 1\ngemm gpu="emulated sm_90a" sm_count=132 batch=1 m=7 n=64 k=64 input=bf16 output=bf16 '
     "activation=none a_k_major=true b_k_major=true a_alignment=16 b_alignment=16 d_lines=rows sm_limit=132 "
@@ -77,7 +75,7 @@ def generate(model, batch, prompt, is_padded=False, is_static=False, chunks=(1,)
     return logits
 
 
-@EMULATED_AND_REAL
+@ON_KERNELS
 def test_no_count_of_tokens_compiles_anything(device, compilations):
     most = 600 if device == "cuda" else 12
     layer = Linear(136, 72, device=device, dtype=torch.half)
