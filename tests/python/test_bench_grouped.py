@@ -112,6 +112,14 @@ def test_the_layer_is_judged_by_what_its_replay_writes():
     assert not ours.is_right(lambda: ours.calls[0]()[5, 7].add_(0.1))
 
 
+@pytest.mark.parametrize(("tokens", "copies"), [(1, 1), (200, 8)])
+def test_sets_that_read_few_experts_share_their_weights(tokens, copies, monkeypatch):
+    monkeypatch.setattr(moe, "set_count_for_groups", lambda _: 8)
+    layers = moe.make_layers(MoeShape("", "", m=tokens, n=8, k=8, experts=16, top_k=2), "cpu")
+    assert len({layer.w_up.data_ptr() for layer in layers}) == copies
+    assert len({str(layer.expert_ids.tolist()) for layer in layers}) > 4
+
+
 def test_the_peer_computes_the_same_layer():
     layer = moe.make_layer(LAYER, "cpu")
     expected = moe.our_contender([layer], {}).calls[0]()

@@ -66,6 +66,11 @@ def test_the_list_needs_no_gpu(tilery, folder):
     assert "decode" not in run.out
 
 
+def test_the_products_have_no_empty_groups(folder):
+    shapes = model_shapes(ModelConfig(folder(QWEN3_MOE) / "config.json"), [1], [], 1)
+    assert [list(shape.sizes) for shape in shapes if shape.operation == "grouped"] == [[1, 1], [1, 1]]
+
+
 def matrices_of(path):
     """The (outputs, inputs) of each weight of the real model, with the fused ones joined. An expert's has 3 axes."""
     from transformers import AutoConfig, AutoModelForCausalLM
@@ -90,7 +95,7 @@ def matrices_of(path):
 
 
 def our_matrices(path):
-    shapes = model_shapes(ModelConfig(path / "config.json"), [1], [], 1)
+    shapes = model_shapes(ModelConfig(path / "config.json"), [256], [], 1)
     return {(shape.n, shape.k) for shape in shapes if shape.operation == "gemm"} | {
         (shape.groups, shape.n, shape.k) for shape in shapes if shape.operation == "grouped"
     }

@@ -83,10 +83,12 @@ def _beside_experts(config: ModelConfig, hidden: int, experts: _Experts) -> Weig
 def _expert_shapes(experts: _Experts, hidden: int, group: str, tokens: int) -> list[Shape]:
     """The whole layer, and its two products alone, which have more variants."""
     count, top_k, width = experts
+    rows = tokens * top_k
+    groups = min(count, rows)  # Each set of inputs would have the weights of empty groups too.
     return [
         MoeShape(f"experts_t{tokens}", group, tokens, width, hidden, count, top_k),
-        GroupedShape(f"experts_gate_up_t{tokens}", group, tokens * top_k, 2 * width, hidden, count),
-        GroupedShape(f"experts_down_t{tokens}", group, tokens * top_k, hidden, width, count),
+        GroupedShape(f"experts_gate_up_t{tokens}", group, rows, 2 * width, hidden, groups),
+        GroupedShape(f"experts_down_t{tokens}", group, rows, hidden, width, groups),
     ]
 
 

@@ -1,5 +1,6 @@
 """The moe suite: a whole layer of SwiGLU experts in bf16, against the same layer made of PyTorch's operations."""
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -29,27 +30,33 @@ class Layer(NamedTuple):
     expert_weights: Any
 
 
-def make_layer(shape: MoeShape, device: str = "cuda") -> Layer:
+def make_layer(shape: MoeShape, device: str = "cuda", weights_of: Layer | None = None) -> Layer:
     tokens, width, hidden = shape.m, shape.n, shape.k
     normal = partial(torch.randn, dtype=torch.bfloat16, device=device)
     shares, ids = torch.randn(tokens, shape.experts, device=device).softmax(-1).topk(shape.top_k)
     return Layer(
         normal(tokens, hidden),
-        normal(shape.experts, 2 * width, hidden).mul_(hidden**-0.5),  # So that the gates are not all saturated.
-        normal(shape.experts, hidden, width).mul_(width**-0.5),
+        # Scaled, so that the gates are not all saturated.
+        weights_of.w_up if weights_of else normal(shape.experts, 2 * width, hidden).mul_(hidden**-0.5),
+        weights_of.w_down if weights_of else normal(shape.experts, hidden, width).mul_(width**-0.5),
         ids,
         (shares / shares.sum(-1, keepdim=True)).bfloat16(),
     )
 
 
-def make_layers(shape: MoeShape) -> list[Layer]:
-    token_bytes, expert_bytes = 4 * shape.m * shape.k, 6 * shape.n * shape.k
-    require_room(token_bytes + shape.experts * expert_bytes)
-    layers = [make_layer(shape)]
+def make_layers(shape: MoeShape, device: str = "cuda") -> list[Layer]:
+    """Where each set reads few of the experts, several share one copy of the weights."""
+    layers = [make_layer(shape, device)]
     read_experts = layers[0].expert_ids.unique().numel()
-    return layers + [
-        make_layer(shape) for _ in range(1, set_count_for_groups(token_bytes + read_experts * expert_bytes))
-    ]
+    count = set_count_for_groups(_set_bytes(shape, read_experts))
+    copies = math.ceil(count * read_experts / shape.experts)
+    for index in range(1, count):
+        layers.append(make_layer(shape, device, layers[index % copies] if index >= copies else None))
+    return layers
+
+
+def _set_bytes(shape: MoeShape, experts: int) -> int:
+    return 4 * shape.m * shape.k + experts * 6 * shape.n * shape.k
 
 
 def torch_layer(x: Any, w_up: Any, w_down: Any, expert_ids: Any, expert_weights: Any) -> Any:
@@ -93,6 +100,7 @@ def our_contender(layers: Sequence[Layer], choices: Mapping[str, Any]) -> Conten
 
 def measure(shape: MoeShape, choices: Mapping[str, Any], variant: str = PLAIN) -> Result:
     def make_field() -> Field:
+        require_room(_set_bytes(shape, shape.experts))
         layers = make_layers(shape)
         peer = Contender([partial(torch_layer, *layer) for layer in layers])
         return Field(our_contender(layers, choices), dict.fromkeys(shape.peers(variant), peer))
