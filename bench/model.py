@@ -4,6 +4,7 @@ import argparse
 import copy
 import gc
 from collections.abc import Callable, Mapping
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -18,6 +19,7 @@ from tilery.nn._structure import is_llamas_norm
 
 Step = Callable[[], torch.Tensor]  # One forward pass, which returns the last token's logits.
 
+_MOST_DIFFERENCE = 0.1  # Rounding moves the logits by a few percent, and a wrong layer by most of their norm.
 _UNMASKED = "sdpa_unmasked"  # A name with no mask function gets no mask.
 _CONFIGS: dict[str, Callable[..., Any]] = {
     "llama3_8b": lambda **rest: transformers.LlamaConfig(
@@ -76,14 +78,20 @@ def decode(model: Any, prompts: torch.Tensor, wrap: Callable[[Any], Any]) -> Ste
 
 
 def report(title: str, steps: Mapping[str, Step]) -> None:
-    logits = {name: step().float() for name, step in steps.items()}
-    times = race({name: Contender([step]) for name, step in steps.items() if name != "rounded"})
+    logits = {"rounded": steps["rounded"]()}
+
+    def keep(name: str) -> None:
+        logits[name] = steps[name]()  # The last to be kept is what the timed graph writes.
+
+    times = race({name: Contender([partial(keep, name)]) for name in steps if name != "rounded"})
     print(title)
     for name, us in times.items():
         ratios = ", ".join(f"{times[peer] / us:.2f} x {peer}" for peer in ("stock", "tuned"))
-        expected = logits["rounded" if name == "int4" else "stock"]
+        expected = logits["rounded" if name == "int4" else "stock"].float()
         difference = (logits[name] - expected).norm() / expected.norm()
         print(f"  {name:8} {us:8.0f} us, {ratios}; logits differ by {difference:.1%}", flush=True)
+        if not difference < _MOST_DIFFERENCE:
+            raise SystemExit(f"The logits of {name} are wrong.")
 
 
 @torch.no_grad()
