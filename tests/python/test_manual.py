@@ -248,6 +248,13 @@ def check_script(words):
     assert [word for word in words[place:] if word.startswith("--") and f'"{word}"' not in source] == []
 
 
+def test_scripts_in_the_text_exist_and_have_their_flags():
+    spans = [span for page in PAGES for span in re.findall(r"`python (bench/[^`]+)`", manual.prose(page))]
+    assert spans
+    for span in spans:
+        check_script(span.split())
+
+
 # These install, build, test or measure. Running them from a test would repeat CI within itself, or need a GPU.
 OTHER_PROGRAMS = {
     "make": check_make,
