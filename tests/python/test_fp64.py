@@ -88,7 +88,7 @@ REFUSALS = {
     "only portable": lambda x: ty.gemm(x, x, kernel="sm90_single"),
     "no TMA and no clusters": lambda x: ty.gemm(x, x, cluster=(2, 1)),
     "the portable kernel takes 128x128, 128x64, 64x64": lambda x: ty.gemm(x, x, tile=(256, 128)),
-    "pass the groups as lists": lambda x: ty.grouped_gemm(x, x[None], torch.full_like(x[0, :1], 8, dtype=torch.int32)),
+    "Pass the groups as lists": lambda x: ty.grouped_gemm(x, x[None], torch.full_like(x[0, :1], 8, dtype=torch.int32)),
 }
 
 
