@@ -6,6 +6,20 @@
 #include "plan/sm100_kernels.h"
 
 namespace tilery {
+namespace {
+
+/// Of the tiles that can serve a product with records.
+int fewest_columns(const KernelPlan& plan) {
+  const GemmProblem& problem = plan.problem;
+  if (problem.sparse != Side::neither && gates_by_halves(problem.activation)) {
+    if (!plan.swapped && !problem.b_k_major) return 2 * GemmConfig::panel_rows;
+    if (problem.is_portable()) return least_gated_columns;  // No narrower one is tall enough for both halves.
+  }
+  if ((is_gated(problem.activation) && !plan.swapped) || problem.blackwell.scale_block > 0) return least_gated_columns;
+  return (problem.is_sm120() ? problem.tiles() : sm90_tiles_for_decoding).back().n;
+}
+
+}  // namespace
 
 bool is_considered(const KernelPlan& plan, const GemmTile& tile, const GemmChoices& choices) {
   const GemmProblem& problem = plan.problem;
@@ -13,11 +27,7 @@ bool is_considered(const KernelPlan& plan, const GemmTile& tile, const GemmChoic
   if (choices.swap_operands || tile.unasked == Unasked::never) return tile.unasked != Unasked::never;
   if (tile.mma_ctas > 1 && tile.m >= problem.m) return false;  // The second CTA would have only padding.
   if (problem.expanded != Side::neither) return true;
-  if (problem.in_records() != Side::neither) {
-    const bool needs_columns = (is_gated(problem.activation) && !plan.swapped) || problem.blackwell.scale_block > 0;
-    const int narrowest = (problem.is_sm120() ? problem.tiles() : sm90_tiles_for_decoding).back().n;
-    return tile.n == (needs_columns ? least_gated_columns : narrowest) || tile.n < 2 * problem.n;
-  }
+  if (problem.in_records() != Side::neither) return tile.n == fewest_columns(plan) || tile.n < 2 * problem.n;
   if (!plan.swapped) {
     const bool mostly_padding = !problem.is_tcgen05() && tile.m > GemmConfig::mma_m && tile.m >= 2 * problem.m;
     return (tile.unasked == Unasked::as_given || tile.unasked == Unasked::either) && !mostly_padding;

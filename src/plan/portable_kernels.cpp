@@ -85,6 +85,10 @@ GemmProblem on_gpu(GemmProblem problem, const GemmChoices& choices, const GpuDes
   }
   const bool is_portable = choices.kernel == portable_kernel_name || problem.input == fp64;
   problem.target = is_portable ? std::min(gpu.target(), newest_portable_target) : gpu.target();
+  if (problem.is_portable() && must_turn_b(problem.sparse == Side::a, problem.activation, problem.b_k_major)) {
+    problem.b_k_major = true;
+    problem.b_alignment_bytes = 0;
+  }
   return problem;
 }
 

@@ -11,7 +11,13 @@ namespace tilery {
 
 inline constexpr std::string_view portable_kernel_name = "portable";
 
-/// The problem with its `target` set. Refuses a kernel that the GPU cannot run.
+/// Whether B is first copied, to be K-major. The one tile that could take its halves as they lie would spill.
+constexpr bool must_turn_b(bool a_is_sparse, Activation activation, bool b_k_major) {
+  return a_is_sparse && gates_by_halves(activation) && !b_k_major;
+}
+
+/// The problem with its `target` set, and with any copy that only that target needs. Refuses a kernel that the GPU
+/// cannot run.
 GemmProblem on_gpu(GemmProblem problem, const GemmChoices& choices, const GpuDescription& gpu);
 
 std::span<const GemmTile> portable_tiles(const GemmProblem& problem);

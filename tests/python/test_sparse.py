@@ -15,7 +15,7 @@ import torch
 
 import tilery as ty
 from grouped import gate
-from support import assert_same, integers, product
+from support import ON_KERNELS, assert_same, integers, product
 
 BF16, FP16, INT8 = torch.bfloat16, torch.float16, torch.int8
 E4M3, E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
@@ -122,6 +122,17 @@ def test_a_gated_activation(device):
     x, w = integers(M, K, device=device), weight(128, K, device=device)
     expected = gate(product(x, w.T, torch.float64) / 8, "swiglu").bfloat16()
     torch.testing.assert_close(ty.gemm(x, ty.sparsify(w).T, alpha=0.125, activation="swiglu"), expected)
+
+
+@ON_KERNELS
+@pytest.mark.parametrize("kernel", [None, "portable"])
+@pytest.mark.parametrize("side", ["a", "b"])
+def test_swiglu_beside_a_narrow_row_major_input(device, side, kernel):
+    w = weight(128, K, device=device)
+    a, b = (w, integers(K, 48, device=device)) if side == "a" else (integers(M, K, device=device), w.T)
+    operands = (ty.sparsify(w), b) if side == "a" else (a, ty.sparsify(w).T)
+    expected = gate(product(a, b, torch.float64) / 8, "swiglu").bfloat16()
+    torch.testing.assert_close(ty.gemm(*operands, alpha=0.125, activation="swiglu", kernel=kernel), expected)
 
 
 @pytest.mark.parametrize("format", ["fp8", "fp8_row", "int8_row"])

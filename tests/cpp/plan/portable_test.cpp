@@ -65,6 +65,8 @@ std::vector<Kind> kinds() {
           {{.input = bf16, .weight = int4, .weight_element = DType::int4}, 80},
           {{.input = e4m3, .weight = int4, .weight_element = DType::int4, .weight_is_b = true}, 70},
           {{.input = fp16, .sparse = Side::b}, 80},
+          {{.input = fp16, .b_k_major = false, .activation = Activation::swiglu, .sparse = Side::a}, 80},
+          {{.input = fp16, .activation = Activation::swiglu, .sparse = Side::b}, 80},
           {{.input = int8, .sparse = Side::a}, 80},
           {{.input = e4m3, .sparse = Side::b}, 89}};
 }
