@@ -129,6 +129,7 @@ std::vector<GemmConfig> plannable_configs(const GpuDescription& gpu, const std::
 std::vector<GemmConfig> portable_configs(Coverage coverage, const GpuDescription& gpu) {
   std::vector<GemmConfig> configs = plannable_configs(gpu, std::string(portable_kernel_name));
   if (coverage == Coverage::whole) {
+    // The cover below has none of these either. Taking them out before it would move its picks.
     std::erase_if(
         configs, [](const GemmConfig& c) { return must_turn_b(c.sparse && !c.gates_rows, c.activation, c.b_k_major); });
     return configs;
