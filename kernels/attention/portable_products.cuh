@@ -29,7 +29,7 @@ class WarpProducts {
     Either<C.input == DType::int8, int, float> sums[C.strips() * count]{};
     const u32 k = k_ + stage * stage_bytes;
     constexpr int head_steps = C.q_form().stored_bytes() / 32;
-    // A Hopper imitates Ada's FP8 by many instructions. With the longest heads unrolled whole, those would spill.
+    // Where FP8 is widened, the longest heads would spill if they were unrolled whole.
     [[maybe_unused]] constexpr int unrolled = is_fp8(C.input) && C.dim > 512 ? 4 : head_steps;
 #pragma unroll unrolled
     for (int step = 0; step < head_steps; ++step) {

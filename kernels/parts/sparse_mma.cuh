@@ -25,7 +25,7 @@ class SparseMma {
     for (int i = 0; i < Sums::strips * words; ++i) {
       const auto* const all =
           reinterpret_cast<const u32*>(stage.records[record_ + i / words] + SparseForm::value_bytes);
-      metadata[i / words][i % words] = all[i % words * warpgroup_threads + ptx::thread_index() % warpgroup_threads];
+      metadata[i % words][i / words] = all[i % words * warpgroup_threads + ptx::thread_index() % warpgroup_threads];
     }
     const bool accumulate = C.promotes ? step % 2 != 0 : step > 0;
     if constexpr (C.promotes) {
@@ -51,19 +51,15 @@ class SparseMma {
 
  private:
   static constexpr int words = SparseForm{size_bytes(C.input)}.words() / warpgroup_threads;
-  using Metadata = u32[Sums::strips][words];
+  using Metadata = u32[words][Sums::strips];
 
   template <int Half>
   TILERY_DEVICE void multiply(const Stage& stage, const Metadata& metadata, bool accumulate) {
     constexpr int a_units = ptx::operand_form(bf16, false).second;  // Of a descriptor, for half a step.
     constexpr int b_units = 2 * ptx::operand_form(bf16, !C.b_k_major).second;
-    const u64 a = ptx::kept_values_descriptor(stage.records[record_]);
-#pragma unroll
-    for (int strip = 0; strip < Sums::strips; ++strip) {
-      ptx::sparse_wgmma<C.tile_n, C.input, C.b_input, !C.b_k_major, words == 1 ? Half : 0>(
-          product() + Sums::index(strip, 0), a + (strip * C.record_bytes() / 16 + Half * a_units),
-          metadata[strip][Half % words], stage.b[0].descriptor(0) + Half * b_units, accumulate);
-    }
+    ptx::sparse_wgmma<C.tile_n, C.input, C.b_input, !C.b_k_major, words == 1 ? Half : 0, C.record_bytes()>(
+        product(), ptx::kept_values_descriptor(stage.records[record_]) + Half * a_units, metadata[Half % words],
+        stage.b[0].descriptor(0) + Half * b_units, accumulate);
   }
 
   TILERY_DEVICE auto& product() {

@@ -5,12 +5,6 @@
 
 namespace tilery::ptx {
 
-#ifdef TILERY_ON_HOPPER
-inline constexpr bool is_on_hopper = true;  // Whatever the target.
-#else
-inline constexpr bool is_on_hopper = false;
-#endif
-
 TILERY_DEVICE double fma(double a, double b, double c) { return __fma_rn(a, b, c); }
 
 /// d (16 x 8) += a (16 x 4) * b (4 x 8), from sm_80 on. A quad of lanes holds two rows of a, 8 apart, and a column of

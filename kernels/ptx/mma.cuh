@@ -7,6 +7,9 @@
 namespace tilery::ptx {
 
 inline constexpr int compiler_version = __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__;
+/// Hopper and the GPUs with tcgen05 accept mma.sync for FP8, but only by a stand-in of the assembler's, which spills.
+inline constexpr bool has_fp8_mma =
+    target >= 89 && compiler_version >= 1204 && !is_on_hopper && (__CUDA_ARCH__ < 1000 || __CUDA_ARCH__ >= 1200);
 
 // clang-format off
 #define TILERY_MMA_SYNC(kind, shape_and_types)                                                                        \
@@ -56,14 +59,14 @@ TILERY_DEVICE u32 round_to_tf32(u32 bits) {
   return is_nan(float_from_bits(bits)) ? 0x7fffffff : bits + 0xfff + (bits >> 13 & 1);
 }
 
-/// K is 32 bytes: four words of `a` and two of `b`. fp32 counts as tf32, and FP8 as fp16 if the target lacks it.
+/// K is 32 bytes: four words of `a` and two of `b`. fp32 counts as tf32, and FP8 as fp16 if the GPU lacks it.
 template <DType A, DType B, class Sum>
 TILERY_DEVICE void mma(Sum* d, const u32* a, const u32* b) {
   [[maybe_unused]] constexpr OperandForm a_form = operand_form(A, false);
   [[maybe_unused]] constexpr OperandForm b_form = operand_form(B, false);
   static_assert(target >= (A == fp16 || size_bytes(A) == 1 ? 75 : 80));
   static_assert(sums_in<Sum> == 1 || A == fp16);
-  if constexpr (is_fp8(A) && (target < 89 || compiler_version < 1204)) {
+  if constexpr (is_fp8(A) && !has_fp8_mma) {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {  // The order along K does not matter, as long as both inputs have the same.
       const u32 wide_a[] = {widen_fp8<A>(a[2 * i], 0), widen_fp8<A>(a[2 * i + 1], 0), widen_fp8<A>(a[2 * i], 1),
@@ -95,6 +98,17 @@ TILERY_DEVICE void mma(Sum* d, const u32* a, const u32* b) {
   }
 }
 
+/// Of each two lanes, the first gets the low halves of both their words, and the second the high halves.
+TILERY_DEVICE u32 trade_halves(u32 word) {
+  return pick_bytes(word, exchange(word, 1), lane_index() % 2 == 0 ? 0x5410 : 0x3276);
+}
+
+/// The even nibbles, and above them the odd ones.
+TILERY_DEVICE u32 unzip_nibbles(u32 word) {
+  const u32 differences = (word ^ word >> 4) & 0x00f000f0;
+  return pick_bytes(word ^ differences ^ differences << 4, 0, 0x3120);
+}
+
 /// K is 64 bytes: four words of `b`, and four of `a` with the half that `metadata` names, as for `sparse_wgmma`.
 template <DType A, DType B, int Selector, class Sum>
 TILERY_DEVICE void sparse_mma(Sum* d, const u32* a, const u32* b, u32 metadata) {
@@ -102,12 +116,28 @@ TILERY_DEVICE void sparse_mma(Sum* d, const u32* a, const u32* b, u32 metadata) 
   static_assert(
       compiler_version >= 1205 || sizeof(Sum) == 0,
       "Sparse inputs need NVRTC 12.5 or later in the portable kernel. Install it, and name it by TILERY_NVRTC.");
-  constexpr OperandForm a_form = operand_form(A, false);
-  constexpr OperandForm b_form = operand_form(B, false);
-  if constexpr (A == bf16) TILERY_MMA_SPARSE("+f", "m16n8k32.row.col.f32.bf16.bf16.f32");
-  if constexpr (A == fp16) TILERY_MMA_SPARSE("+f", "m16n8k32.row.col.f32.f16.f16.f32");
-  if constexpr (is_fp8(A)) TILERY_MMA_SPARSE("+f", "m16n8k64" TILERY_FP8_TYPES);
-  if constexpr (A == DType::int8) TILERY_MMA_SPARSE("+r", "m16n8k64.row.col.s32.s8.s8.s32");
+  [[maybe_unused]] constexpr OperandForm a_form = operand_form(A, false);
+  [[maybe_unused]] constexpr OperandForm b_form = operand_form(B, false);
+  if constexpr (is_fp8(A) && !has_fp8_mma) {
+    // In fp16, two lanes share each group of four along K. With the even groups before the odd ones, A need not move.
+    const u32 wide_metadata = trade_halves(unzip_nibbles(metadata));
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const u32 wide_a[] = {widen_fp8<A>(a[2 * i], 0), widen_fp8<A>(a[2 * i + 1], 0), widen_fp8<A>(a[2 * i], 1),
+                            widen_fp8<A>(a[2 * i + 1], 1)};
+      const u32 first = trade_halves(b[2 * i]);
+      const u32 second = trade_halves(b[2 * i + 1]);
+      const u32 wide_b[] = {widen_fp8<B>(first, 0), widen_fp8<B>(second, 0), widen_fp8<B>(first, 1),
+                            widen_fp8<B>(second, 1)};
+      if (i == 0) sparse_mma<fp16, fp16, 0>(d, wide_a, wide_b, wide_metadata);
+      if (i == 1) sparse_mma<fp16, fp16, 1>(d, wide_a, wide_b, wide_metadata);
+    }
+  } else {
+    if constexpr (A == bf16) TILERY_MMA_SPARSE("+f", "m16n8k32.row.col.f32.bf16.bf16.f32");
+    if constexpr (A == fp16) TILERY_MMA_SPARSE("+f", "m16n8k32.row.col.f32.f16.f16.f32");
+    if constexpr (is_fp8(A)) TILERY_MMA_SPARSE("+f", "m16n8k64" TILERY_FP8_TYPES);
+    if constexpr (A == DType::int8) TILERY_MMA_SPARSE("+r", "m16n8k64.row.col.s32.s8.s8.s32");
+  }
 }
 
 }  // namespace tilery::ptx

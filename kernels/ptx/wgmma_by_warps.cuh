@@ -151,18 +151,23 @@ TILERY_DEVICE void wgmma_from_registers(Sum* d, const u32 (&a)[4], u64 b, bool a
   multiply_fragments<1, N, A, B, TransposeB>(d, &a, b_address<TransposeB>(b));
 }
 
-template <int N, DType A, DType B, bool TransposeB, int Selector, class Sum>
-TILERY_DEVICE void sparse_wgmma(Sum* d, u64 a, u32 metadata, u64 b, bool accumulate) {
-  clear_unless<N / 2>(accumulate, d);
-  u32 kept[4];
-  load_matrices<false>(a_address<false, 64>(a), kept);
+template <int N, DType A, DType B, bool TransposeB, int Selector, int StripBytes, int Strips, class Sum>
+TILERY_DEVICE void sparse_wgmma(Sum* d, u64 a, const u32 (&metadata)[Strips], u64 b, bool accumulate) {
+  clear_unless<Strips * N / 2>(accumulate, d);
+  u32 kept[Strips][4];
+#pragma unroll
+  for (int strip = 0; strip < Strips; ++strip)
+    load_matrices<false>(a_address<false, 64>(a + strip * StripBytes / 16), kept[strip]);
   const u32 lane = lane_index();
   const u32 first = TransposeB ? swizzled_address(b, lane, 0) : swizzled_address(b, lane % 8, lane / 8);
 #pragma unroll
   for (int column = 0; column < N; column += 8) {
+    if (is_fp8(A) && !has_fp8_mma && column % 16 == 0) sync_warp();  // Or ptxas widens too far ahead, and spills.
     u32 fragment[4];
     load_matrices<TransposeB>(at_column<TransposeB>(first, column), fragment);
-    sparse_mma<A, B, Selector>(d + column / 2, kept, fragment, metadata);
+#pragma unroll
+    for (int strip = 0; strip < Strips; ++strip)
+      sparse_mma<A, B, Selector>(d + (strip * N + column) / 2, kept[strip], fragment, metadata[strip]);
   }
 }
 

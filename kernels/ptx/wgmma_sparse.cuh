@@ -31,7 +31,7 @@ TILERY_DEVICE u64 kept_values_descriptor(const void* start) {
 /// As `wgmma_step`, over 64 bytes of K. `a` holds the half of them that `metadata` names, which is read until a later
 /// wait. For 16-bit types, `Selector` says which two lanes of each four hold that; otherwise it is 0.
 template <int N, DType A, DType B, bool TransposeB, int Selector, class Sum>
-TILERY_DEVICE void sparse_wgmma(Sum* d, u64 a, u32 metadata, u64 b, bool accumulate) {
+TILERY_DEVICE void sparse_wgmma_strip(Sum* d, u64 a, u32 metadata, u64 b, bool accumulate) {
   constexpr OperandForm a_form = operand_form(A, false);
   constexpr OperandForm b_form = operand_form(B, TransposeB);
   // NOLINTBEGIN(bugprone-branch-clone): it does not compare the assembly.
@@ -45,5 +45,15 @@ TILERY_DEVICE void sparse_wgmma(Sum* d, u64 a, u32 metadata, u64 b, bool accumul
   // NOLINTEND(bugprone-branch-clone)
 }
 // clang-format on
+
+/// The same for several strips of 64 rows, whose kept values lie `StripBytes` apart.
+template <int N, DType A, DType B, bool TransposeB, int Selector, int StripBytes, int Strips, class Sum>
+TILERY_DEVICE void sparse_wgmma(Sum* d, u64 a, const u32 (&metadata)[Strips], u64 b, bool accumulate) {
+#pragma unroll
+  for (int strip = 0; strip < Strips; ++strip) {
+    sparse_wgmma_strip<N, A, B, TransposeB, Selector>(d + strip * N / 2, a + strip * StripBytes / 16, metadata[strip],
+                                                      b, accumulate);
+  }
+}
 
 }  // namespace tilery::ptx

@@ -63,14 +63,15 @@ kernels of sm_89, as does any other GPU that is newer than the H100. sm_120a has
 cell of those tables, and of attention on these four, `make test` [compiles and emulates](catalogue.md#the-support-table) a kernel.
 
 Narrow weights are int4, int8, FP8 and the block-scaled formats, [decoded](mixed.md) beside the other input. Two narrow
-inputs that a GPU's tensor cores do not take, such as nvfp4 by nvfp4 on an H100, count as bf16 by narrow weights. Before
-sm_89, FP8 is widened to fp16 in registers. Wherever attention has 16-bit queries, their keys and values may have 8 bits.
+inputs that a GPU's tensor cores do not take, such as nvfp4 by nvfp4 on an H100, count as bf16 by narrow weights. Except on
+sm_89 and sm_120a, the portable kernels widen FP8 to fp16 in registers. Wherever attention has 16-bit queries, their keys and values may have 8 bits.
 )";
 
 /// Of a kernel whose tensor cores take this type, if it uses them.
 std::string_view evidence(const GpuDescription& gpu, std::optional<DType> multiplied = std::nullopt) {
   if (gpu.is_hopper()) return "hardware";
-  const bool is_imitated = multiplied && (gpu.target() < 75 || (is_fp8(*multiplied) && gpu.target() >= 89));
+  const bool has_fp8_mma = gpu.capability == 89 || gpu.is_sm120();
+  const bool is_imitated = multiplied && (gpu.target() < 75 || (is_fp8(*multiplied) && has_fp8_mma));
   return is_imitated ? "emulated" : "hardware-equivalent";
 }
 
