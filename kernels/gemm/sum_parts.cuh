@@ -31,7 +31,7 @@ TILERY_DEVICE Piece sum_piece(const SumPartsParams& p, SumPartsShared& shared, c
       for (int j = 0; j < 2; ++j) ptx::copy_async(&buffer[i][j][lane], from + j * warp_threads, sizeof(Quad));
     }
     ptx::wait_for_async_copies();
-#if TILERY_TARGET < 75  // Unrolled, its integers spill.
+#if TILERY_TARGET < 75 || __CUDA_ARCH__ >= 1200  // Unrolled, its integers spill.
 #pragma unroll 1
 #endif
     for (u32 i = 0; i < count; ++i) {

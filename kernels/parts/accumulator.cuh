@@ -2,6 +2,7 @@
 
 #include "parts/operands.h"
 #include "ptx/math.cuh"
+#include "ptx/target.cuh"
 
 namespace tilery {
 
@@ -71,7 +72,7 @@ struct Accumulator {
 
   /// Adds partial sums, given this lane's first.
   TILERY_DEVICE void add(const Quad* from) {
-    if constexpr (vector_values == 2 && quads > 16) {
+    if constexpr ((vector_values == 2 || !ptx::from_hopper) && quads > 16) {
       // Without a loop in its way, ptxas loads all of them before it adds any, and spills.
       TILERY_ROLLED
       for (int half = 0; half < 2; ++half) half == 0 ? add<0, quads / 2>(from) : add<quads / 2, quads>(from);
