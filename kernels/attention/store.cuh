@@ -131,7 +131,8 @@ class ResultStore {
         } else {
 #pragma unroll
           for (int i = 0; i < 4; ++i) {
-            char* const to = panel.at(lane_row() + i % 2 * 8, bytes * (16 * piece + i / 2 * 8 + lane_column()));
+            const u32 in_upper_row = StagingPanel::pair(0, panel_row_bytes, bytes) ^ bytes * (16 * piece + i / 2 * 8);
+            char* const to = panel.bytes + in_upper_row + i % 2 * 8 * panel_row_bytes;
             using Word = Either<bytes == 2, u32, u16>;
             *reinterpret_cast<Word*>(to) = static_cast<Word>(words[i]);
           }

@@ -91,6 +91,8 @@ TILERY_DEVICE u32 decode_and_multiply(DecodingMma<C>& mma, auto& shared, auto& r
 
 template <GemmConfig C, class Epilogue>
 TILERY_DEVICE void decode_and_promote(Fp8DecodingMma<C>& mma, auto& shared, auto& ring, Epilogue& epilogue, int steps) {
+  // Four warpgroups that also follow a table have no registers for the next codes while MMAs still read the last.
+  constexpr bool fetches_late = C.grouped() && C.consumer_groups() > 2 && C.tile_n >= 64;
   u32 next = ring.wait_full();
   mma.fetch(shared.stages[next]);
   mma.decode();
@@ -100,7 +102,7 @@ TILERY_DEVICE void decode_and_promote(Fp8DecodingMma<C>& mma, auto& shared, auto
     mma.start(stage, 0);
     mma.fetch_scales(shared.stages[stage]);
     if (--steps > 0) next = ring.wait_full();
-    mma.fetch(shared.stages[next]);
+    if constexpr (!fetches_late) mma.fetch(shared.stages[next]);
     if constexpr (C.passes() > 1) {
       mma.wait();
       mma.promote(0);
@@ -108,6 +110,10 @@ TILERY_DEVICE void decode_and_promote(Fp8DecodingMma<C>& mma, auto& shared, auto
     }
     epilogue.work_meanwhile(steps);
     mma.wait();
+    if constexpr (fetches_late) {
+      mma.fetch(shared.stages[next]);
+      ptx::sync_warp();
+    }
     ring.release(stage);
     mma.promote(C.passes() - 1);
     mma.decode();  // The last step is decoded again: a branch would keep this from mixing with the additions.

@@ -35,7 +35,9 @@ class ScaleLoader : public ScalePlaces<C, IsA> {
   }
 
   TILERY_DEVICE void load(const Work& work) {
-    if (!C.scales_each_step() || p_->element_bytes != sizeof(float) || p_->global_scale != nullptr) {
+    if constexpr (is_cramped) {
+      convert_in_pairs();
+    } else if (!C.scales_each_step() || p_->element_bytes != sizeof(float) || p_->global_scale != nullptr) {
       convert(work);
     } else if (per_lane > 1 && p_->in_fours && (!C.grouped() || first_row_ % 4 == 0)) {
       copy<4>(work);
@@ -61,6 +63,9 @@ class ScaleLoader : public ScalePlaces<C, IsA> {
   using Places::p_, Places::extent_, Places::first_row_, Places::row, Places::row_address, Places::column_offset;
 
   static constexpr int per_lane = ceil_div(count, warp_threads);
+  // Beside four consumers it has 32 registers, and the parameters of a listed group take some.
+  static constexpr bool is_cramped =
+      IsA && C.consumer_groups() > 2 && C.group_form == GroupForm::listed&& C.scales == Scales::at_end;
   static constexpr int spare_registers = C.has_short_steps() && !C.is_tcgen05() ? 32 : 8;
   static constexpr int steps_at_once = C.scales_each_step() ? smaller(spare_registers / per_lane, 8) : 1;
 
@@ -138,6 +143,18 @@ class ScaleLoader : public ScalePlaces<C, IsA> {
         if (exists(0)) ring_.full(slot).arrive();
       }
     }
+  }
+
+  /// The one slot of a tile, with few loads in flight.
+  TILERY_DEVICE void convert_in_pairs() {
+    const float global = this->global_scale();
+    const u32 slot = ring_.wait_empty();
+#pragma unroll 2
+    for (int i = 0; i < per_lane; ++i) {
+      const u32 bits = ptx::load_or(ptx::bits_of(1.0F), p_->element_bytes, address(i, 0));
+      side_of(slot)[index(i)] = scale_to_float(bits, p_->blocks.type) * global;
+    }
+    ring_.full(slot).arrive();
   }
 
   SlotRing ring_;
