@@ -128,12 +128,11 @@ std::vector<GemmConfig> plannable_configs(const GpuDescription& gpu, const std::
 
 std::vector<GemmConfig> portable_configs(Coverage coverage, const GpuDescription& gpu) {
   std::vector<GemmConfig> configs = plannable_configs(gpu, std::string(portable_kernel_name));
-  if (coverage == Coverage::whole) {
-    // The cover below has none of these either. Taking them out before it would move its picks.
-    std::erase_if(
-        configs, [](const GemmConfig& c) { return must_turn_b(c.sparse && !c.gates_rows, c.activation, c.b_k_major); });
-    return configs;
-  }
+  std::erase_if(configs,
+                [](const GemmConfig& c) { return must_turn_b(c.sparse && !c.gates_rows, c.activation, c.b_k_major); });
+  if (coverage == Coverage::whole) return configs;
+  // The selftest makes cases of each kind's kernel, and they cannot have gates in records.
+  std::erase_if(configs, [](const GemmConfig& c) { return c.gates_rows && !c.grouped(); });
   return one_of_each(configs, [](GemmConfig c) {
     // A kind's place decides its kernel, and so the names of selftest cases. So fp64 follows the rest, and then come
     // the floats of groups that share their tensors, as one kind, since those of lists take more registers.

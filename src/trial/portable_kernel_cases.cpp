@@ -118,8 +118,8 @@ std::vector<GemmCase> portable_kernel_cases(const GpuDescription& gpu) {
   CaseList list;
   bool has_orders = false;
   for (const GemmConfig& c : portable_configs(Coverage::pairwise, gpu)) {
-    // Other cases have groups, gates in records, and the very long K for which sparse int8 is promoted.
-    if (c.grouped() || c.gates_rows || (c.sparse && c.input == int8 && c.promotes)) continue;
+    // Other cases have groups, and the very long K for which sparse int8 is promoted.
+    if (c.grouped() || (c.sparse && c.input == int8 && c.promotes)) continue;
     const std::string name = gemm_source(c).name.substr(std::size("tilery_portable"));
     list.add("portable/variant/" + name, tiled(c, 2, 2, 3));
     list.add_normal(concat("portable/variant/", name, "_epilogue"), with_epilogue(tiled(c, 1, 2, 2)));
