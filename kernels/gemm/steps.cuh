@@ -89,10 +89,15 @@ TILERY_DEVICE u32 decode_and_multiply(DecodingMma<C>& mma, auto& shared, auto& r
   return in_use;
 }
 
+/// How many halves of the next codes have registers while a step's MMAs run. Two tiles have next to none to spare, and
+/// then gates or a table take some.
+TILERY_DEVICE constexpr int early_halves(const GemmConfig& c) {
+  if (c.tile_n == 192 && c.gates_rows) return 0;
+  return c.tile_m == 256 && c.tile_n == 64 && c.grouped() ? 1 : 2;
+}
+
 template <GemmConfig C, class Epilogue>
 TILERY_DEVICE void decode_and_promote(Fp8DecodingMma<C>& mma, auto& shared, auto& ring, Epilogue& epilogue, int steps) {
-  // Four warpgroups that also follow a table have no registers for the next codes while MMAs still read the last.
-  constexpr bool fetches_late = C.grouped() && C.consumer_groups() > 2 && C.tile_n >= 64;
   u32 next = ring.wait_full();
   mma.fetch(shared.stages[next]);
   mma.decode();
@@ -102,7 +107,7 @@ TILERY_DEVICE void decode_and_promote(Fp8DecodingMma<C>& mma, auto& shared, auto
     mma.start(stage, 0);
     mma.fetch_scales(shared.stages[stage]);
     if (--steps > 0) next = ring.wait_full();
-    if constexpr (!fetches_late) mma.fetch(shared.stages[next]);
+    mma.template fetch<0, early_halves(C)>(shared.stages[next]);
     if constexpr (C.passes() > 1) {
       mma.wait();
       mma.promote(0);
@@ -110,8 +115,8 @@ TILERY_DEVICE void decode_and_promote(Fp8DecodingMma<C>& mma, auto& shared, auto
     }
     epilogue.work_meanwhile(steps);
     mma.wait();
-    if constexpr (fetches_late) {
-      mma.fetch(shared.stages[next]);
+    if constexpr (early_halves(C) < 2) {
+      mma.template fetch<early_halves(C), 2>(shared.stages[next]);
       ptx::sync_warp();
     }
     ring.release(stage);

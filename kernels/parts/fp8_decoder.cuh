@@ -23,17 +23,19 @@ class Fp8Decoder {
 
   /// A byte of a record holds one K of both rows. Records are laid out for 16-bit fragments, so the four neighbours
   /// along K that a thread needs here are in the words of two threads.
+  template <int FirstHalf, int EndHalf>
   TILERY_DEVICE void fetch(const char* record, u32 thread) {
     const char* const first = record + (thread / 4 * 4 + thread % 2 * 2) * W.vector_bytes;
     const u32 selector = thread % 4 < 2 ? 0x6420 : 0x7531;
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
+    for (int half = FirstHalf; half < EndHalf; ++half) {
       Packed<DType::uint8, 2 * W.vector_bytes> both;
       both.load_if(true, first + half * warpgroup_threads * W.vector_bytes);
 #pragma unroll
       for (int i = 0; i < 4; ++i) codes_[4 * half + i] = ptx::pick_bytes(both.words[i], both.words[4 + i], selector);
     }
-    if constexpr (W.zeros) zeros_.load_if(true, record + W.zeros_offset_bytes() + thread / 4 * zeros_.bytes);
+    if constexpr (W.zeros && FirstHalf == 0 && EndHalf > 0)
+      zeros_.load_if(true, record + W.zeros_offset_bytes() + thread / 4 * zeros_.bytes);
   }
 
   /// Words 0 and 2 of a fragment lie in the first row, and 1 and 3 in the second.

@@ -24,9 +24,10 @@ class Fp8DecodingMma {
     sums_.clear();
   }
 
-  template <class Stage>
+  /// A step's codes, or those of some halves of its K.
+  template <int FirstHalf = 0, int EndHalf = 2, class Stage>
   TILERY_DEVICE void fetch(const Stage& stage) {
-    decoder_.fetch(stage.records[reader_.record], reader_.thread);
+    decoder_.template fetch<FirstHalf, EndHalf>(stage.records[reader_.record], reader_.thread);
   }
 
   /// Of the step that has started.

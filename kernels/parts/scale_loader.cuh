@@ -63,9 +63,9 @@ class ScaleLoader : public ScalePlaces<C, IsA> {
   using Places::p_, Places::extent_, Places::first_row_, Places::row, Places::row_address, Places::column_offset;
 
   static constexpr int per_lane = ceil_div(count, warp_threads);
-  // Beside four consumers it has 32 registers, and the parameters of a listed group take some.
-  static constexpr bool is_cramped =
-      IsA && C.consumer_groups() > 2 && C.group_form == GroupForm::listed&& C.scales == Scales::at_end;
+  // Of so few registers, the parameters of a listed group take some, and so do gates.
+  static constexpr bool is_cramped = C.has_records() && !C.is_blackwell() && C.loader_registers() <= 32 &&
+                                     per_lane > 4 && (C.group_form == GroupForm::listed || is_gated(C.activation));
   static constexpr int spare_registers = C.has_short_steps() && !C.is_tcgen05() ? 32 : 8;
   static constexpr int steps_at_once = C.scales_each_step() ? smaller(spare_registers / per_lane, 8) : 1;
 
