@@ -1,5 +1,7 @@
 #include "catalogue/flaws.h"
 
+#include <regex>
+
 #include "core/text.h"
 
 namespace tilery {
@@ -11,7 +13,8 @@ std::string flaws_of(const KernelSource& source, const CompiledKernel& kernel) {
   if (!has(kernel.log, " 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads"))
     flaws += "It spills, or has a stack. ";
   if (has(kernel.log, "C75")) flaws += "Its MMAs are serialised. ";
-  if (has(kernel.log, "warning")) flaws += "The compiler warns. ";
+  // From 12.8, NVRTC says of every kernel for Volta that it will drop that architecture.
+  if (std::regex_search(kernel.log, std::regex("warning(?!: Architectures prior to)"))) flaws += "The compiler warns. ";
   if (has(kernel.cubin, "__cuda_syscall")) flaws += "The assembler has made a call of an instruction. ";
   const bool moves_registers = source.least_registers > 0 || has(kernel.ptx, "setmaxnreg");
   if (moves_registers && !has(kernel.log, concat("Used ", source.least_registers, " registers")))

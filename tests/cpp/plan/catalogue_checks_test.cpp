@@ -25,6 +25,9 @@ TEST(Flaws, AreEachNamed) {
   EXPECT_THAT(flaws_in("int unused;"), HasSubstr("warns"));
   EXPECT_THAT(flaws_in("*x = 1;", 168), HasSubstr("does not start with 168 registers"));
   EXPECT_THAT(flaws_of({}, {.log = "ptxas info : (C7510) Potential Performance Loss"}), HasSubstr("serialised"));
+  const std::string of_volta = "nvrtc: warning: Architectures prior to '<compute/sm>_75' are deprecated\n";
+  EXPECT_THAT(flaws_of({}, {.log = of_volta}), testing::Not(HasSubstr("warns")));
+  EXPECT_THAT(flaws_of({}, {.log = of_volta + "k.cu(1): warning #177-D"}), HasSubstr("warns"));
 }
 
 // The tests judge kernels that have line information, so that one compilation serves the emulator too.
