@@ -16,6 +16,8 @@ INSTALL := $(PIP) install --no-build-isolation --editable '.[$(NVRTC)]' \
 # Put before a command. The usual NVRTC compiles what it can, and a newer one does Rubin's kernels.
 USUAL_NVRTC = $${TILERY_NVRTC:-$$($(BIN)/python -c 'from tilery._nvrtc import find; print(find())')}
 WITH_NVRTC = TILERY_NVRTC="$(USUAL_NVRTC):$(CURDIR)/.venv/rubin/nvidia/cu13/lib/libnvrtc.so.13"
+# For commands that mostly run NVRTC, which is quicker with its heap in huge pages.
+WITH_HUGE_PAGES := GLIBC_TUNABLES=glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864
 TIDY := .venv/bin/clang-tidy --quiet
 AS_NVRTC := -x cuda --cuda-device-only -nocudainc -nocudalib -Wno-unknown-cuda-version -std=c++20 -Ikernels -Iinclude \
 	-include tests/lint/nvrtc.h
@@ -39,12 +41,12 @@ demo: .venv/rubin.installed package
 		--kernel sm100_pair --tile 256x256 --cluster 2x2 --device emu:sm_107a
 
 test: .venv/test.installed .venv/rubin.installed package-with-tests
-	$(WITH_NVRTC) .venv/bin/ctest --test-dir build --parallel $(JOBS) --output-on-failure --no-tests=error
+	$(WITH_HUGE_PAGES) $(WITH_NVRTC) .venv/bin/ctest --test-dir build --parallel $(JOBS) --output-on-failure --no-tests=error
 	$(WITH_NVRTC) OMP_NUM_THREADS=1 .venv/bin/pytest -n $(PYTEST_JOBS) --maxprocesses 8 --dist worksteal
 
 catalogue: .venv/rubin.installed .venv/volta.installed package-with-tests
 	$(WITH_NVRTC):$(CURDIR)/.venv/volta/nvidia/cuda_nvrtc/lib/libnvrtc.so.12 TILERY_CACHE=build/catalogue \
-		build/tests/cpp/compile_catalogue --jobs $(JOBS) $(OPTIONS)
+		$(WITH_HUGE_PAGES) build/tests/cpp/compile_catalogue --jobs $(JOBS) $(OPTIONS)
 
 lint: .venv/lint.installed package-with-tests
 	@echo clang-format; .venv/bin/clang-format --dry-run --Werror $(CPP_FILES)

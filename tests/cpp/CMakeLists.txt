@@ -2,7 +2,7 @@ include(${PROJECT_SOURCE_DIR}/cmake/googletest.cmake)
 include(GoogleTest)
 
 # The time of a test is spent in the library, and optimising the test itself takes longer than it saves.
-add_compile_options($<$<NOT:$<CONFIG:Debug>>:-O1>)
+add_compile_options($<$<NOT:$<CONFIG:Debug>>:-Og>)
 
 add_library(catalogue_checks STATIC catalogue/flaws.cpp catalogue/wide_cover.cpp)
 target_include_directories(catalogue_checks PUBLIC .)
