@@ -105,7 +105,7 @@ TEST_P(PortableSelftest, PrecompilingListsWhatACallLoads) {
 INSTANTIATE_TEST_SUITE_P(Targets, PortableSelftest, testing::Range<std::size_t>(0, targets.size()),
                          [](const auto& info) { return targets[info.param]; });
 
-// No H100 has these instructions, so on a newer GPU too their evidence is the emulator's.
+// sm_100a widens FP8. No H100 has the instructions of sm_120a for it, so their evidence is the emulator's.
 TEST(PortableFp8, PassesInTheEmulatorOfNewerGpus) {
   const std::pair<const char*, std::string> table[] = {{"sm_100a", "portable/mixed/fp8_by_int4/one_scale_normal"},
                                                        {"sm_120a", "portable/mixed/fp8_by_int4/one_scale_normal"},
