@@ -101,12 +101,6 @@ void add_bad_sizes(GroupedList& list, Split split, const std::string& prefix) {
   add("past_the_end", {40, 101, INT32_MAX, 50});
 }
 
-/// On Hopper it takes the tile that has the fewest registers to spare.
-GroupedCase by_int4(GroupedCase test) {
-  test.typical_size = 32;
-  return with_formats(test, formats::fp8_row, formats::int4);
-}
-
 void add_types(GroupedList& list) {
   for (const auto& [split, name] : named_splits) {
     const auto add = [&](std::string_view type, const GroupedCase& test) {
@@ -131,7 +125,7 @@ void add_types(GroupedList& list) {
     add("mxfp4", decoded);
     decoded.whole.b_scales.prepared = true;
     add("mxfp4_prepared", with_epilogue(decoded));
-    add("fp8_by_int4", by_int4(base));
+    add("fp8_by_int4", with_formats(base, formats::fp8_row, formats::int4));
     add("swiglu", with_activation(base, Activation::swiglu));
     add("clamped_swiglu", with_activation(base, Activation::clamped_swiglu));
   }
@@ -183,7 +177,7 @@ void add_lists(GroupedList& list) {
   list.add_both("grouped/list/epilogue", with_epilogue(base));
   list.add_both("grouped/list/fp8_blocks", with_formats(base, formats::fp8_1x128, formats::fp8_128x128));
   list.add_both("grouped/list/mxfp4", with_formats(base, {}, formats::mxfp4));
-  list.add_both("grouped/list/fp8_by_int4", by_int4(base));
+  list.add_both("grouped/list/fp8_by_int4", with_formats(base, formats::fp8_row, formats::int4));
   add("in_place", [](GroupedCase&, GemmCase& whole) { whole.beta = 1, whole.c_form = CForm::output; });
   add("repacked",
       [](GroupedCase&, GemmCase& whole) { whole.a = {.offset = 1}, whole.b.line_alignment = 1, whole.d = {}; });

@@ -3,6 +3,7 @@
 
 #include "emulator/seeded_shards.h"
 #include "tilery/emulator.h"
+#include "trial/grouped_case_list.h"
 #include "trial/grouped_trial.h"
 #include "trial/moe_trial.h"
 
@@ -33,6 +34,28 @@ TEST_P(EmulatedGroups, MoePasses) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Shards, EmulatedGroups, testing::Range<std::size_t>(0, SeededShards::shards));
+
+// These fetch codes late, or scales a few at a time.
+TEST(EmulatedFp8ByInt4, PassesWithTheTilesThatHaveNoRegistersToSpare) {
+  const Emulation emulation("sm_90a", {.seed = 2});
+  const auto expect_pass = [](const auto& test, const std::string& kernel) {
+    const TrialReport report = run_trial(test, Device::cpu(), false);
+    EXPECT_TRUE(report.passed) << report.kernel;
+    EXPECT_TRUE(report.kernel.starts_with(kernel)) << report.kernel;
+  };
+  GroupedCase groups = with_formats(planned(Split::rows, {37, 0, 70}, 9, 256, 400), formats::fp8_row, formats::int4);
+  groups.whole.b_scales.zeros = true;
+  groups.whole.choices.tile = {{64, 256}};
+  expect_pass(groups, "sm90_cooperative 64x256");
+  groups.listed = {{37, 264, 400}, {70, 8, 128}};
+  expect_pass(groups, "sm90_cooperative 64x256");
+
+  GemmCase gated = groups.whole;
+  gated.activation = Activation::swiglu;
+  gated.fill = Fill::normal;
+  gated.choices.tile = {{192, 128}};
+  expect_pass(gated, "sm90_cooperative 192x128");
+}
 
 }  // namespace
 }  // namespace tilery
