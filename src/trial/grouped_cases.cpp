@@ -299,6 +299,10 @@ std::vector<GroupedCase> grouped_cases(Device device) {
     const GpuDescription gpu = selftest_gpu(device);
     std::vector<GroupedCase> of_tcgen05 = blackwell_grouped_cases(gpu, list.cases);
     list.cases = cases_for(gpu, std::move(list.cases));
+    // These are for the portable kernel. Hopper's own has large cases, and would take three more kernels to compile.
+    std::erase_if(list.cases, [](const GroupedCase& test) {
+      return test.whole.name.starts_with("grouped/") && test.whole.name.find("fp8_by_int4") != std::string::npos;
+    });
     std::ranges::move(of_tcgen05, std::back_inserter(list.cases));
     add_double_lists(list, is_emulated);
   } else {
